@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.26)
+project(jax_he LANGUAGES CXX)
+
+set(JAX_HE_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for when nvcc is found")
+set(JAX_HE_CUDA_ARCH "" CACHE STRING "One GPU architecture for a quick build, such as 90 or native")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS Development.SABIModule)
+
+function(ask_python variable code)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -c "${code}" OUTPUT_VARIABLE answer
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(${variable} "${answer}" PARENT_SCOPE)
+endfunction()
+
+ask_python(nanobind_ROOT "import nanobind; print(nanobind.cmake_dir())")
+ask_python(jaxlib_directory "import jaxlib; print(jaxlib.__path__[0])")
+ask_python(jaxlib_version "import jaxlib.version; print(jaxlib.version.__version__)")
+find_package(nanobind CONFIG REQUIRED)
+
+include_directories(include .)
+add_subdirectory(ffi/cpu)
+
+nanobind_add_module(_jax_he_native STABLE_ABI ffi/call.cc ffi/module.cc ffi/parse.cc)
+target_include_directories(_jax_he_native SYSTEM PRIVATE "${jaxlib_directory}/include")
+target_compile_definitions(_jax_he_native PRIVATE JAX_HE_JAXLIB_VERSION="${jaxlib_version}")
+target_link_libraries(_jax_he_native PRIVATE jax_he_cpu)
+
+if(JAX_HE_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+  set(JAX_HE_CUDA ${CMAKE_CUDA_COMPILER})
+endif()
+if(JAX_HE_CUDA)
+  if(JAX_HE_CUDA_ARCH)
+    set(CMAKE_CUDA_ARCHITECTURES ${JAX_HE_CUDA_ARCH})
+  else()
+    # Newer cards compile the PTX of 90 when they first load it.
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  endif()
+  enable_language(CUDA)
+  add_subdirectory(cuda)
+  target_compile_definitions(_jax_he_native PRIVATE JAX_HE_CUDA)
+  target_link_libraries(_jax_he_native PRIVATE jax_he_cuda)
+else()
+  message(STATUS "jax-he: building without CUDA kernels")
+endif()
+
+install(TARGETS _jax_he_native LIBRARY DESTINATION .)

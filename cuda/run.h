@@ -1,0 +1,23 @@
+// The GPU's implementation of every operation. Includes no CUDA header, so plain C++ can call it.
+#pragma once
+
+#include "jax_he/operations.h"
+
+struct CUstream_st;
+
+namespace jax_he::cuda {
+
+using Stream = CUstream_st*;
+
+// Each enqueues its kernels on the current device, and neither allocates nor waits.
+#define JAX_HE_DECLARE(Operation, name) void run(const Operation& work, Stream stream);
+JAX_HE_OPERATIONS(JAX_HE_DECLARE)
+#undef JAX_HE_DECLARE
+
+// Clears and describes this thread's last CUDA error; null if there is none.
+const char* take_error();
+
+// Whether a device runs FP64 at half its FP32 rate, rather than at a 32nd or less.
+bool has_fast_float64(int device);
+
+}  // namespace jax_he::cuda

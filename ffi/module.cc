@@ -1,0 +1,105 @@
+// The extension module: one XLA FFI handler for each operation and platform.
+#include <nanobind/nanobind.h>
+
+#include <type_traits>
+
+#include "parse.h"
+#include "thread_pool.h"
+
+#ifdef JAX_HE_CUDA
+#include "cuda/run.h"
+#endif
+
+namespace nb = nanobind;
+
+namespace jax_he {
+namespace {
+
+template <class Operation, class Run>
+ffi::Error handle(Call call, Run run) {
+  Operation work{};
+  work.avoid = call.attribute("avoid", 0xffff);
+  parse(call, work);
+  if (!call.error().empty()) return ffi::Error::InvalidArgument("jax_he: " + call.error());
+  work.batch = call.batch();
+  return work.batch ? run(work) : ffi::Error::Success();
+}
+
+template <class Operation>
+XLA_FFI_Error* cpu_handler(XLA_FFI_CallFrame* frame) {
+  static auto* handler =
+      ffi::Ffi::Bind()
+          .Ctx<ffi::ThreadPool>()
+          .RemainingArgs()
+          .RemainingRets()
+          .Attrs()
+          .To([](ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                 ffi::Dictionary attributes) {
+            return handle<Operation>({operands, results, attributes}, [&](const Operation& work) {
+              cpu::run(work, PoolWorkers(pool));
+              return ffi::Error::Success();
+            });
+          })
+          .release();
+  return handler->Call(frame);
+}
+
+#ifdef JAX_HE_CUDA
+template <class Operation>
+XLA_FFI_Error* cuda_handler(XLA_FFI_CallFrame* frame) {
+  static auto* handler = [] {
+    auto binding = ffi::Ffi::Bind()
+                       .Ctx<ffi::PlatformStream<cuda::Stream>>()
+                       .RemainingArgs()
+                       .RemainingRets()
+                       .Attrs();
+    const auto launch = [](cuda::Stream stream, ffi::RemainingArgs operands,
+                           ffi::RemainingRets results, ffi::Dictionary attributes) {
+      return handle<Operation>({operands, results, attributes}, [&](const Operation& work) {
+        cuda::run(work, stream);
+        const char* error = cuda::take_error();
+        return error ? ffi::Error::Internal(std::string("jax_he: CUDA failed: ") + error)
+                     : ffi::Error::Success();
+      });
+    };
+    // A replayed CUDA graph would repeat the entropy that it was recorded with.
+    if constexpr (std::is_same_v<Operation, Entropy>) return binding.To(launch).release();
+    return binding.To(launch, {ffi::Traits::kCmdBufferCompatible}).release();
+  }();
+  return handler->Call(frame);
+}
+#endif
+
+nb::capsule capsule(XLA_FFI_Handler* handler) {
+  return nb::capsule(reinterpret_cast<void*>(handler));
+}
+
+}  // namespace
+}  // namespace jax_he
+
+NB_MODULE(_jax_he_native, module) {
+  using namespace jax_he;
+  module.attr("interface_version") = kInterfaceVersion;
+  module.attr("jaxlib_version") = JAX_HE_JAXLIB_VERSION;
+
+  nb::dict targets, on_cpu;
+#define JAX_HE_TARGET(Operation, name) on_cpu[#name] = capsule(cpu_handler<Operation>);
+  JAX_HE_OPERATIONS(JAX_HE_TARGET)
+#undef JAX_HE_TARGET
+  targets["cpu"] = on_cpu;
+#ifdef JAX_HE_CUDA
+  nb::dict on_cuda;
+#define JAX_HE_TARGET(Operation, name) on_cuda[#name] = capsule(cuda_handler<Operation>);
+  JAX_HE_OPERATIONS(JAX_HE_TARGET)
+#undef JAX_HE_TARGET
+  targets["cuda"] = on_cuda;
+  module.def("has_fast_float64", cuda::has_fast_float64);
+#endif
+  module.attr("targets") = targets;
+
+  module.def("product_scratch_rows", Product::scratch_rows);
+  module.def("encrypt_zero_scratch_rows", EncryptZero::scratch_rows);
+  module.def("phase_scratch_rows", Phase::scratch_rows);
+  module.def("key_switch_scratch_rows", KeySwitch::scratch_rows);
+  module.def("multiply_scratch_rows", Multiply::scratch_rows);
+}

@@ -1,0 +1,284 @@
+// Every call lists its operands, then its tables, then its bases; scratch is the last result.
+#include "parse.h"
+
+#include <unistd.h>
+#ifdef __APPLE__
+#include <sys/random.h>
+#endif
+
+namespace jax_he {
+namespace {
+
+constexpr int kMaxSize = 16;  // polynomials in a ciphertext
+constexpr i64 kMaxAxis = i64{1} << 40;
+
+// The trailing axes [limbs, N, words] of a result or an operand.
+struct Rows {
+  int limbs, log_degree;
+  i64 degree, words;
+};
+
+Rows make_rows(Call& call, i64 limbs, i64 degree, i64 words) {
+  call.require(degree >= 2 && !(degree & (degree - 1)), "the degree must be a power of two");
+  return {int(limbs), __builtin_ctzll(degree), degree, words};
+}
+
+Rows result_rows(Call& call) {
+  return make_rows(call, call.result_axis(3, kMaxLimbs), call.result_axis(2, 1 << kMaxLogDegree),
+                   call.result_axis(1, 2));
+}
+
+Basis ring_basis(Call& call, const Rows& rows, bool twiddles) {
+  const Basis basis = call.basis(rows.log_degree, rows.limbs, twiddles);
+  call.require(basis.narrow() == (rows.words == 1), "the word size must suit the arithmetic");
+  return basis;
+}
+
+Basis scheme_basis(Call& call, const Rows& rows, int limbs, bool twiddles,
+                   const std::string& prefix = "") {
+  const Basis basis = call.basis(rows.log_degree, limbs, twiddles, prefix);
+  call.require(!basis.narrow() && basis.bits <= 60, "needs 64-bit words and primes below 2^60");
+  return basis;
+}
+
+Conversion conversion(Call& call, int sources, int targets, int count = 1) {
+  return {call.table(count * Conversion::words(sources, targets)), sources, targets};
+}
+
+u32 galois_element(Call& call, const Rows& rows, bool allow_zero) {
+  const u32 element = call.attribute("element", 2 * rows.degree - 1);
+  call.require(element % 2 || (allow_zero && !element), "a Galois element must be odd");
+  return element;
+}
+
+// Reads the key, which is operand `index`, and its two tables. Returns the key's prime count.
+int parse_switching(Call& call, int index, const Rows& rows, SwitchingKey& switching) {
+  const int key_limbs = call.operand_axis(index, 3, kMaxLimbs), special = switching.special;
+  const bool fits = special >= 1 && rows.limbs + special <= key_limbs;
+  call.require(fits, "the key must have the ciphertext's primes and at least one special prime");
+  if (!fits) return 0;
+  switching.limbs = rows.limbs;
+  switching.key = call.operand({(key_limbs - 1) / special, 2, key_limbs, rows.degree, 2});
+  switching.up = conversion(call, special, switching.working_limbs(), switching.digits());
+  switching.down = conversion(call, special, rows.limbs);
+  return key_limbs;
+}
+
+void require_key_basis(Call& call, const Basis& basis, int key_limbs) {
+  call.require(basis.count == key_limbs, "a key must have a row for each prime of the basis");
+}
+
+void parse_plain(Call& call, const Rows& rows, PlainWork& work) {
+  work.log_degree = rows.log_degree;
+  work.plain = {call.table(PlainTable::words(rows.limbs)), rows.limbs};
+}
+
+Rows phase_rows(Call& call) {
+  return make_rows(call, call.operand_axis(0, 3, kMaxLimbs),
+                   call.operand_axis(0, 2, 1 << kMaxLogDegree), 2);
+}
+
+u64* wide(void* data) { return static_cast<u64*>(data); }
+
+}  // namespace
+
+void parse(Call& call, Twiddles& work) {
+  const int log_degree = call.attribute("log_degree", kMaxLogDegree);
+  call.require(log_degree >= 1, "the degree must be at least 2");
+  const Basis& basis = work.basis = call.basis(log_degree, 0, false);
+  work.out = call.first_result(
+      {basis.count, basis.degree() + kSpareTwiddles, twiddle_bytes(basis.arithmetic) / 4});
+  call.require(call.batch() == 1, "twiddles have no batch");
+}
+
+void parse(Call& call, Transform& work) {
+  const Rows rows = result_rows(call);
+  work.limbs = rows.limbs;
+  work.inverse = call.attribute("inverse", 1);
+  work.out = call.first_result({rows.limbs, rows.degree, rows.words});
+  work.in = call.operand({rows.limbs, rows.degree, rows.words});
+  call.require(work.in.elements == call.batch(), "the operand must not be broadcast");
+  work.basis = ring_basis(call, rows, true);
+}
+
+void parse(Call& call, Pointwise& work) {
+  const Rows rows = result_rows(call);
+  work.limbs = rows.limbs;
+  work.scalar = call.operand_axis(1, 2, rows.degree) == 1;
+  work.out = call.first_result({rows.limbs, rows.degree, rows.words});
+  work.a = call.operand({rows.limbs, rows.degree, rows.words});
+  work.b = call.operand({rows.limbs, work.scalar ? 1 : rows.degree, rows.words});
+  work.basis = ring_basis(call, rows, false);
+}
+
+void parse(Call& call, Product& work) {
+  const Rows rows = result_rows(call);
+  work.limbs = rows.limbs;
+  work.b_transformed = call.attribute("b_transformed", 1);
+  work.out = call.first_result({rows.limbs, rows.degree, rows.words});
+  work.a = call.operand({rows.limbs, rows.degree, rows.words});
+  work.b = call.operand({rows.limbs, rows.degree, rows.words});
+  work.basis = ring_basis(call, rows, true);
+  work.scratch = call.scratch(Product::scratch_rows(rows.limbs), rows.log_degree);
+}
+
+void parse(Call& call, Automorphism& work) {
+  const Rows rows = result_rows(call);
+  work.limbs = rows.limbs;
+  work.element = galois_element(call, rows, false);
+  work.transformed = call.attribute("transformed", 1);
+  work.out = call.first_result({rows.limbs, rows.degree, rows.words});
+  work.in = call.operand({rows.limbs, rows.degree, rows.words});
+  work.basis = ring_basis(call, rows, false);
+}
+
+void parse(Call& call, ChaCha& work) {
+  work.out = static_cast<u32*>(call.first_result({kBlockWords, 1}));
+  work.key = call.operand({kSeedWords, 1});
+  work.position = call.operand({kPositionWords, 1});
+}
+
+void parse(Call& call, Entropy& work) {
+  work.out = static_cast<u32*>(call.first_result({kSeedWords, 1}));
+  call.require(getentropy(work.entropy, sizeof work.entropy) == 0,
+               "the operating system gave no entropy");
+}
+
+void parse(Call& call, Sample& work) {
+  const Rows rows = result_rows(call);
+  work.limbs = rows.limbs;
+  work.distribution = Distribution(call.attribute("distribution", 3));
+  call.require(u32(work.distribution) >= 1, "the distribution must be 1, 2 or 3");
+  work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
+  work.seed = call.operand({kSeedWords, 1});
+  work.basis = scheme_basis(call, rows, rows.limbs, false);
+}
+
+void parse(Call& call, Convert& work) {
+  const Rows rows = result_rows(call);
+  work.log_degree = rows.log_degree;
+  work.has_own = call.attribute("has_own", 1);
+  const i64 in_limbs = call.operand_axis(0, 3, kMaxLimbs);
+  const int sources = in_limbs - (work.has_own ? rows.limbs : 0);
+  call.require(sources >= 1, "a conversion needs a source prime");
+  work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
+  work.in = call.operand({in_limbs, rows.degree, 2});
+  work.conversion = conversion(call, sources, rows.limbs);
+}
+
+void parse(Call& call, MatrixProduct& work) {
+  const Rows rows = result_rows(call);
+  work.limbs = rows.limbs;
+  work.polys = call.result_axis(4, kMaxAxis), work.outputs = call.result_axis(5, kMaxAxis);
+  work.inputs = call.operand_axis(1, 5, kMaxAxis);
+  work.out = wide(call.first_result({work.outputs, work.polys, rows.limbs, rows.degree, 2}));
+  work.weights = call.operand({work.outputs, work.inputs, rows.limbs, 2});
+  work.in = call.operand({work.inputs, work.polys, rows.limbs, rows.degree, 2});
+  work.basis = scheme_basis(call, rows, rows.limbs, false);
+}
+
+void parse(Call& call, EncryptZero& work) {
+  const Rows rows = result_rows(call);
+  const int key_limbs = call.operand_axis(1, 3, kMaxLimbs);
+  work.limbs = rows.limbs;
+  work.out = wide(call.first_result({2, rows.limbs, rows.degree, 2}));
+  work.seed = call.operand({kSeedWords, 1});
+  work.key = call.operand({2, key_limbs, rows.degree, 2});
+  work.down = conversion(call, key_limbs - rows.limbs, rows.limbs);
+  work.basis = scheme_basis(call, rows, rows.limbs, true);
+  require_key_basis(call, work.basis, key_limbs);
+  work.scratch = call.scratch(EncryptZero::scratch_rows(key_limbs), rows.log_degree);
+}
+
+void parse(Call& call, Phase& work) {
+  const Rows rows = result_rows(call);
+  const int key_limbs = call.operand_axis(1, 3, kMaxLimbs);
+  work.limbs = rows.limbs;
+  work.size = call.operand_axis(0, 4, kMaxSize);
+  call.require(work.size >= 2, "a ciphertext has at least two polynomials");
+  work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
+  work.in = call.operand({work.size, rows.limbs, rows.degree, 2});
+  work.powers = call.operand({work.size - 1, key_limbs, rows.degree, 2});
+  work.basis = scheme_basis(call, rows, rows.limbs, true);
+  require_key_basis(call, work.basis, key_limbs);
+  work.scratch = call.scratch(Phase::scratch_rows(rows.limbs), rows.log_degree);
+}
+
+void parse(Call& call, KeySwitch& work) {
+  const Rows rows = result_rows(call);
+  work.element = galois_element(call, rows, true);
+  const int special = work.switching.special = call.attribute("special", kMaxLimbs);
+  work.out = wide(call.first_result({2, rows.limbs, rows.degree, 2}));
+  work.in = call.operand({work.element ? 2 : 3, rows.limbs, rows.degree, 2});
+  const int key_limbs = parse_switching(call, 1, rows, work.switching);
+  if (!key_limbs) return;
+  work.basis = scheme_basis(call, rows, rows.limbs, true);
+  require_key_basis(call, work.basis, key_limbs);
+  work.scratch = call.scratch(KeySwitch::scratch_rows(rows.limbs, special), rows.log_degree);
+}
+
+void parse(Call& call, Multiply& work) {
+  const Rows rows = result_rows(call);
+  const int limbs = work.limbs = rows.limbs;
+  const int extra = work.auxiliary_limbs = call.attribute("auxiliary_limbs", 2 * kMaxLimbs);
+  const int special = work.switching.special = call.attribute("special", kMaxLimbs);
+  work.x_size = call.operand_axis(0, 4, kMaxSize), work.y_size = call.operand_axis(1, 4, kMaxSize);
+  const int sizes = work.x_size + work.y_size;
+  call.require(extra >= 1, "multiplication needs auxiliary primes");
+  call.require(work.x_size >= 2 && work.y_size >= 2 && sizes <= (special ? 4 : kMaxSize + 1),
+               "the ciphertexts have too few or too many polynomials");
+  work.out = wide(call.first_result({special ? 2 : sizes - 1, limbs, rows.degree, 2}));
+  work.x = call.operand({work.x_size, limbs, rows.degree, 2});
+  work.y = call.operand({work.y_size, limbs, rows.degree, 2});
+  const int key_limbs = special ? parse_switching(call, 2, rows, work.switching) : 0;
+  work.extend = conversion(call, limbs, extra);
+  work.divide = conversion(call, limbs, extra);
+  work.restore = conversion(call, extra, limbs);
+  work.basis = scheme_basis(call, rows, limbs, true);
+  work.auxiliary = scheme_basis(call, rows, extra, true, "auxiliary_");
+  if (special) require_key_basis(call, work.basis, key_limbs);
+  work.scratch =
+      call.scratch(Multiply::scratch_rows(limbs, extra, sizes, special), rows.log_degree);
+}
+
+void parse(Call& call, AddMessage& work) {
+  const Rows rows = result_rows(call);
+  work.size = call.result_axis(4, kMaxSize);
+  work.subtract = call.attribute("subtract", 1);
+  work.scalar = call.operand_axis(1, 2, rows.degree) == 1;
+  work.in_out = wide(call.in_place_result({work.size, rows.limbs, rows.degree, 2}));
+  work.message = call.operand({work.scalar ? 1 : rows.degree, 2});
+  parse_plain(call, rows, work);
+}
+
+void parse(Call& call, LiftMessage& work) {
+  const Rows rows = result_rows(call);
+  work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
+  work.message = call.operand({rows.degree, 2});
+  parse_plain(call, rows, work);
+}
+
+void parse(Call& call, Spoil& work) {
+  const Rows rows = result_rows(call);
+  work.size = call.result_axis(4, kMaxSize);
+  work.in_out = wide(call.in_place_result({work.size, rows.limbs, rows.degree, 2}));
+  work.valid = call.operand({1});
+  parse_plain(call, rows, work);
+}
+
+void parse(Call& call, RoundPhase& work) {
+  const Rows rows = phase_rows(call);
+  work.message = wide(call.first_result({rows.degree, 2}));
+  work.distance = static_cast<u32*>(call.next_result({rows.degree, 1}));
+  work.phase = call.operand({rows.limbs, rows.degree, 2});
+  parse_plain(call, rows, work);
+}
+
+void parse(Call& call, NoiseBits& work) {
+  const Rows rows = phase_rows(call);
+  work.out = static_cast<u32*>(call.first_result({rows.degree, 1}));
+  work.phase = call.operand({rows.limbs, rows.degree, 2});
+  parse_plain(call, rows, work);
+}
+
+}  // namespace jax_he

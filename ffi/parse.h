@@ -1,0 +1,12 @@
+// Turns a custom call into an operation's description, or records why it cannot.
+#pragma once
+
+#include "call.h"
+
+namespace jax_he {
+
+#define JAX_HE_DECLARE(Operation, name) void parse(Call& call, Operation& work);
+JAX_HE_OPERATIONS(JAX_HE_DECLARE)
+#undef JAX_HE_DECLARE
+
+}  // namespace jax_he

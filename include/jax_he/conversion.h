@@ -1,0 +1,79 @@
+// The one linear map behind base extension, scaling, and division by primes, for host and device.
+//
+// From residues x_i modulo source primes, and optionally own residues z_j modulo target primes:
+//   y_i   = (x_i * scale_i + offset_i) mod q_i
+//   c     = a small correction, computed from all y_i
+//   out_j = (sum_i y_i * matrix_ji + c * correction_j + z_j * own_j + bias_j) mod p_j
+// jax_he/_ops/conversion.py packs the tables. All primes are below 2^60.
+#pragma once
+
+#include "jax_he/modular.h"
+
+namespace jax_he {
+
+enum class Correction {
+  kNone,
+  kMontgomery,  // c = (2^31 + sum_i y_i * weight_i) mod 2^32
+  kRounded,     // c = round(sum_i y_i / q_i), for primes in (2^48, 2^49) and sums not near a half
+};
+
+struct Conversion {
+  struct Source {
+    u64 q;
+    Multiplier scale;
+    u64 offset, weight;
+  };
+  // `bias`, `own`, `correction` and the matrix carry a factor of 2^64, for Montgomery reduction.
+  struct Target {
+    u64 q, inverse, bias, own, correction;
+  };
+
+  const u64* table;  // Source[sources], Target[targets], matrix[targets][sources]
+  int sources, targets;
+
+  JAX_HE_INLINE static i64 words(int sources, int targets) {
+    return 5 * (sources + targets) + sources * targets;
+  }
+  JAX_HE_INLINE const Source& source(int i) const {
+    return reinterpret_cast<const Source*>(table)[i];
+  }
+  JAX_HE_INLINE const Target& target(int j) const {
+    return reinterpret_cast<const Target*>(table + 5 * sources)[j];
+  }
+  JAX_HE_INLINE const u64* matrix_row(int j) const {
+    return table + 5 * (sources + targets) + j * sources;
+  }
+  // Tables of one size follow each other, one for each digit of a key switch.
+  JAX_HE_INLINE Conversion operator[](int index) const {
+    return {table + index * words(sources, targets), sources, targets};
+  }
+};
+
+// Takes any x, returns y in [0, q).
+JAX_HE_INLINE u64 scale_source(u64 x, const Conversion::Source& source) {
+  return add_mod(mul_mod(x, source.scale, source.q), source.offset, source.q);
+}
+
+// Sums the correction over the sources.
+template <Correction kKind>
+struct CorrectionSum {
+  u32 sum = kKind == Correction::kMontgomery ? 1u << 31 : 1u << 22;
+
+  // kRounded has weight = floor(2^72 / q), so each term is y / q with 23 fractional bits, short
+  // by under two units: 128 terms neither overflow nor err by 2^-15.
+  JAX_HE_INLINE void add(u64 y, u64 weight) {
+    sum += kKind == Correction::kMontgomery ? u32(y) * u32(weight)
+                                            : mul_high(u32(y >> 17), u32(weight));
+  }
+  JAX_HE_INLINE u32 value() const {
+    return kKind == Correction::kNone ? 0 : kKind == Correction::kMontgomery ? sum : sum >> 23;
+  }
+};
+
+// Takes a sum of constants below p times factors that total less than 7 * 2^64, returns [0, p).
+JAX_HE_INLINE u64 finish_target(u128 sum, const Conversion::Target& target) {
+  const u64 p = target.q;
+  return fold(fold(fold(montgomery_reduce(sum, p, target.inverse), 4 * p), 2 * p), p);
+}
+
+}  // namespace jax_he

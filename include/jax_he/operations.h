@@ -1,0 +1,316 @@
+// The native operations, as plain descriptions of validated work. The handlers in ffi/ fill them
+// in; ffi/cpu/ and cuda/ each run them. The reference in jax_he/_ops/ defines every result.
+//
+// A row is the N residues of one polynomial modulo one prime, each in [0, q). Shapes below are
+// those of one batch element. Results are dense over the batch, and never overlap an operand
+// unless that is said. `Word` is u32 under Arithmetic::kNarrow and u64 otherwise.
+#pragma once
+
+#include "jax_he/conversion.h"
+#include "jax_he/modular.h"
+#include "jax_he/plaintext.h"
+#include "jax_he/sampling.h"
+
+namespace jax_he {
+
+// Raised whenever an operation, a table or a stream changes meaning. It is part of target names.
+constexpr int kInterfaceVersion = 1;
+
+constexpr int kMaxLogDegree = 17;
+
+// How a basis is transformed, which fixes what its twiddle table holds. All give the same bits.
+enum class Arithmetic {
+  kNarrow,  // primes below 2^30 in 32-bit words; 8 bytes a twiddle
+  kFloat,   // primes below 2^50 in 64-bit words; 8 bytes a twiddle
+  kWide,    // primes below 2^62 in 64-bit words; 16 bytes a twiddle
+};
+
+// Paths that a call must not take, so that tests reach all of them on one machine.
+enum Avoid : u32 {
+  kAvoidFloat = 1,  // Python reads this one, when it picks the arithmetic.
+  kAvoidClusters = 2,
+  kAvoidFusion = 4,
+  kAvoidLatencyKernels = 8,
+  kAvoidAvx512 = 16,
+  kAvoidAvx2 = 32,
+};
+
+// A twiddle table has N + kSpareTwiddles entries for each prime, in its platform's own order.
+constexpr int kSpareTwiddles = 16;
+
+JAX_HE_INLINE int twiddle_bytes(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kWide ? 16 : 8;
+}
+
+// An operand with fewer than `count` rows uses the leading primes.
+struct Basis {
+  const Limb* limbs;
+  const void* twiddles;  // null for operations that transform nothing
+  int count, log_degree;
+  int bits;  // of the largest prime
+  Arithmetic arithmetic;
+
+  JAX_HE_INLINE i64 degree() const { return i64{1} << log_degree; }
+  JAX_HE_INLINE bool narrow() const { return arithmetic == Arithmetic::kNarrow; }
+};
+
+// An input that broadcasts over the flattened batch. Adjacent axes that it has are one run.
+struct Operand {
+  static constexpr int kMaxRuns = 4;
+  struct Run {
+    i64 divisor, size, stride;  // `stride` counts bytes; the outermost run has size 0: no wrap
+  };
+
+  const void* data;
+  i64 elements;  // distinct ones: fewer than the batch when it is broadcast
+  int run_count;
+  Run runs[kMaxRuns];
+
+  template <class Word = u64>
+  JAX_HE_INLINE const Word* at(i64 element) const {
+    i64 offset = 0;
+    for (int r = 0; r < run_count; ++r) {
+      i64 index = runs[r].divisor == 1 ? element : element / runs[r].divisor;
+      if (runs[r].size) index %= runs[r].size;
+      offset += index * runs[r].stride;
+    }
+    return reinterpret_cast<const Word*>(static_cast<const char*>(data) + offset);
+  }
+};
+
+// Uninitialised memory for at least one batch element, by the operation's `scratch_rows`, where a
+// row is N 64-bit words. A back end works through the batch in as many slots as fit.
+struct Scratch {
+  u64* data;
+  i64 rows;
+};
+
+struct Work {
+  i64 batch;  // at least 1
+  u32 avoid;
+};
+
+// ---- Rings: any arithmetic, primes below 2^62 ----
+
+struct Twiddles : Work {
+  Basis basis;
+  void* out;
+};
+
+struct Transform : Work {
+  Basis basis;
+  int limbs;
+  bool inverse;
+  Operand in;  // [limbs, N], dense; may be `out`
+  void* out;
+};
+
+struct Pointwise : Work {
+  Basis basis;
+  int limbs;
+  bool scalar;   // b is [limbs, 1]
+  Operand a, b;  // [limbs, N]
+  void* out;
+};
+
+// The negacyclic product, in coefficient form.
+struct Product : Work {
+  Basis basis;
+  int limbs;
+  bool b_transformed;
+  Operand a, b;  // [limbs, N]
+  void* out;
+  Scratch scratch;
+
+  static i64 scratch_rows(int limbs) { return limbs; }
+};
+
+// X -> X^element, for an odd element below 2N.
+struct Automorphism : Work {
+  Basis basis;
+  int limbs;
+  u32 element;
+  bool transformed;
+  Operand in;  // [limbs, N]
+  void* out;
+};
+
+// ---- Randomness ----
+
+struct ChaCha : Work {
+  Operand key, position;  // u32 [8], u32 [4]
+  u32* out;               // [16]
+};
+
+struct Entropy : Work {
+  u32 entropy[kSeedWords];  // fresh from the operating system
+  u32* out;                 // [8], by `expand_entropy`
+};
+
+// Row j of a uniform sample reads the nonce (kUniform, j, 0). All rows of a small sample hold the
+// one polynomial from the nonce (distribution, 0, 0).
+struct Sample : Work {
+  Basis basis;
+  int limbs;
+  Distribution distribution;
+  Operand seed;  // u32 [8]
+  u64* out;      // [limbs, N]
+};
+
+// ---- RNS and RLWE: 64-bit words, primes below 2^60 ----
+
+// Applies a conversion with no correction.
+struct Convert : Work {
+  int log_degree;
+  Conversion conversion;
+  bool has_own;
+  Operand in;  // [sources, N], or with own residues first, [targets + sources, N]
+  u64* out;    // [targets, N]
+};
+
+// out[m] = sum_k weights[m, k] * in[k]
+struct MatrixProduct : Work {
+  Basis basis;
+  int limbs;
+  i64 outputs, inputs, polys;
+  Operand weights;  // [outputs, inputs, limbs], residues
+  Operand in;       // [inputs, polys, limbs, N]
+  u64* out;         // [outputs, polys, limbs, N]
+};
+
+// u * key + (e0, e1), divided by the special primes if there are any. u reads the nonce
+// (kTernary, 0, 0) and e_i the nonce (kError, i, 0).
+struct EncryptZero : Work {
+  Basis basis;
+  int limbs;        // the primes of the basis that are not special
+  Conversion down;  // special primes -> the others, with own residues
+  Operand seed;     // u32 [8]
+  Operand key;      // [2, basis.count, N], transformed
+  u64* out;         // [2, limbs, N]
+  Scratch scratch;
+
+  static i64 scratch_rows(int key_limbs) { return 3 * key_limbs + 3; }
+};
+
+// c_0 + sum_i c_i * s^i
+struct Phase : Work {
+  Basis basis;
+  int limbs, size;
+  Operand in;      // [size, limbs, N]
+  Operand powers;  // [size - 1, basis.count, N], transformed
+  u64* out;        // [limbs, N]
+  Scratch scratch;
+
+  static i64 scratch_rows(int limbs) { return limbs; }
+};
+
+// What switches a polynomial of `limbs` rows to another key. Digit d is its rows from
+// d * special on, `special` of them or as many as are left. The work is done modulo `limbs`
+// leading primes and the `special` last ones.
+struct SwitchingKey {
+  int limbs, special;
+  Operand key;      // [digits at the top level, 2, basis.count, N], transformed
+  Conversion up;    // up[d]: digit d -> all working primes; with one special prime, a reduction
+  Conversion down;  // special primes -> the others, with own residues
+
+  JAX_HE_INLINE int digits() const { return (limbs + special - 1) / special; }
+  JAX_HE_INLINE int working_limbs() const { return limbs + special; }
+};
+
+// With element 0, relinearizes [3, limbs, N]. Otherwise applies that automorphism to
+// [2, limbs, N] and switches the second polynomial.
+struct KeySwitch : Work {
+  Basis basis;
+  SwitchingKey switching;
+  u32 element;
+  Operand in;
+  u64* out;  // [2, limbs, N]
+  Scratch scratch;
+
+  static i64 scratch_rows(int limbs, int special) {
+    return ((limbs + special - 1) / special + 2) * (limbs + special) + 2 * limbs;
+  }
+};
+
+// ---- BFV ----
+
+// BEHZ multiplication, relinearized when `switching.special` is not 0 (both sizes are then 2).
+struct Multiply : Work {
+  Basis basis, auxiliary;
+  int limbs, auxiliary_limbs, x_size, y_size;
+  Conversion extend;   // Q -> auxiliary, Correction::kMontgomery
+  Conversion divide;   // Q -> auxiliary, own residues; gives the y of `restore`, already scaled
+  Conversion restore;  // auxiliary -> Q, Correction::kRounded; its scales are 1 and offsets 0
+  SwitchingKey switching;
+  Operand x, y;  // [size, limbs, N]
+  u64* out;      // [2 or x_size + y_size - 1, limbs, N]
+  Scratch scratch;
+
+  static i64 scratch_rows(int limbs, int auxiliary_limbs, int sizes, int special) {
+    const i64 tensor = i64(2 * sizes - 1) * (limbs + auxiliary_limbs);
+    if (!special) return tensor;
+    const i64 switching = KeySwitch::scratch_rows(limbs, special);
+    return 3 * limbs + (tensor > switching ? tensor : switching);
+  }
+};
+
+struct PlainWork : Work {
+  int log_degree;
+  PlainTable plain;
+};
+
+// Adds or subtracts the scaled message in the first polynomial.
+struct AddMessage : PlainWork {
+  int size;
+  bool subtract;
+  bool scalar;      // the message is [1], a constant polynomial
+  Operand message;  // [N], in [0, t)
+  u64* in_out;      // [size, limbs, N]
+};
+
+struct LiftMessage : PlainWork {
+  Operand message;  // [N], in [0, t)
+  u64* out;         // [limbs, N]
+};
+
+// Where `valid` is 0, word i of the element becomes `spoilt_residue(i)`.
+struct Spoil : PlainWork {
+  int size;
+  Operand valid;  // u32
+  u64* in_out;    // [size, limbs, N]
+};
+
+struct RoundPhase : PlainWork {
+  Operand phase;  // [limbs, N]
+  u64* message;   // [N]
+  u32* distance;  // [N]
+};
+
+struct NoiseBits : PlainWork {
+  Operand phase;  // [limbs, N]
+  u32* out;       // [N]
+};
+
+// Every operation with the name of its target.
+#define JAX_HE_OPERATIONS(X)       \
+  X(Twiddles, twiddles)            \
+  X(Transform, transform)          \
+  X(Pointwise, pointwise)          \
+  X(Product, product)              \
+  X(Automorphism, automorphism)    \
+  X(ChaCha, chacha)                \
+  X(Entropy, entropy)              \
+  X(Sample, sample)                \
+  X(Convert, convert)              \
+  X(MatrixProduct, matrix_product) \
+  X(EncryptZero, encrypt_zero)     \
+  X(Phase, phase)                  \
+  X(KeySwitch, key_switch)         \
+  X(Multiply, multiply)            \
+  X(AddMessage, add_message)       \
+  X(LiftMessage, lift_message)     \
+  X(Spoil, spoil)                  \
+  X(RoundPhase, round_phase)       \
+  X(NoiseBits, noise_bits)
+
+}  // namespace jax_he

@@ -1,0 +1,42 @@
+"""Homomorphic encryption as ordinary JAX."""
+
+from jax_he import bfv, random
+from jax_he._batched import stack, where
+from jax_he._errors import (
+    BackendError,
+    DecryptionError,
+    Error,
+    MismatchError,
+    MissingKeyError,
+    OperandTypeError,
+    ParameterError,
+    RangeError,
+)
+from jax_he._ops.backend import active_backend, backend
+from jax_he._primes import primes
+from jax_he._ring import Poly, Ring, automorphism, intt, ntt
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BackendError",
+    "DecryptionError",
+    "Error",
+    "MismatchError",
+    "MissingKeyError",
+    "OperandTypeError",
+    "ParameterError",
+    "Poly",
+    "RangeError",
+    "Ring",
+    "active_backend",
+    "automorphism",
+    "backend",
+    "bfv",
+    "intt",
+    "ntt",
+    "primes",
+    "random",
+    "stack",
+    "where",
+]

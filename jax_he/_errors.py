@@ -1,0 +1,49 @@
+"""The library's exceptions. Each is also the built-in that fits."""
+
+
+class Error(Exception):
+    """Base of every error that jax-he raises on purpose."""
+
+
+class ParameterError(Error, ValueError):
+    """A ring, a parameter set or an option is invalid or insecure."""
+
+
+class MismatchError(Error, ValueError):
+    """Operands disagree in ring, parameters, level, form or shape."""
+
+
+class RangeError(Error, ValueError):
+    """A value lies outside what can be represented."""
+
+
+class OperandTypeError(Error, TypeError):
+    """An argument is of the wrong type."""
+
+
+class NotIntegerError(OperandTypeError, ValueError):
+    """Values that must be integers are not."""
+
+
+class BatchIndexError(Error, IndexError):
+    """An index or an axis lies outside a value's batch shape."""
+
+
+class MissingKeyError(Error, ValueError):
+    """The evaluation keys lack one that an operation needs."""
+
+
+class DecryptionError(Error, ValueError):
+    """A result cannot be trusted: its noise is too large, or the key is wrong."""
+
+
+class BackendError(Error, RuntimeError):
+    """The requested back end is not available."""
+
+
+def require_type(value: object, expected: type | tuple[type, ...], role: str) -> None:
+    """Raises unless `value`, which `role` names for the user, is an `expected`."""
+    if not isinstance(value, expected):
+        kinds = expected if isinstance(expected, tuple) else (expected,)
+        names = " or ".join(kind.__name__ for kind in kinds)
+        raise OperandTypeError(f"{role} must be a {names}, but is a {type(value).__name__}.")

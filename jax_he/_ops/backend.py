@@ -1,0 +1,140 @@
+"""Which implementation runs: the native kernels or the reference."""
+
+import contextlib
+import enum
+import functools
+import re
+import warnings
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Literal
+
+import jax
+import jaxlib.version
+
+from jax_he._errors import BackendError, ParameterError
+
+# Equals kInterfaceVersion in include/jax_he/operations.h.
+INTERFACE_VERSION = 1
+
+
+class Avoid(enum.IntFlag):
+    """Native paths to stay off, so that one machine can test them all. See operations.h."""
+
+    FLOAT = 1
+    CLUSTERS = 2
+    FUSION = 4
+    LATENCY_KERNELS = 8
+    AVX512 = 16
+    AVX2 = 32
+
+
+# User contexts are thread-local and part of every `jit` cache key.
+_requested = jax.make_user_context(None)
+avoiding = jax.make_user_context(Avoid(0))
+
+
+def target_name(operation: str) -> str:
+    return f"jax_he_v{INTERFACE_VERSION}_{operation}"
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+@functools.cache
+def _load() -> ModuleType | str:
+    """The extension with its targets registered, or why it cannot be used."""
+    try:
+        import _jax_he_native as native
+    except ImportError as error:
+        return f"its extension module does not load ({error}). Install it with `pip install .`"
+    if native.interface_version != INTERFACE_VERSION:
+        return "its extension module is from another version. Reinstall it with `pip install .`"
+    # A handler built on newer headers than the runtime's breaks all of JAX when registered.
+    if _release(native.jaxlib_version) > _release(jaxlib.version.__version__):
+        return (
+            f"it was built against jaxlib {native.jaxlib_version}, which is newer than the "
+            f"installed {jaxlib.version.__version__}. Upgrade JAX, or rebuild jax-he"
+        )
+    for platform, targets in native.targets.items():
+        for operation, handler in targets.items():
+            jax.ffi.register_ffi_target(
+                target_name(operation), handler, "CUDA" if platform == "cuda" else platform
+            )
+    return native
+
+
+def extension() -> ModuleType:
+    native = _load()
+    if isinstance(native, str):
+        raise BackendError(f"jax-he has no native kernels: {native}.")
+    return native
+
+
+@functools.cache
+def home_platform() -> str:
+    """The default device's platform, under the name that lowering uses."""
+    platform = jax.default_backend()
+    if platform != "gpu":
+        return platform
+    return "cuda" if "cuda" in jax.local_devices()[0].client.platform_version else "rocm"
+
+
+def _why_not_native() -> str | None:
+    native = _load()
+    if isinstance(native, str):
+        return native
+    if home_platform() in native.targets:
+        return None
+    if home_platform() == "cuda":
+        return (
+            "this machine has a GPU, but the build has no CUDA kernels. Put nvcc on the PATH and "
+            "reinstall, or set JAX_PLATFORMS=cpu"
+        )
+    return f"it has none for {home_platform()}. Set JAX_PLATFORMS=cpu to use those for the CPU"
+
+
+@functools.cache
+def _default_backend() -> Literal["native", "reference"]:
+    reason = _why_not_native()
+    if reason is None:
+        return "native"
+    warnings.warn(
+        f"jax-he is running its slow pure-JAX reference in place of native kernels: {reason}.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return "reference"
+
+
+def active_backend() -> Literal["native", "reference"]:
+    """The back end that an operation called now would use."""
+    return _requested.value or _default_backend()
+
+
+@contextlib.contextmanager
+def backend(name: Literal["native", "reference"]) -> Iterator[None]:
+    """Selects the implementation for the operations called or traced inside the block.
+
+    "native" is the CUDA or CPU kernels, whichever the device needs, and is the default wherever
+    they are built. "reference" is pure JAX. They give the same bits.
+    """
+    if name not in ("native", "reference"):
+        raise ParameterError(f'There is no back end {name!r}; use "native" or "reference".')
+    if name == "native" and (reason := _why_not_native()):
+        raise BackendError(f"jax-he cannot run native kernels: {reason}.")
+    with _requested(name):
+        yield
+
+
+@functools.cache
+def _has_fast_float64() -> bool:
+    if home_platform() != "cuda":
+        return True
+    return all(extension().has_fast_float64(d.local_hardware_id) for d in jax.local_devices())
+
+
+def prefers_float64() -> bool:
+    """Whether primes below 2^50 should be multiplied in floating point."""
+    return not avoiding.value & Avoid.FLOAT and _has_fast_float64()

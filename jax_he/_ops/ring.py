@@ -1,0 +1,203 @@
+"""Operations on polynomials modulo X^N + 1, shaped [..., limbs, N, words]."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_he._ops import backend, modular
+from jax_he._ops.basis import Basis
+from jax_he._ops.mechanism import Target, run
+from jax_he._ops.modular import Moduli
+from jax_he._ops.words import Array
+from jax_he._primes import smallest_root
+
+
+def bit_reversal(count: int) -> np.ndarray:
+    order = np.zeros(1, np.int32)
+    while len(order) < count:
+        order = np.concatenate([2 * order, 2 * order + 1])
+    return order
+
+
+def moduli_of(basis: Basis, x: Any) -> Moduli:
+    return Moduli.of(basis.moduli[: x.shape[-2]])
+
+
+def _twiddles(degree: int, moduli: tuple[int, ...], sign: int) -> jax.Array:
+    """root^(sign * rev(i)) for i < N: the outer product of two tables of about sqrt(N) entries."""
+    low_count = 1 << (degree.bit_length() // 2)
+    high_count = degree // low_count
+
+    def powers(count: int, step: int) -> np.ndarray:
+        exponents = (sign * step * bit_reversal(count)).tolist()
+        rows = [[pow(smallest_root(degree, q), e, q) for e in exponents] for q in moduli]
+        return np.array(rows, np.uint64)
+
+    # Without the barrier XLA folds the whole table into a constant, slowly.
+    high, low = lax.optimization_barrier((powers(high_count, 1), powers(low_count, high_count)))
+    return modular.multiply(
+        jnp.repeat(high, low_count, -1), jnp.tile(low, high_count), Moduli.of(moduli)
+    )
+
+
+def _stage_twiddles(table: jax.Array, stage: jax.Array) -> jax.Array:
+    groups = 1 << stage
+    return table[:, groups + (jnp.arange(table.shape[-1] // 2, dtype=jnp.int32) & (groups - 1))]
+
+
+def forward_reference(basis: Basis, x: jax.Array) -> jax.Array:
+    """Cooley-Tukey in constant geometry: each stage pairs the halves and interleaves them."""
+    m, half = moduli_of(basis, x), basis.degree // 2
+    table = _twiddles(basis.degree, basis.moduli[: x.shape[-2]], 1)
+
+    def butterflies(x: jax.Array, stage: jax.Array) -> tuple[jax.Array, None]:
+        a, b = x[..., :half], modular.multiply(x[..., half:], _stage_twiddles(table, stage), m)
+        pairs = jnp.stack([modular.add(a, b, m), modular.subtract(a, b, m)], -1)
+        return pairs.reshape(x.shape), None
+
+    return lax.scan(butterflies, x, np.arange(half.bit_length(), dtype=np.int32))[0]
+
+
+def inverse_reference(basis: Basis, x: jax.Array) -> jax.Array:
+    """Undoes the stages of `forward_reference`, last first."""
+    moduli, m = basis.moduli[: x.shape[-2]], moduli_of(basis, x)
+    table = _twiddles(basis.degree, moduli, -1)
+
+    def butterflies(x: jax.Array, stage: jax.Array) -> tuple[jax.Array, None]:
+        a, b = x[..., 0::2], x[..., 1::2]
+        difference = modular.multiply(modular.subtract(a, b, m), _stage_twiddles(table, stage), m)
+        return jnp.concatenate([modular.add(a, b, m), difference], -1), None
+
+    stages = np.arange(basis.degree.bit_length() - 1, dtype=np.int32)
+    x = lax.scan(butterflies, x, stages, reverse=True)[0]
+    return modular.multiply(x, modular.column([pow(basis.degree, -1, q) for q in moduli]), m)
+
+
+def _transform(basis: Basis, x: Array, inverse: bool) -> jax.Array:
+    def target() -> Target:
+        return Target("transform", {"inverse": inverse}, bases=[basis], transforms=True)
+
+    reference = inverse_reference if inverse else forward_reference
+    return run(reference, (basis,), [(x, 3)], [x.shape[-3:]], target)[0]
+
+
+def forward(basis: Basis, x: Array) -> jax.Array:
+    """The negacyclic NTT: output i is the polynomial at root^(2 * rev(i) + 1)."""
+    return _transform(basis, x, inverse=False)
+
+
+def inverse(basis: Basis, x: Array) -> jax.Array:
+    return _transform(basis, x, inverse=True)
+
+
+def _add(basis: Basis, a: jax.Array, b: jax.Array) -> jax.Array:
+    return modular.add(a, b, moduli_of(basis, a))
+
+
+def add(basis: Basis, a: Array, b: Array) -> jax.Array:
+    return run(_add, (basis,), [(a, 3), (b, 3)], [a.shape[-3:]])[0]
+
+
+def _subtract(basis: Basis, a: jax.Array, b: jax.Array) -> jax.Array:
+    return modular.subtract(a, b, moduli_of(basis, a))
+
+
+def subtract(basis: Basis, a: Array, b: Array) -> jax.Array:
+    return run(_subtract, (basis,), [(a, 3), (b, 3)], [a.shape[-3:]])[0]
+
+
+def _negate(basis: Basis, a: jax.Array) -> jax.Array:
+    return modular.negate(a, moduli_of(basis, a))
+
+
+def negate(basis: Basis, a: Array) -> jax.Array:
+    return run(_negate, (basis,), [(a, 3)], [a.shape[-3:]])[0]
+
+
+def _total(basis: Basis, axes: tuple[int, ...], x: jax.Array) -> jax.Array:
+    return modular.reduce_wide(*modular.wide_sum(x, axes), moduli_of(basis, x))
+
+
+def total(basis: Basis, x: Array, axes: tuple[int, ...]) -> jax.Array:
+    """Sums over leading axes, given as non-negative numbers."""
+    core = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    from_end = tuple(axis - (x.ndim - 1) for axis in axes)
+    return run(_total, (basis, from_end), [(x, x.ndim)], [core])[0]
+
+
+def _pointwise(basis: Basis, a: jax.Array, b: jax.Array) -> jax.Array:
+    return modular.multiply(a, b, moduli_of(basis, a))
+
+
+def pointwise(basis: Basis, a: Array, b: Array) -> jax.Array:
+    """Multiplies residue by residue. b may have one coefficient, which then scales all of a."""
+    return run(
+        _pointwise,
+        (basis,),
+        [(a, 3), (b, 3)],
+        [a.shape[-3:]],
+        lambda: Target("pointwise", bases=[basis]),
+    )[0]
+
+
+def _product(basis: Basis, b_transformed: bool, a: jax.Array, b: jax.Array) -> jax.Array:
+    b = b if b_transformed else forward_reference(basis, b)
+    return inverse_reference(basis, _pointwise(basis, forward_reference(basis, a), b))
+
+
+def product(basis: Basis, a: Array, b: Array, *, b_transformed: bool = False) -> jax.Array:
+    """The negacyclic product, in coefficient form."""
+
+    def target() -> Target:
+        return Target(
+            "product",
+            {"b_transformed": b_transformed},
+            bases=[basis],
+            transforms=True,
+            scratch_rows=backend.extension().product_scratch_rows(a.shape[-3]),
+        )
+
+    return run(_product, (basis, b_transformed), [(a, 3), (b, 3)], [a.shape[-3:]], target)[0]
+
+
+def automorphism_reference(
+    basis: Basis, element: int, transformed: bool, x: jax.Array
+) -> jax.Array:
+    degree = basis.degree
+    if transformed:
+        order = bit_reversal(degree).astype(np.int64)
+        return x[..., order[(2 * order + 1) * element % (2 * degree) // 2]]
+    source = np.arange(degree) * pow(element, -1, 2 * degree) % (2 * degree)
+    moved = x[..., source % degree]
+    return jnp.where(source < degree, moved, modular.negate(moved, moduli_of(basis, x)))
+
+
+def automorphism(basis: Basis, x: Array, element: int, *, transformed: bool) -> jax.Array:
+    """X -> X^element, for an odd element below 2N."""
+    attributes = {"element": element, "transformed": transformed}
+    return run(
+        automorphism_reference,
+        (basis, element, transformed),
+        [(x, 3)],
+        [x.shape[-3:]],
+        lambda: Target("automorphism", attributes, bases=[basis]),
+    )[0]
+
+
+def _matrix_product(basis: Basis, weights: jax.Array, x: jax.Array) -> jax.Array:
+    spread = weights[..., :, :, None, :, None]
+    return modular.dot(spread, x[..., None, :, :, :, :], -4, moduli_of(basis, x))
+
+
+def matrix_product(basis: Basis, weights: Array, x: Array) -> jax.Array:
+    """Residues [M, K, limbs] times polynomials [K, R, limbs, N], giving [M, R, limbs, N]."""
+    return run(
+        _matrix_product,
+        (basis,),
+        [(weights, 4), (x, 5)],
+        [(weights.shape[-4], *x.shape[-4:])],
+        lambda: Target("matrix_product", bases=[basis]),
+    )[0]

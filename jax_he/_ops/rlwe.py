@@ -1,0 +1,142 @@
+"""Encryption of zero, the decryption phase and key switching. Nothing here knows a scheme."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_he._ops import backend, conversion, modular, ring, sampling
+from jax_he._ops.basis import CACHED_BASES, Basis
+from jax_he._ops.conversion import Primes
+from jax_he._ops.mechanism import Target, run
+from jax_he._ops.modular import Moduli
+from jax_he._ops.sampling import Distribution
+from jax_he._ops.words import Array, Table
+
+
+@dataclasses.dataclass(frozen=True)
+class Chain:
+    """The primes of fresh ciphertexts, and the special primes that only keys have."""
+
+    degree: int
+    moduli: Primes
+    special: Primes
+
+    @functools.cached_property
+    def basis(self) -> Basis:
+        return Basis(self.degree, self.moduli + self.special)
+
+    def digits(self, limbs: int) -> list[Primes]:
+        """The leading primes, in groups as large as the special primes are many."""
+        primes, step = self.moduli[:limbs], len(self.special)
+        return [primes[start : start + step] for start in range(0, limbs, step)]
+
+
+def _encrypt_zero(chain: Chain, seed: jax.Array, key: jax.Array) -> jax.Array:
+    basis, m = chain.basis, Moduli.of(chain.basis.moduli)
+    u = ring.forward_reference(
+        basis, sampling.small_reference(basis, Distribution.TERNARY, 1, seed)
+    )
+    masked = ring.inverse_reference(basis, modular.multiply(u, key, m))
+    noisy = modular.add(masked, sampling.small_reference(basis, Distribution.ERROR, 2, seed), m)
+    return conversion.divide_reference(chain.moduli, chain.special, noisy)
+
+
+def encrypt_zero(chain: Chain, seed: Array, key: Array) -> jax.Array:
+    """u * key + (e0, e1) under all primes, divided by the special ones."""
+
+    def target() -> Target:
+        return Target(
+            "encrypt_zero",
+            tables=[conversion.division_table(chain.moduli, chain.special)],
+            bases=[chain.basis],
+            transforms=True,
+            scratch_rows=backend.extension().encrypt_zero_scratch_rows(key.shape[-3]),
+        )
+
+    result = (2, len(chain.moduli), chain.degree, 2)
+    return run(_encrypt_zero, (chain,), [(seed, 2), (key, 4)], [result], target)[0]
+
+
+def _phase(basis: Basis, x: jax.Array, powers: jax.Array) -> jax.Array:
+    m, limbs = ring.moduli_of(basis, x), x.shape[-2]
+    masks = modular.dot(
+        ring.forward_reference(basis, x[..., 1:, :, :]), powers[..., :limbs, :], -3, m
+    )
+    return modular.add(x[..., 0, :, :], ring.inverse_reference(basis, masks), m)
+
+
+def phase(basis: Basis, x: Array, powers: Array) -> jax.Array:
+    """c_0 + sum_i c_i * s^i, given the transformed powers s, s^2, ... under all primes."""
+
+    def target() -> Target:
+        rows = backend.extension().phase_scratch_rows(x.shape[-3])
+        return Target("phase", bases=[basis], transforms=True, scratch_rows=rows)
+
+    return run(_phase, (basis,), [(x, 4), (powers, 4)], [x.shape[-3:]], target)[0]
+
+
+def _switch(chain: Chain, poly: jax.Array, key: jax.Array) -> jax.Array:
+    """The pair that decrypts under s to what `poly` times the key's other secret is."""
+    limbs, step = poly.shape[-2], len(chain.special)
+    working = Basis(chain.degree, chain.moduli[:limbs] + chain.special)
+    digits = chain.digits(limbs)
+    if step == 1:
+        raised = modular.reduce(poly[..., None, :], Moduli.of(working.moduli))
+    else:
+        parts = jnp.split(poly, list(range(step, limbs, step)), axis=-2)
+        raised = jnp.stack(
+            [
+                conversion.fast_convert(part, primes, working.moduli)
+                for part, primes in zip(parts, digits, strict=True)
+            ],
+            -3,
+        )
+    rows = np.r_[:limbs, len(chain.moduli) : len(chain.moduli) + step]
+    transformed = ring.forward_reference(working, raised)[..., None, :, :]
+    sums = modular.dot(
+        transformed, key[..., : len(digits), :, rows, :], -4, Moduli.of(working.moduli)
+    )
+    return conversion.divide_reference(
+        chain.moduli[:limbs], chain.special, ring.inverse_reference(working, sums)
+    )
+
+
+def key_switch_reference(chain: Chain, element: int, x: jax.Array, key: jax.Array) -> jax.Array:
+    m = ring.moduli_of(chain.basis, x)
+    if not element:
+        return modular.add(x[..., :2, :, :], _switch(chain, x[..., 2, :, :], key), m)
+    x = ring.automorphism_reference(chain.basis, element, False, x)
+    return modular.add(x.at[..., 1, :, :].set(0), _switch(chain, x[..., 1, :, :], key), m)
+
+
+@functools.lru_cache(maxsize=4 * CACHED_BASES)
+def switching_tables(chain: Chain, limbs: int) -> list[Table]:
+    """`up` and `down` of a `SwitchingKey` (include/jax_he/operations.h)."""
+    working = chain.moduli[:limbs] + chain.special
+    up = Table(
+        word
+        for digit in chain.digits(limbs)
+        for word in conversion.pack_fast_conversion(digit, working, len(chain.special) - len(digit))
+    )
+    return [up, conversion.division_table(chain.moduli[:limbs], chain.special)]
+
+
+def key_switch(chain: Chain, x: Array, key: Array, element: int = 0) -> jax.Array:
+    """Relinearizes three polynomials, or with a Galois element, applies it to two."""
+    limbs, special = x.shape[-3], len(chain.special)
+
+    def target() -> Target:
+        return Target(
+            "key_switch",
+            {"element": element, "special": special},
+            switching_tables(chain, limbs),
+            [chain.basis],
+            transforms=True,
+            scratch_rows=backend.extension().key_switch_scratch_rows(limbs, special),
+        )
+
+    operands = [(x, 4), (key, 5)]
+    return run(key_switch_reference, (chain, element), operands, [(2, *x.shape[-3:])], target)[0]

@@ -1,0 +1,149 @@
+"""Secret, public and evaluation keys. All are kept in NTT form, under every prime."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_he import _seeds
+from jax_he._batched import Batched
+from jax_he._errors import ParameterError, require_type
+from jax_he._ops import ring, sampling, words
+from jax_he._ops.rlwe import Chain
+from jax_he._ops.sampling import Distribution
+from jax_he._ops.words import Array
+from jax_he._rlwe.parameters import RlweParameters
+from jax_he._seeds import Key, Nonce, Purpose, derive, position
+
+# Where `EvaluationKeys` files the relinearization key: no Galois element is even.
+RELINEARIZATION = 0
+
+
+class SecretKey(Batched):
+    """A uniform ternary secret."""
+
+    _leaves: ClassVar = {"_words": 3}
+    _static = ("params",)
+    _words: Array
+    params: Any
+
+    def _describe(self) -> str:
+        return f"degree={self.params.degree}, secret=<hidden>"
+
+    def _use(self) -> Array:
+        """The secret, with a warning if that makes it a constant of a compiled program."""
+        if not words.is_traced(self._words) and words.is_traced(jax.lax.neg(np.int32(0))):
+            warnings.warn(
+                "A traced function closes over a secret key, which puts the key into the compiled "
+                "program and so into its dumps and caches. Pass the key as an argument.",
+                stacklevel=2,
+            )
+        return self._words
+
+
+class PublicKey(Batched):
+    """An encryption of zero that lets anyone encrypt."""
+
+    _leaves: ClassVar = {"_words": 4}
+    _static = ("params",)
+    _words: Array
+    params: Any
+
+    def _describe(self) -> str:
+        return f"degree={self.params.degree}"
+
+
+class EvaluationKeys(Batched):
+    """What an evaluator needs to relinearize and to rotate. Holds no secret."""
+
+    _leaves: ClassVar = {"_switching": 5}
+    _static = ("params",)
+    _switching: dict[int, Array]  # [digits, 2, primes, N, 2] for each element
+    params: Any
+
+    @property
+    def elements(self) -> tuple[int, ...]:
+        """The Galois elements that have a key."""
+        return tuple(sorted(self._switching.keys() - {RELINEARIZATION}))
+
+    def _describe(self) -> str:
+        return (
+            f"degree={self.params.degree}, relinearization={RELINEARIZATION in self._switching}, "
+            f"elements={list(self.elements)}"
+        )
+
+
+def secret_key(params: RlweParameters, *, rng: Key | None = None) -> SecretKey:
+    """A new secret key. `rng` makes it reproducible."""
+    require_type(params, RlweParameters, "secret_key's argument")
+    basis = params._chain.basis
+    seed = _seeds.seeds(rng, Purpose.SECRET_KEY, params._label, [])
+    secret = sampling.sample(basis, Distribution.TERNARY, len(basis.moduli), seed)
+    return SecretKey._make(params=params, _words=ring.forward(basis, secret))
+
+
+def _mask_and_error(chain: Chain, limbs: int, seed: jax.Array) -> tuple[jax.Array, jax.Array]:
+    mask_seed = derive(seed, position(Nonce.MASK))
+    mask = sampling.sample(chain.basis, Distribution.UNIFORM, limbs, mask_seed)
+    return mask, sampling.sample(chain.basis, Distribution.ERROR, limbs, seed)
+
+
+def encrypt_zero(chain: Chain, secret: Array, seed: jax.Array) -> jax.Array:
+    """(-(a * s + e), a) in coefficient form, without the special primes."""
+    basis, limbs = chain.basis, len(chain.moduli)
+    mask, error = _mask_and_error(chain, limbs, seed)
+    masked = ring.product(basis, mask, secret[..., :limbs, :, :], b_transformed=True)
+    return jnp.stack([ring.negate(basis, ring.add(basis, masked, error)), mask], -4)
+
+
+def _encrypt_key(chain: Chain, secret: Array, seed: jax.Array, payload: Array | None) -> jax.Array:
+    """(payload - (a * s + e), a) in NTT form, under every prime."""
+    basis = chain.basis
+    mask, error = _mask_and_error(chain, len(basis.moduli), seed)
+    noisy = ring.add(basis, ring.pointwise(basis, mask, secret), ring.forward(basis, error))
+    body = ring.negate(basis, noisy) if payload is None else ring.subtract(basis, payload, noisy)
+    return jnp.stack([body, mask], -4)
+
+
+def public_key(sk: SecretKey, *, rng: Key | None = None) -> PublicKey:
+    """A new public key for `sk`. `rng` makes it reproducible."""
+    require_type(sk, SecretKey, "public_key's argument")
+    secret = sk._use()
+    seed = _seeds.seeds(rng, Purpose.PUBLIC_KEY, sk.params._label, [(secret, 3)])
+    return PublicKey._make(
+        params=sk.params, _words=_encrypt_key(sk.params._chain, secret, seed, None)
+    )
+
+
+def _switching_key(chain: Chain, secret: Array, other: Array, seed: jax.Array) -> jax.Array:
+    """Digit d encrypts P times the other secret in the rows of its own primes, and 0 elsewhere."""
+    digits, special = chain.digits(len(chain.moduli)), np.prod(chain.special, dtype=object)
+    factors = [[[special % q * (q in digit)] for q in chain.basis.moduli] for digit in digits]
+    payload = ring.pointwise(
+        chain.basis, other[..., None, :, :, :], words.split_on_host(np.array(factors, np.uint64))
+    )
+    seeds = derive(seed[..., None, :, :], position(Nonce.DIGIT, np.arange(len(digits))))
+    return _encrypt_key(chain, secret[..., None, :, :, :], seeds, payload)
+
+
+def switching_keys(sk: SecretKey, elements: Iterable[int], rng: Key | None) -> EvaluationKeys:
+    """A key for each checked Galois element, or for RELINEARIZATION."""
+    chain, secret = sk.params._chain, sk._use()
+    if not chain.special:
+        raise ParameterError(
+            "Relinearization and rotation need a special prime, and these parameters have none. "
+            "Set special_moduli, or use a preset."
+        )
+    seed = _seeds.seeds(rng, Purpose.EVALUATION_KEYS, sk.params._label, [(secret, 3)])
+    keys = {}
+    for element in sorted(set(elements)):
+        if element == RELINEARIZATION:
+            other = ring.pointwise(chain.basis, secret, secret)
+        else:
+            other = ring.automorphism(chain.basis, secret, element, transformed=True)
+        own_seed = derive(seed, position(Nonce.GALOIS, element))
+        keys[element] = _switching_key(chain, secret, other, own_seed)
+    return EvaluationKeys._make(params=sk.params, _switching=keys)
