@@ -1,0 +1,92 @@
+// The loops over rows that every operation is composed of. kernels/ compiles them once for each
+// instruction set, and `kernels_for` picks one at run time.
+//
+// Rows hold residues in [0, q) unless more is allowed. `out` may be an input row, but may not
+// overlap one otherwise. `count` is a power of two, and either the degree or at least kLeastCount.
+#pragma once
+
+#include "jax_he/operations.h"
+
+namespace jax_he::cpu {
+
+constexpr int kLeastCount = 32;
+// A conversion's sources, with its correction and own residue.
+constexpr int kMaxTerms = 2 * kMaxLimbs + 2;
+
+// A prime with its twiddles, whose layout twiddles.cc describes.
+struct Prime {
+  const Limb& limb;
+  const void* twiddles;
+  int log_degree;
+
+  JAX_HE_INLINE Prime(const Basis& basis, int index)
+      : limb(basis.limbs[index]),
+        twiddles(static_cast<const char*>(basis.twiddles) +
+                 index * (basis.degree() + kSpareTwiddles) * twiddle_bytes(basis.arithmetic)),
+        log_degree(basis.log_degree) {}
+};
+
+// (bias + sum_i rows[i] * factors[i]) / 2^64 + addend, modulo q < 2^60. The bias and factors are
+// below q; the rows need only be below the arithmetic's largest prime, and total under 7 * 2^64.
+struct Combination {
+  u64 q, inverse, bias;
+  int terms;
+  const u64* const* rows;
+  const u64* factors;
+  const u64* addend;  // may be null
+};
+
+// The kernels of one arithmetic.
+template <class Word>
+struct RowKernels {
+  // Takes [0, 4q).
+  void (*forward)(const Prime&, const Word* in, Word* out);
+  void (*inverse)(const Prime&, const Word* in, Word* out);
+  // in * factor + offset. Takes anything below the arithmetic's largest prime.
+  void (*scale)(u64 q, const Word* in, Multiplier factor, u64 offset, Word* out, i64 count);
+  // sum_i a[i] * b[i], for 1 to kMaxLimbs terms; more than one need q < 2^60.
+  void (*dot)(const Limb&, const Word* const* a, const Word* const* b, int terms, Word* out,
+              i64 count);
+  // Null for 32-bit words.
+  void (*combine)(const Combination&, u64* out, i64 count);
+
+  JAX_HE_INLINE void multiply(const Limb& limb, const Word* a, const Word* b, Word* out,
+                              i64 count) const {
+    dot(limb, &a, &b, 1, out, count);
+  }
+};
+
+using Small = signed char;
+
+// Which key stream a sample reads: the nonce is (distribution, index, 0).
+struct Stream {
+  const u32* seed;
+  Distribution distribution;
+  u32 index;
+};
+
+struct Kernels {
+  i64 least_degree;
+  RowKernels<u32> narrow;
+  RowKernels<u64> floating, wide;
+
+  // The correction of each coefficient, from `conversion.sources` scaled rows that lie end to end.
+  void (*correction)(Correction, const Conversion&, const u64* scaled, u64* out, i64 count);
+  void (*add)(u64 q, const u64* a, const u64* b, u64* out, i64 count);
+  // The residues of ternary or error samples, plus `addend` unless that is null.
+  void (*add_small)(u64 q, const Small* small, const u64* addend, u64* out, i64 count);
+  // Coefficients `begin` to `begin + count` of a sample, for `begin` a multiple of kTile.
+  void (*sample_small)(const Stream&, i64 begin, Small* out, i64 count);
+  void (*sample_uniform)(const Stream&, const Limb&, i64 begin, u64* out, i64 count);
+
+  JAX_HE_INLINE const RowKernels<u64>& of(const Basis& basis) const {
+    return basis.arithmetic == Arithmetic::kFloat ? floating : wide;
+  }
+};
+
+extern const Kernels kPortableKernels, kAvx2Kernels, kAvx512Kernels;
+
+// The fastest kernels that this processor has, `work` allows, and rows of this length fill.
+const Kernels& kernels_for(const Work& work, int log_degree);
+
+}  // namespace jax_he::cpu

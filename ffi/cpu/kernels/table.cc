@@ -1,0 +1,39 @@
+// Compiled once for each instruction set, with JAX_HE_KERNELS naming its table and
+// JAX_HE_VECTOR_BYTES giving its vector size, or 0 for scalars.
+#include "ffi/cpu/kernels/elementwise.h"
+#include "ffi/cpu/kernels/integer_sums.h"
+#include "ffi/cpu/kernels/samplers.h"
+#include "ffi/cpu/kernels/shoup_field.h"
+#include "ffi/cpu/kernels/transform.h"
+
+#if JAX_HE_VECTOR_BYTES
+#include "ffi/cpu/kernels/float_sums.h"
+#endif
+
+namespace jax_he::cpu {
+namespace {
+
+template <class Field, class Kernels = RowKernels<typename Field::Word>>
+constexpr Kernels row_kernels(decltype(Kernels::dot) dot, decltype(Kernels::combine) combine) {
+  return {Transformer<Field>::forward, Transformer<Field>::inverse, scale<Field>, dot, combine};
+}
+
+}  // namespace
+
+constexpr Kernels JAX_HE_KERNELS = {
+    Transformer<ShoupField<u32>>::kLeastDegree,
+    row_kernels<ShoupField<u32>>(narrow_dot, nullptr),
+#if JAX_HE_VECTOR_BYTES
+    row_kernels<FloatField>(float_dot, float_combine),
+#else
+    row_kernels<ShoupFieldOnFloatTable>(wide_dot, wide_combine),
+#endif
+    row_kernels<ShoupField<u64>>(wide_dot, wide_combine),
+    correction,
+    add,
+    add_small,
+    sample_small,
+    sample_uniform,
+};
+
+}  // namespace jax_he::cpu
