@@ -1,0 +1,133 @@
+// Conversions between RNS bases. A thread takes one coefficient through all its residues.
+#include "cuda/elementwise.cuh"
+#include "cuda/steps.h"
+
+namespace jax_he::cuda {
+namespace {
+
+constexpr int kGroup = 4;  // targets summed at once, for each term read
+
+// A thread's terms y_i, in its own column of shared memory.
+struct Terms {
+  u64* column;
+  int count;
+
+  __device__ u64& operator[](int i) const { return column[i * blockDim.x]; }
+};
+
+// Calls `give(j, out_j)` for each target. `own(j)` is z_j.
+template <class Own, class Give>
+__device__ void sum_targets(const Conversion& conversion, const Terms& terms, u32 correction,
+                            Own own, Give give) {
+  for (int first = 0; first < conversion.targets; first += kGroup) {
+    const int count = conversion.targets - first;
+    u64 owned[kGroup];
+    u128 sums[kGroup] = {};
+#pragma unroll
+    for (int j = 0; j < kGroup; ++j) owned[j] = j < count ? own(first + j) : 0;
+    const u64* matrix = conversion.matrix_row(first);
+    for (int i = 0; i < terms.count; ++i) {
+      const u64 y = terms[i];
+#pragma unroll
+      for (int j = 0; j < kGroup; ++j)
+        if (j < count) sums[j] += u128(y) * __ldg(matrix + j * conversion.sources + i);
+    }
+#pragma unroll
+    for (int j = 0; j < kGroup; ++j) {
+      if (j >= count) break;
+      const Conversion::Target target = conversion.target(first + j);
+      const u128 rest =
+          u128(owned[j]) * target.own + u128(correction) * target.correction + target.bias;
+      give(first + j, finish_target(sums[j] + rest, target));
+    }
+  }
+}
+
+template <Correction kCorrection, bool kRestores>
+__global__ void __launch_bounds__(128)
+    conversion_kernel(const __grid_constant__ ConversionJob job,
+                      const __grid_constant__ Conversion restore) {
+  await_earlier_kernels();
+  const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, item = thread >> job.log_degree;
+  if (item >= job.items) return;
+  const u32 place = thread & bit_range(0, job.log_degree), poly = u32(item) % job.out.polys;
+  const i64 element = job.out.polys == 1 ? item : u32(item) / job.out.polys;
+  const auto column = [&](const Rows& rows) { return rows.at(element, poly, 0) + place; };
+  const auto at = [&](auto* start, int limb) -> auto& {
+    return start[i64(limb) << job.log_degree];
+  };
+  constexpr bool kGeneral = kCorrection == Correction::kNone && !kRestores;
+
+  const int noise = kGeneral && job.noise ? job.noise.at<std::int8_t>(element, poly, 0)[place] : 0;
+  // Noise is at least -21 and a prime at least 5, so five of them keep the sum positive.
+  const auto noisy = [&](u64 x, u64 q) { return kGeneral && job.noise ? x + 5 * q + noise : x; };
+
+  const Terms terms{shared_memory<u64>() + threadIdx.x, job.sources};
+  const u64* in = column(job.in);
+  CorrectionSum<kCorrection> correction;
+#pragma unroll 4
+  for (int i = 0; i < job.sources; ++i) {
+    const Conversion::Source source = job.conversion.source(i);
+    terms[i] = scale_source(noisy(__ldg(&at(in, i)), source.q), source);
+    correction.add(terms[i], source.weight);
+  }
+
+  const u64* own = kCorrection == Correction::kNone && job.own ? column(job.own) : nullptr;
+  const auto own_residue = [&](int j) {
+    return own ? noisy(__ldg(&at(own, j)), job.conversion.target(j).q) : 0;
+  };
+  u64* out = column(job.out);
+  if constexpr (kRestores) {
+    const Terms quotient{&terms[job.sources], job.conversion.targets};
+    CorrectionSum<Correction::kRounded> overflow;
+    sum_targets(job.conversion, terms, 0, own_residue, [&](int j, u64 y) {
+      quotient[j] = y;
+      overflow.add(y, restore.source(j).weight);
+    });
+    sum_targets(
+        restore, quotient, overflow.value(), [](int) { return u64{0}; },
+        [&](int j, u64 x) { at(out, j) = x; });
+  } else {
+    const u64* addend =
+        kGeneral && job.addend && poly < job.addend.polys ? column(job.addend) : nullptr;
+    sum_targets(job.conversion, terms, correction.value(), own_residue, [&](int j, u64 x) {
+      at(out, j) = addend ? add_mod(x, __ldg(&at(addend, j)), job.conversion.target(j).q) : x;
+    });
+  }
+}
+
+template <Correction kCorrection, bool kRestores>
+void launch_conversion(const Launcher& launcher, const ConversionJob& job,
+                       const Conversion& restore = {}) {
+  const int terms = job.sources + (kRestores ? job.conversion.targets : 0);
+  const int threads = terms <= 48 ? 128 : 32;  // within the 48 KiB that every device gives
+  const dim3 grid(((job.items << job.log_degree) - 1) / threads + 1);
+  launch<conversion_kernel<kCorrection, kRestores>>(
+      launcher, {grid, threads, int(terms * threads * sizeof(u64))}, job, restore);
+}
+
+}  // namespace
+
+void convert(const Launcher& launcher, const ConversionJob& job) {
+  launch_conversion<Correction::kNone, false>(launcher, job);
+}
+
+void extend(const Launcher& launcher, const ConversionJob& job) {
+  launch_conversion<Correction::kMontgomery, false>(launcher, job);
+}
+
+void divide_and_restore(const Launcher& launcher, const ConversionJob& job,
+                        const Conversion& restore) {
+  launch_conversion<Correction::kNone, true>(launcher, job, restore);
+}
+
+void run(const Convert& work, Stream stream) {
+  const int sources = work.conversion.sources, targets = work.conversion.targets;
+  const int own = work.has_own ? targets : 0;
+  const i64 row = i64{8} << work.log_degree;
+  const Rows in = rows_of(work.in, 1, own + sources, row);
+  convert({work, stream}, {work.log_degree, work.batch, work.conversion, sources, in.from_limb(own),
+                           rows_of(work.out, 1, targets, row), work.has_own ? in : Rows{}});
+}
+
+}  // namespace jax_he::cuda

@@ -1,0 +1,45 @@
+#include <mutex>
+
+#include "cuda/launch.cuh"
+
+namespace jax_he::cuda {
+namespace {
+
+// Its attributes tell which architecture's code the driver picked from this build.
+__global__ void probe_kernel() {}
+
+int attribute(cudaDeviceAttr which, int device) {
+  int value = 0;
+  cudaDeviceGetAttribute(&value, which, device);
+  return value;
+}
+
+}  // namespace
+
+const Device& current_device() {
+  static Device devices[kMaxDevices];
+  static std::once_flag described[kMaxDevices];
+  int index = 0;
+  cudaGetDevice(&index);
+  std::call_once(described[index % kMaxDevices], [&] {
+    cudaFuncAttributes code{};
+    cudaFuncGetAttributes(&code, probe_kernel);
+    devices[index % kMaxDevices] = {
+        index % kMaxDevices, attribute(cudaDevAttrMultiProcessorCount, index),
+        attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
+        code.ptxVersion >= 90 && attribute(cudaDevAttrClusterLaunch, index)};
+  });
+  return devices[index % kMaxDevices];
+}
+
+const char* take_error() {
+  const cudaError_t error = cudaGetLastError();
+  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+}
+
+bool has_fast_float64(int device) {
+  const int ratio = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio, device);
+  return !take_error() && ratio <= 4;
+}
+
+}  // namespace jax_he::cuda

@@ -1,0 +1,38 @@
+// Kernels in which threads do not cooperate, written as a lambda for one thread's work.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/ptx.cuh"
+#include "cuda/team.cuh"
+
+namespace jax_he::cuda {
+
+constexpr int kElementwiseThreads = 256;
+
+template <class Body>
+__global__ void __launch_bounds__(kElementwiseThreads)
+    elementwise_kernel(i64 items, int log_places, const __grid_constant__ Body body) {
+  await_earlier_kernels();
+  const i64 thread = i64(blockIdx.x) * kElementwiseThreads + threadIdx.x;
+  if (thread >> log_places < items)
+    body(thread >> log_places, int(blockIdx.y), u32(thread) & bit_range(0, log_places));
+}
+
+// Calls `body(item, limb, place)` in a thread for each of the 2^log_places places of each row.
+template <class Body>
+void for_each(const Launcher& launcher, i64 items, int limbs, int log_places, const Body& body) {
+  const dim3 grid(((items << log_places) - 1) / kElementwiseThreads + 1, limbs);
+  launch<elementwise_kernel<Body>>(launcher, {grid, kElementwiseThreads}, items, log_places, body);
+}
+
+// Two neighbouring residues: every degree is even.
+template <class Word>
+using Pair = Vector<Word, 2>;
+
+// Calls `run(Word{})` with the basis's word type.
+template <class Run>
+void with_word(const Basis& basis, Run run) {
+  basis.narrow() ? run(u32{}) : run(u64{});
+}
+
+}  // namespace jax_he::cuda

@@ -1,0 +1,3 @@
+#include "cuda/ring_kernels.cuh"
+
+template struct jax_he::cuda::Kernels<jax_he::cuda::Float50>;

@@ -1,0 +1,65 @@
+// The work that the transform kernels do, and the entry points that each arithmetic compiles.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/rows.h"
+
+namespace jax_he::cuda {
+
+struct TransformJob {
+  Primes primes;
+  i64 items;
+  Rows in, out;  // may be the same rows
+  bool inverse;
+  // A forward input with no limb stride holds digits: residues of any prime, plus this offset.
+  u32 digit_offset;
+};
+
+// out = a * b + addend
+struct ProductJob {
+  Primes primes;
+  i64 items;
+  Rows a, b;
+  bool b_transformed;
+  Rows addend;  // optional; may be `out`
+  Rows out;
+};
+
+// (x0 * y0, x0 * y1 + x1 * y0, x1 * y1)
+struct TensorJob {
+  Primes primes;
+  i64 elements;
+  Rows x, y;  // no y: the square of x
+  Rows out;
+};
+
+// out_c = (noise_c + sum_d digit_d * key_dc) / P + addend_c for c = 0, 1, where P is the product
+// of the primes after the leading ones.
+struct KeyJob {
+  Primes primes;
+  i64 elements;
+  Rows digits;  // as for a TransformJob
+  u32 digit_offset;
+  Rows key;    // polynomial 2d + c, with a row for each prime of the basis
+  Rows noise;  // optional; one signed byte for each coefficient
+  Conversion down;
+  Rows addend;  // optional; has one or both polynomials
+  Rows out;
+};
+
+// The fused ones return false, having launched nothing, if they do not suit the size or device.
+template <class A>
+struct Kernels {
+  static void twiddles(const Launcher& launcher, const Basis& basis, void* out);
+  static void transform(const Launcher& launcher, const TransformJob& job);
+  static bool product(const Launcher& launcher, const ProductJob& job);
+};
+
+template <class A>
+struct SchemeKernels {
+  static bool tensor(const Launcher& launcher, const TensorJob& job);
+  // For one special prime. `remainders` is scratch for two rows an element.
+  static bool key_product(const Launcher& launcher, const KeyJob& job, const Rows& remainders);
+};
+
+}  // namespace jax_he::cuda

@@ -1,0 +1,96 @@
+// Launching kernels, and what the current device allows.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <atomic>
+
+#include "cuda/run.h"
+
+namespace jax_he::cuda {
+
+constexpr int kMaxDevices = 64;
+
+struct Device {
+  int index, multiprocessors, shared_bytes;
+  bool hopper;  // it has clusters and dependent launch, and this build has the code for them
+};
+
+const Device& current_device();
+
+// What an operation's kernels are launched with.
+struct Launcher {
+  Stream stream;
+  u32 avoid;
+  const Device& device;
+
+  Launcher(const Work& work, Stream stream)
+      : stream(stream), avoid(work.avoid), device(current_device()) {}
+};
+
+struct Geometry {
+  dim3 grid;
+  int threads, shared_bytes = 0, cluster = 1;
+};
+
+class LaunchConfig {
+ public:
+  LaunchConfig(const Launcher& launcher, const Geometry& geometry)
+      : config_{geometry.grid,
+                dim3(geometry.threads),
+                size_t(geometry.shared_bytes),
+                launcher.stream,
+                attributes_,
+                0} {
+    if (geometry.cluster > 1)
+      add(cudaLaunchAttributeClusterDimension).clusterDim = {u32(geometry.cluster), 1, 1};
+    if (launcher.device.hopper)
+      add(cudaLaunchAttributeProgrammaticStreamSerialization)
+          .programmaticStreamSerializationAllowed = 1;
+  }
+  LaunchConfig(const LaunchConfig&) = delete;
+
+  const cudaLaunchConfig_t* get() const { return &config_; }
+
+ private:
+  cudaLaunchAttributeValue& add(cudaLaunchAttributeID id) {
+    attributes_[config_.numAttrs].id = id;
+    return attributes_[config_.numAttrs++].val;
+  }
+
+  cudaLaunchAttribute attributes_[2];
+  cudaLaunchConfig_t config_;
+};
+
+// Whether the device can run a kernel whose blocks have this geometry. The first call also lifts
+// the kernel's default limits, so it must come before a launch that exceeds them.
+template <auto kKernel>
+bool fits(const Launcher& launcher, const Geometry& geometry) {
+  const Device& device = launcher.device;
+  if (geometry.shared_bytes > device.shared_bytes) return false;
+  if (geometry.cluster > 1 && (!device.hopper || launcher.avoid & kAvoidClusters)) return false;
+  static std::atomic<int> verdicts[kMaxDevices];  // 0 until known
+  std::atomic<int>& verdict = verdicts[device.index];
+  if (!verdict) {
+    cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device.shared_bytes);
+    int clusters = 1;
+    if (geometry.cluster > 1) {
+      cudaFuncSetAttribute(kKernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+      if (cudaOccupancyMaxActiveClusters(&clusters, kKernel,
+                                         LaunchConfig(launcher, geometry).get())) {
+        cudaGetLastError();  // A cluster too large for this device is no fault.
+        clusters = 0;
+      }
+    }
+    verdict = clusters ? 1 : -1;
+  }
+  return verdict > 0;
+}
+
+// A failure stays in the thread's error state for `take_error`.
+template <auto kKernel, class... Arguments>
+void launch(const Launcher& launcher, const Geometry& geometry, const Arguments&... arguments) {
+  cudaLaunchKernelEx(LaunchConfig(launcher, geometry).get(), kKernel, arguments...);
+}
+
+}  // namespace jax_he::cuda

@@ -1,0 +1,70 @@
+// BEHZ multiplication, in the four steps of jax_he/_ops/behz.py.
+#include "cuda/elementwise.cuh"
+#include "cuda/steps.h"
+
+namespace jax_he::cuda {
+namespace {
+
+// out_k = sum_i x_i * y_(k - i), in NTT form. Eight products below 2^120 fit 128 bits.
+void convolve(const Launcher& launcher, Primes primes, i64 elements, Rows x, Rows y, Rows out) {
+  for_each(launcher, elements * out.polys, primes.count, primes.basis.log_degree,
+           [=] __device__(i64 item, int limb, u32 place) {
+             const int element = u32(item) / out.polys, k = u32(item) % out.polys;
+             u128 sum = 0;
+             for (int i = max(0, k + 1 - int(y.polys)); i <= min(k, int(x.polys) - 1); ++i)
+               sum += u128(x.at(element, i, limb)[place]) * y.at(element, k - i, limb)[place];
+             out.at(element, k, limb)[place] = reduce(sum, primes.limb(limb));
+           });
+}
+
+// Without the fused kernel, the operands' transforms go to `x_work` and `y_work`.
+void tensor(const Launcher& launcher, const TensorJob& job, const Rows& x_work,
+            const Rows& y_work) {
+  const auto fused = [&](auto kernels) { return kernels.tensor(launcher, job); };
+  if (job.out.polys == 3 && with_scheme_arithmetic(job.primes.basis, fused)) return;
+  transform(launcher, {job.primes, job.elements * job.x.polys, job.x, x_work, false});
+  if (job.y) transform(launcher, {job.primes, job.elements * job.y.polys, job.y, y_work, false});
+  convolve(launcher, job.primes, job.elements, x_work, job.y ? y_work : x_work, job.out);
+  transform(launcher, {job.primes, job.elements * job.out.polys, job.out, job.out, true});
+}
+
+void multiply(const Launcher& launcher, const Multiply& work, i64 first, i64 elements,
+              const Rows& out, Arena arena) {
+  const int limbs = work.limbs, extra = work.auxiliary_limbs, log_degree = work.basis.log_degree;
+  const i64 row = row_bytes(work.basis);
+  const bool square = work.x.data == work.y.data && work.x_size == work.y_size &&
+                      work.x.elements == work.batch && work.y.elements == work.batch;
+  const Rows x = rows_of(work.x, work.x_size, limbs, row).from_element(first);
+  const Rows y = square ? Rows{} : rows_of(work.y, work.y_size, limbs, row).from_element(first);
+  const Rows x_extended = arena.take(work.x_size, extra),
+             y_extended = square ? Rows{} : arena.take(work.y_size, extra);
+  const Rows x_work = arena.take(work.x_size, limbs), y_work = arena.take(work.y_size, limbs);
+  const Rows in_q = arena.take(out.polys, limbs), in_b = arena.take(out.polys, extra);
+
+  extend(launcher, {log_degree, elements * x.polys, work.extend, limbs, x, x_extended});
+  if (y) extend(launcher, {log_degree, elements * y.polys, work.extend, limbs, y, y_extended});
+  tensor(launcher, {leading(work.auxiliary, extra), elements, x_extended, y_extended, in_b},
+         x_extended, y_extended);
+  tensor(launcher, {leading(work.basis, limbs), elements, x, y, in_q}, x_work, y_work);
+  divide_and_restore(launcher,
+                     {log_degree, elements * out.polys, work.divide, limbs, in_q, out, in_b},
+                     work.restore);
+}
+
+}  // namespace
+
+void run(const Multiply& work, Stream stream) {
+  const Launcher launcher(work, stream);
+  const int sizes = work.x_size + work.y_size, special = work.switching.special;
+  const i64 rows = Multiply::scratch_rows(work.limbs, work.auxiliary_limbs, sizes, special);
+  for_chunks(work.batch, work.scratch, rows, work.basis, [&](i64 first, i64 elements, Arena arena) {
+    const Rows out = rows_of(work.out, special ? 2 : sizes - 1, work.limbs, row_bytes(work.basis))
+                         .from_element(first);
+    if (!special) return multiply(launcher, work, first, elements, out, arena);
+    const Rows product = arena.take(3, work.limbs);
+    multiply(launcher, work, first, elements, product, arena);
+    switch_key(launcher, work.basis, work.switching, first, elements, product, out, arena);
+  });
+}
+
+}  // namespace jax_he::cuda

@@ -1,0 +1,76 @@
+// Which shape of kernel runs each size. The numbers were chosen by measurement on an H100.
+#pragma once
+
+#include <type_traits>
+
+#include "cuda/layout.h"
+#include "jax_he/operations.h"
+
+namespace jax_he::cuda {
+
+// Throughput: one kernel keeps the polynomial on chip, 16 coefficients to a thread. A block has
+// 2^kLogBlock threads, and the compiler leaves registers for kResident threads a multiprocessor.
+template <class Word, int kLogDegree, int kLogBlock, int kResident>
+struct Whole : Shape<Word, kLogDegree, 4, kLogBlock> {
+  static constexpr int kMinBlocks = kResident >> kLogBlock;
+};
+
+#ifndef JAX_HE_TUNING
+constexpr int plain_log_block(int word_bytes, int log_degree) {
+  return log_degree <= 12 ? 8 : log_degree <= 16 ? 9 : word_bytes == 4 ? 10 : 9;
+}
+constexpr int fused_log_block(int word_bytes, int log_degree) { return log_degree <= 15 ? 8 : 9; }
+constexpr int plain_resident(int word_bytes, int log_degree) { return 1024; }
+constexpr int fused_resident(int word_bytes, int log_degree) {
+  return word_bytes == 4 ? 1024 : 512;
+}
+#else
+JAX_HE_TUNING
+#endif
+
+template <class Word, int kLogDegree>
+using PlainShape = Whole<Word, kLogDegree, plain_log_block(sizeof(Word), kLogDegree),
+                         plain_resident(sizeof(Word), kLogDegree)>;
+
+// Fused kernels hold a second polynomial in registers.
+template <class Word, int kLogDegree>
+using FusedShape = Whole<Word, kLogDegree, fused_log_block(sizeof(Word), kLogDegree),
+                         fused_resident(sizeof(Word), kLogDegree)>;
+
+// Latency, and polynomials that do not fit on chip: two kernels with 4 coefficients to a thread.
+// Seen as 64 parts, the polynomial's first six stages mix columns and the others stay in a part.
+constexpr int kOuterStages = 6, kMinSplitLogDegree = 12;
+
+template <class Word>
+constexpr int kLogColumns = sizeof(Word) == 4 ? 4 : 3;
+
+template <class Word>
+using OuterShape = Shape<Word, kOuterStages + kLogColumns<Word>, 2,
+                         kOuterStages + kLogColumns<Word> - 2, kOuterStages>;
+
+template <class Word, int kLogDegree, int kLogPart = kLogDegree - kOuterStages>
+using InnerShape =
+    Shape<Word, kLogPart, 2, (kLogPart > 9 ? kLogPart - 2 : 7), kLogPart, kOuterStages>;
+
+// BFV's fused kernels exist for the degrees that have presets.
+constexpr int kMinSchemeLogDegree = 12, kMaxSchemeLogDegree = 15;
+
+// Whether throughput kernels would leave so much of the device idle that spreading wins.
+inline bool wants_latency(i64 rows, int log_degree, int multiprocessors, u32 avoid) {
+  constexpr i64 kCoefficientsPerMultiprocessor = 2048;
+  return !(avoid & kAvoidLatencyKernels) && log_degree >= kMinSplitLogDegree &&
+         rows << log_degree <= kCoefficientsPerMultiprocessor * multiprocessors;
+}
+
+// Returns `run(std::integral_constant<int, log_degree>)`, or false outside the range.
+template <int kLow, int kHigh, class Run>
+bool with_log_degree(int log_degree, Run run) {
+  if constexpr (kLow > kHigh) {
+    return false;
+  } else {
+    return log_degree == kLow ? run(std::integral_constant<int, kLow>{})
+                              : with_log_degree<kLow + 1, kHigh>(log_degree, run);
+  }
+}
+
+}  // namespace jax_he::cuda

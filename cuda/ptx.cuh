@@ -1,0 +1,124 @@
+// Every instruction that CUDA C++ has no plain spelling for. Those that need Hopper do nothing
+// on older architectures, where the planner never launches a cluster.
+#pragma once
+
+#include "jax_he/modular.h"
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define JAX_HE_HOPPER(...) __VA_ARGS__
+#else
+#define JAX_HE_HOPPER(...)
+#endif
+
+namespace jax_he::cuda {
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+constexpr bool kCompilingClusters = false;
+#else
+constexpr bool kCompilingClusters = true;
+#endif
+
+template <class T>
+__device__ __forceinline__ T* shared_memory() {
+  extern __shared__ __align__(16) unsigned char bytes[];
+  return reinterpret_cast<T*>(bytes);
+}
+
+// A kernel may be launched while the one before it drains, so each calls this before it touches
+// memory, and then lets the next one be launched in the same way.
+__device__ __forceinline__ void await_earlier_kernels() {
+  JAX_HE_HOPPER(
+      asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" :: : "memory");)
+}
+
+// Waits for `threads` threads, which are whole warps, at barrier 1 to 15.
+__device__ __forceinline__ void sync_group(u32 barrier, u32 threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Loads for data that is read once, which leave L1 to the twiddles.
+__device__ __forceinline__ void load_once(const u32* from, u32 (&to)[1]) {
+  asm volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(to[0]) : "l"(from));
+}
+__device__ __forceinline__ void load_once(const u32* from, u32 (&to)[2]) {
+  asm volatile("ld.global.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
+               : "=r"(to[0]), "=r"(to[1])
+               : "l"(from));
+}
+__device__ __forceinline__ void load_once(const u32* from, u32 (&to)[4]) {
+  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "l"(from));
+}
+__device__ __forceinline__ void load_once(const u64* from, u64 (&to)[1]) {
+  asm volatile("ld.global.L1::no_allocate.u64 %0, [%1];" : "=l"(to[0]) : "l"(from));
+}
+__device__ __forceinline__ void load_once(const u64* from, u64 (&to)[2]) {
+  asm volatile("ld.global.L1::no_allocate.v2.u64 {%0, %1}, [%2];"
+               : "=l"(to[0]), "=l"(to[1])
+               : "l"(from));
+}
+
+// The two halves of a cluster-wide barrier. They order no memory.
+__device__ __forceinline__ void cluster_arrive() {
+  JAX_HE_HOPPER(asm volatile("barrier.cluster.arrive.relaxed.aligned;" :: : "memory");)
+}
+__device__ __forceinline__ void cluster_wait() {
+  JAX_HE_HOPPER(asm volatile("barrier.cluster.wait.aligned;" :: : "memory");)
+}
+
+// A mailbox is an mbarrier that counts the bytes other blocks have sent to this one.
+__device__ __forceinline__ u32 shared_address(const void* pointer) {
+  return u32(__cvta_generic_to_shared(pointer));
+}
+
+__device__ __forceinline__ void open_mailbox(u64* mailbox) {
+  JAX_HE_HOPPER(asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\n"
+                             "fence.mbarrier_init.release.cluster;" ::"r"(
+                                 shared_address(mailbox)) : "memory");)
+}
+
+__device__ __forceinline__ void expect_bytes(u64* mailbox, u32 bytes) {
+  JAX_HE_HOPPER(asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
+                                 shared_address(mailbox)),
+                             "r"(bytes) : "memory");)
+}
+
+// Waits for the delivery with this parity: 0 for the first, then alternating.
+__device__ __forceinline__ void await_delivery(u64* mailbox, u32 parity) {
+  JAX_HE_HOPPER(asm volatile("{\n .reg .pred done;\n retry:\n"
+                             "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                             "@!done bra retry;\n}" ::"r"(shared_address(mailbox)),
+                             "r"(parity) : "memory");)
+}
+
+// The address that `pointer` has in another block of the cluster.
+__device__ __forceinline__ u32 address_in_block(const void* pointer, u32 block) {
+  u32 address = 0;
+  JAX_HE_HOPPER(
+      asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)),
+          "r"(block));)
+  return address;
+}
+
+// Stores to another block's shared memory, and counts the bytes in that block's mailbox.
+__device__ __forceinline__ void send(u32 address, u32 value, u32 mailbox) {
+  JAX_HE_HOPPER(
+      asm volatile(
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" : : "r"(
+              address),
+          "r"(value), "r"(mailbox) : "memory");)
+}
+__device__ __forceinline__ void send(u32 address, u64 value, u32 mailbox) {
+  JAX_HE_HOPPER(
+      asm volatile(
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" : : "r"(
+              address),
+          "l"(value), "r"(mailbox) : "memory");)
+}
+
+}  // namespace jax_he::cuda

@@ -1,0 +1,220 @@
+// Operations on polynomials.
+#include "cuda/arithmetic.cuh"
+#include "cuda/elementwise.cuh"
+#include "cuda/steps.h"
+
+namespace jax_he::cuda {
+namespace {
+
+template <class Run>
+auto with_arithmetic(const Basis& basis, Run run) {
+  if (basis.narrow()) return run(Kernels<Narrow>{});
+  if (basis.arithmetic == Arithmetic::kFloat) return run(Kernels<Float50>{});
+  return basis.bits <= 60 ? run(Kernels<Wide60>{}) : run(Kernels<Wide62>{});
+}
+
+enum class Combine { kAdd, kMultiply, kScale };
+
+template <class Word, Combine kHow>
+void combine_words(const Launcher& launcher, Primes primes, i64 items, Rows a, Rows b, Rows out) {
+  for_each(launcher, items, primes.count, primes.basis.log_degree - 1,
+           [=] __device__(i64 item, int limb, u32 place) {
+             const Limb& modulus = primes.limb(limb);
+             Pair<Word> x = a.at<Pair<Word>>(item, limb)[place], y;
+             if (kHow == Combine::kScale)
+               y.words[0] = y.words[1] = *b.at<Word>(item, limb);
+             else
+               y = b.at<Pair<Word>>(item, limb)[place];
+             for (int k = 0; k < 2; ++k)
+               x.words[k] = kHow == Combine::kAdd ? add_mod(x.words[k], y.words[k], modulus.q)
+                            : sizeof(Word) == 4   ? reduce(u64(x.words[k]) * y.words[k], modulus)
+                                                  : mul_mod(x.words[k], y.words[k], modulus);
+             out.at<Pair<Word>>(item, limb)[place] = x;
+           });
+}
+
+template <Combine kHow>
+void combine(const Launcher& launcher, const Primes& primes, i64 items, const Rows& a,
+             const Rows& b, const Rows& out) {
+  (primes.basis.narrow() ? combine_words<u32, kHow> : combine_words<u64, kHow>)(launcher, primes,
+                                                                                items, a, b, out);
+}
+
+// Reads are scattered over the row, so one block takes all of it and L1 serves them.
+template <class Word>
+__global__ void __launch_bounds__(1024)
+    automorphism_kernel(const __grid_constant__ Primes primes, const __grid_constant__ Rows in,
+                        const __grid_constant__ Rows out, u32 multiplier, bool transformed) {
+  await_earlier_kernels();
+  const int limb = blockIdx.y, log_degree = primes.basis.log_degree;
+  const u32 degree = 1 << log_degree;
+  const u64 q = primes.limb(limb).q;
+  const Word* from = in.at<Word>(blockIdx.x, limb);
+  Word* to = out.at<Word>(blockIdx.x, limb);
+#pragma unroll 4
+  for (u32 i = blockIdx.z * blockDim.x + threadIdx.x; i < degree; i += blockDim.x * gridDim.z) {
+    if (transformed) {
+      const u32 exponent = (2 * reverse_bits(i, log_degree) + 1) * multiplier;
+      to[i] = __ldg(from + reverse_bits(exponent >> 1, log_degree));
+    } else {
+      const u32 source = i * multiplier;
+      const Word x = __ldg(from + (source & (degree - 1)));
+      to[i] = source & degree ? negate_mod(x, q) : x;
+    }
+  }
+}
+
+// The inverse of an odd number modulo 2^32. Each step of Newton's doubles the 3 bits it starts
+// with.
+u32 odd_inverse(u32 x) {
+  u32 inverse = x;
+  for (int step = 0; step < 4; ++step) inverse *= 2 - x * inverse;
+  return inverse;
+}
+
+}  // namespace
+
+void transform(const Launcher& launcher, const TransformJob& job) {
+  with_arithmetic(job.primes.basis, [&](auto kernels) { kernels.transform(launcher, job); });
+}
+
+static bool fused_product(const Launcher& launcher, const ProductJob& job) {
+  return with_arithmetic(job.primes.basis,
+                         [&](auto kernels) { return kernels.product(launcher, job); });
+}
+
+void product(const Launcher& launcher, const ProductJob& job, const Rows& work) {
+  if (fused_product(launcher, job)) return;
+  const Rows& result = job.addend ? work : job.out;
+  transform(launcher, {job.primes, job.items, job.a, result, false});
+  if (!job.b_transformed) transform(launcher, {job.primes, job.items, job.b, work, false});
+  combine<Combine::kMultiply>(launcher, job.primes, job.items, result,
+                              job.b_transformed ? job.b : work, result);
+  transform(launcher, {job.primes, job.items, result, result, true});
+  if (job.addend)
+    combine<Combine::kAdd>(launcher, job.primes, job.items, result, job.addend, job.out);
+}
+
+void automorphism(const Launcher& launcher, const Primes& primes, i64 items, const Rows& in,
+                  const Rows& out, u32 element, bool transformed) {
+  const int degree = primes.basis.degree(), threads = least(1024, degree < 32 ? 32 : degree);
+  const bool few = items * primes.count < launcher.device.multiprocessors;
+  const Geometry geometry{dim3(items, primes.count, few ? (degree - 1) / threads + 1 : 1), threads};
+  with_word(primes.basis, [&](auto word) {
+    launch<automorphism_kernel<decltype(word)>>(launcher, geometry, primes, in, out,
+                                                transformed ? element : odd_inverse(element),
+                                                transformed);
+  });
+}
+
+void run(const Twiddles& work, Stream stream) {
+  with_arithmetic(work.basis,
+                  [&](auto kernels) { kernels.twiddles({work, stream}, work.basis, work.out); });
+}
+
+void run(const Transform& work, Stream stream) {
+  const i64 row = row_bytes(work.basis);
+  transform({work, stream},
+            {leading(work.basis, work.limbs), work.batch, rows_of(work.in, 1, work.limbs, row),
+             rows_of(work.out, 1, work.limbs, row), work.inverse});
+}
+
+void run(const Pointwise& work, Stream stream) {
+  const i64 row = row_bytes(work.basis);
+  (work.scalar
+       ? combine<Combine::kScale>
+       : combine<Combine::kMultiply>)({work, stream}, leading(work.basis, work.limbs), work.batch,
+                                      rows_of(work.a, 1, work.limbs, row),
+                                      rows_of(work.b, 1, work.limbs,
+                                              work.scalar ? row >> work.basis.log_degree : row),
+                                      rows_of(work.out, 1, work.limbs, row));
+}
+
+void run(const Product& work, Stream stream) {
+  const Launcher launcher(work, stream);
+  const auto rows = [&](const auto& data) {
+    return rows_of(data, 1, work.limbs, row_bytes(work.basis));
+  };
+  ProductJob job{leading(work.basis, work.limbs),
+                 work.batch,
+                 rows(work.a),
+                 rows(work.b),
+                 work.b_transformed,
+                 {},
+                 rows(work.out)};
+
+  // An operand that the batch shares is transformed once.
+  if (!job.b_transformed && work.a.elements < work.b.elements) std::swap(job.a, job.b);
+  Operand& shared = job.b.operand;
+  if (!job.b_transformed && shared.elements < work.batch &&
+      shared.elements * work.limbs <= work.scratch.rows) {
+    transform(launcher,
+              {job.primes, shared.elements, rows(shared.data), rows(work.scratch.data), false});
+    shared.data = work.scratch.data, job.b_transformed = true;
+  }
+  if (job.b_transformed) return product(launcher, job, {});
+  if (fused_product(launcher, job)) return;
+
+  for_chunks(work.batch, work.scratch, work.limbs, work.basis,
+             [&](i64 first, i64 elements, Arena arena) {
+               product(launcher,
+                       {job.primes,
+                        elements,
+                        job.a.from_element(first),
+                        job.b.from_element(first),
+                        false,
+                        {},
+                        job.out.from_element(first)},
+                       arena.take(1, work.limbs));
+             });
+}
+
+void run(const Automorphism& work, Stream stream) {
+  const i64 row = row_bytes(work.basis);
+  automorphism({work, stream}, leading(work.basis, work.limbs), work.batch,
+               rows_of(work.in, 1, work.limbs, row), rows_of(work.out, 1, work.limbs, row),
+               work.element, work.transformed);
+}
+
+// A thread sums one coefficient of eight outputs. Blocks that read the same inputs are neighbours.
+void run(const MatrixProduct& work, Stream stream) {
+  constexpr int kOutputs = 8;
+  constexpr i64 kTerms = 128;  // products below 2^120 that a 128-bit sum takes between reductions
+  const int log_degree = work.basis.log_degree, log_places = least(log_degree, 8);
+  const i64 groups = (work.outputs - 1) / kOutputs + 1,
+            pieces = work.polys << (log_degree - log_places);
+  for_each({work, stream}, work.batch * pieces * groups, work.limbs, log_places,
+           [=] __device__(i64 item, int limb, u32 place) {
+             const i64 output = item % groups * kOutputs, piece = item / groups % pieces,
+                       element = item / groups / pieces;
+             const i64 position = (piece << log_places) + place,
+                       stride = work.polys * work.limbs << log_degree;
+             const i64 offset = ((position >> log_degree) * work.limbs + limb << log_degree) +
+                                (position & bit_range(0, log_degree));
+             const Limb& modulus = work.basis.limbs[limb];
+             const u64* in = work.in.at(element) + offset;
+             const u64* weights =
+                 work.weights.at(element) + output * work.inputs * work.limbs + limb;
+             const int count = least(kOutputs, min(work.outputs - output, i64{kOutputs}));
+
+             u128 sums[kOutputs] = {};
+             for (i64 start = 0; start < work.inputs; start += kTerms) {
+#pragma unroll 2
+               for (i64 k = start; k < min(start + kTerms, work.inputs); ++k) {
+                 const u64 x = __ldg(in + k * stride);
+#pragma unroll
+                 for (int m = 0; m < kOutputs; ++m)
+                   if (m < count)
+                     sums[m] += u128(x) * __ldg(weights + (m * work.inputs + k) * work.limbs);
+               }
+#pragma unroll
+               for (u128& sum : sums) sum = reduce(sum, modulus);
+             }
+#pragma unroll
+             for (int m = 0; m < kOutputs; ++m)
+               if (m < count)
+                 work.out[(element * work.outputs + output + m) * stride + offset] = sums[m];
+           });
+}
+
+}  // namespace jax_he::cuda

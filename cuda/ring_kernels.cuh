@@ -1,0 +1,302 @@
+// The transform and the fused product. A block's y is its limb, so that the blocks running at one
+// time share their twiddles in L1.
+#pragma once
+
+#include "cuda/jobs.h"
+#include "cuda/ntt.cuh"
+#include "cuda/plan.h"
+
+namespace jax_he::cuda {
+
+#ifndef JAX_HE_AHEAD
+#define JAX_HE_AHEAD 0
+#endif
+
+template <class S>
+constexpr bool kCompiled = S::kLogCluster == 0 || kCompilingClusters;
+
+template <class Word, class S>
+Geometry team_geometry(i64 teams, int limbs, int extra_shared_bytes = 0) {
+  const i64 blocks = (((teams - 1) >> S::kLogTeamsPerBlock) + 1) << S::kLogCluster;
+  return {dim3(blocks, limbs), 1 << S::kLogBlock, Team<Word, S>::kSharedBytes + extra_shared_bytes,
+          1 << S::kLogCluster};
+}
+
+// Teams past the end of a block's work repeat the last item, to keep the barriers, and store
+// nothing.
+template <class S>
+__device__ bool is_spare(i64 team, i64 teams) {
+  return S::kLogTeamsPerBlock > 0 && team >= teams;
+}
+
+// Takes a residue or, for a job of digits, a digit.
+template <class A>
+__device__ typename A::Value forward_input(const A& arithmetic, typename A::Word word,
+                                           const TransformJob& job) {
+  if constexpr (A::kServesSchemes) return arithmetic.from_digit(word, job.digit_offset);
+  return arithmetic.from_residue(word);
+}
+
+// `finish_forward` on integers needs digits reduced first.
+template <class A, int kCount>
+__device__ void reduce_digits(const A& arithmetic, typename A::Value (&v)[kCount],
+                              const TransformJob& job) {
+  if constexpr (std::is_same_v<A, Wide60>) {
+    if (job.in.limb_stride) return;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) v[i] = reduce(v[i], arithmetic.limb);
+  }
+}
+
+template <class A, class S, bool kInverse>
+__global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
+    transform_kernel(const __grid_constant__ TransformJob job) {
+  if constexpr (kCompiled<S>) {
+    using Word = typename A::Word;
+    await_earlier_kernels();
+    const int limb = blockIdx.y;
+    Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
+    const A& arithmetic = ntt.arithmetic;
+    const bool spare = is_spare<S>(ntt.number(), job.items);
+    const i64 item = spare ? job.items - 1 : ntt.number();
+    const Word* in = job.in.at<Word>(item, limb);
+    typename A::Value v[S::kValues];
+
+    const auto prefetch = [&] {
+      constexpr i64 kAhead = (i64(JAX_HE_AHEAD) << 20 >> S::kLogSize) / sizeof(Word);
+      if (kAhead && item + kAhead < job.items) ntt.prefetch(job.in.at<Word>(item + kAhead, limb));
+    };
+    prefetch();
+    if constexpr (kInverse) {
+      ntt.template load<S::kSpectrum>(in,
+                                      [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });
+      ntt.withdraw_invitation();
+      ntt.template exchange<S::kSpectrum, S::kLast>(v);
+      ntt.inverse(v, Input::kResidues);
+      if (spare) return;
+      ntt.template store<S::kCoefficients>(job.out.at<Word>(item, limb),
+                                           [&](int i) { return arithmetic.finish_scaled(v[i]); });
+    } else {
+      ntt.template load<S::kCoefficients>(
+          in, [&](int i, Word x) { v[i] = forward_input(arithmetic, x, job); });
+      reduce_digits(arithmetic, v, job);
+      ntt.forward(v);
+      ntt.template exchange<S::kLast, S::kSpectrum>(v);
+      if (spare) return;
+      ntt.template store<S::kSpectrum>(job.out.at<Word>(item, limb),
+                                       [&](int i) { return arithmetic.finish_forward(v[i]); });
+    }
+  }
+}
+
+// The outer stages of a split transform. A block takes a few columns from each of the 64 parts.
+// Between the two kernels `out` holds lazy values.
+template <class A, bool kInverse>
+__global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
+    outer_kernel(const __grid_constant__ TransformJob job) {
+  using Word = typename A::Word;
+  using S = OuterShape<Word>;
+  constexpr int kColumns = kLogColumns<Word>;
+  await_earlier_kernels();
+  const int limb = blockIdx.y, log_part = job.primes.basis.log_degree - kOuterStages;
+  const i64 item = blockIdx.x >> (log_part - kColumns);
+  const u32 column = blockIdx.x << kColumns & bit_range(0, log_part);
+  const auto place = [&](u32 index) {
+    return (index >> kColumns << log_part) + column + (index & bit_range(0, kColumns));
+  };
+  const auto first = [&](int i) {
+    return place(Team<Word, S>::template first_index<S::kFirst>() + deposit<S::kFirst>(i));
+  };
+  const auto last = [&](int i) {
+    return place(Team<Word, S>::template first_index<S::kLast>() + deposit<S::kLast>(i));
+  };
+
+  Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
+  Word* out = job.out.at<Word>(item, limb);
+  typename A::Value v[S::kValues];
+  if constexpr (kInverse) {
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) v[i] = A::from_bits(out[last(i)]);
+    ntt.inverse(v, Input::kResidues);
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) out[first(i)] = ntt.arithmetic.finish_scaled(v[i]);
+  } else {
+    const Word* in = job.in.at<Word>(item, limb);
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) v[i] = forward_input(ntt.arithmetic, in[first(i)], job);
+    reduce_digits(ntt.arithmetic, v, job);
+    ntt.forward(v);
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) out[last(i)] = A::to_bits(v[i]);
+  }
+}
+
+// The other stages, with a team for each part.
+template <class A, class S, bool kInverse>
+__global__ void __launch_bounds__(1 << S::kLogBlock)
+    inner_kernel(const __grid_constant__ TransformJob job) {
+  using Word = typename A::Word;
+  await_earlier_kernels();
+  const int limb = blockIdx.y;
+  const i64 team = Team<Word, S>::number(),
+            item = blockIdx.x >> (kOuterStages - S::kLogTeamsPerBlock);
+  const u32 part = team & bit_range(0, kOuterStages);
+  Ntt<A, S> ntt(job.primes.basis, job.primes[limb], part);
+  const A& arithmetic = ntt.arithmetic;
+  Word* out = job.out.at<Word>(item, limb) + (part << S::kLogSize);
+  typename A::Value v[S::kValues];
+  if constexpr (kInverse) {
+    const Word* in = job.in.at<Word>(item, limb) + (part << S::kLogSize);
+    ntt.template load<S::kLast>(in, [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });
+    ntt.inverse(v, Input::kResidues);
+    ntt.template store<S::kFirst>(out, [&](int i) { return A::to_bits(v[i]); });
+  } else {
+    ntt.template load<S::kFirst>(out, [&](int i, Word x) { v[i] = A::from_bits(x); });
+    ntt.forward(v);
+    ntt.template store<S::kLast>(out, [&](int i) { return arithmetic.finish_forward(v[i]); });
+  }
+}
+
+template <class A, class S>
+__global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
+    product_kernel(const __grid_constant__ ProductJob job) {
+  if constexpr (kCompiled<S>) {
+    using Word = typename A::Word;
+    await_earlier_kernels();
+    const int limb = blockIdx.y;
+    Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
+    const A& arithmetic = ntt.arithmetic;
+    const bool spare = is_spare<S>(ntt.number(), job.items);
+    const i64 item = spare ? job.items - 1 : ntt.number();
+    const Word *a = job.a.at<Word>(item, limb), *b = job.b.at<Word>(item, limb);
+    typename A::Value v[S::kValues], factors[S::kValues];
+
+    ntt.prefetch(b);
+    if (job.addend) ntt.prefetch(job.addend.at<Word>(item, limb));
+#pragma unroll 1
+    for (int operand = 0; operand < 2; ++operand) {
+      const auto take = [&](int i, Word x) { v[i] = arithmetic.from_residue(x); };
+      if (operand == 1 && job.b_transformed) {
+        ntt.template load<S::kSpectrum>(b, take);
+        if constexpr (S::kSpectrum != S::kLast) __syncwarp();
+        ntt.template exchange<S::kSpectrum, S::kLast>(v);
+        break;
+      }
+      if (operand == 1) ntt.invite();
+      ntt.template load<S::kCoefficients>(operand ? b : a, take);
+      if (operand == 1 && !ntt.kClustered) ntt.restart();
+      ntt.forward(v);
+      if (operand == 1) break;
+#pragma unroll
+      for (int i = 0; i < S::kValues; ++i) factors[i] = arithmetic.factor(v[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) v[i] = arithmetic.multiply(v[i], factors[i]);
+    ntt.inverse(v, Input::kProducts);
+
+    if (spare) return;
+    Word sums[S::kValues];
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) sums[i] = arithmetic.finish_scaled(v[i]);
+    if (job.addend)
+      ntt.template load<S::kCoefficients>(job.addend.at<Word>(item, limb), [&](int i, Word x) {
+        sums[i] = fold(Word(sums[i] + x), arithmetic.q);
+      });
+    ntt.template store<S::kCoefficients>(job.out.at<Word>(item, limb),
+                                         [&](int i) { return sums[i]; });
+  }
+}
+
+// Entry 2^s + twiddle_order(s, k) is root^rev(2^s + k). A thread makes a run of entries.
+template <class A>
+__global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::Twiddle* table) {
+  await_earlier_kernels();
+  const Limb& limb = basis.limbs[blockIdx.y];
+  const u32 degree = basis.degree(), number = blockIdx.x * blockDim.x + threadIdx.x;
+  table += blockIdx.y * i64(degree + kSpareTwiddles);
+
+  // root^e is a product of three tabulated powers, one for each six bits of e.
+  u64* powers = shared_memory<u64>();
+  if (threadIdx.x < 3 * 64)
+    powers[threadIdx.x] = pow_mod(limb.root, threadIdx.x % 64 << threadIdx.x / 64 * 6, limb);
+  __syncthreads();
+  const auto power = [&](u32 e) {
+    return mul_mod(mul_mod(powers[e % 64], powers[64 + e / 64 % 64], limb), powers[128 + e / 4096],
+                   limb);
+  };
+
+  for (u32 k = number; k < degree; k += gridDim.x * blockDim.x) {
+    const int stage = 31 - __clz(k | 1);
+    const u32 entry = k ? (1 << stage) + twiddle_order(stage, k - (1 << stage)) : 0;
+    table[entry] = A::twiddle(power(reverse_bits(k, basis.log_degree)), limb);
+  }
+  if (number < kSpareTwiddles) {
+    u64 w = mul_mod(limb.degree_inverse, number & int(Input::kProducts) ? A::radix(limb) : 1, limb);
+    if (number & 1) w = mul_mod(w, power(degree / 2), limb);
+    table[degree + number] = A::twiddle(w, limb);
+  }
+}
+
+template <class A>
+void Kernels<A>::twiddles(const Launcher& launcher, const Basis& basis, void* out) {
+  const dim3 grid((basis.degree() + 2047) / 2048, basis.count);
+  launch<twiddle_kernel<A>>(launcher, {grid, 256, 3 * 64 * sizeof(u64)}, basis,
+                            static_cast<typename A::Twiddle*>(out));
+}
+
+template <class A, bool kInverse>
+bool launch_whole(const Launcher& launcher, const TransformJob& job) {
+  return with_log_degree<1, kMaxLogDegree>(job.primes.basis.log_degree, [&](auto log_degree) {
+    using S = PlainShape<typename A::Word, decltype(log_degree)::value>;
+    const Geometry geometry = team_geometry<typename A::Word, S>(job.items, job.primes.count);
+    if (!fits<transform_kernel<A, S, kInverse>>(launcher, geometry)) return false;
+    launch<transform_kernel<A, S, kInverse>>(launcher, geometry, job);
+    return true;
+  });
+}
+
+template <class A, bool kInverse>
+void launch_split(const Launcher& launcher, const TransformJob& job) {
+  using Word = typename A::Word;
+  const int log_degree = job.primes.basis.log_degree, limbs = job.primes.count;
+  const auto outer = [&] {
+    const i64 teams = job.items << (log_degree - OuterShape<Word>::kLogSize);
+    launch<outer_kernel<A, kInverse>>(launcher, team_geometry<Word, OuterShape<Word>>(teams, limbs),
+                                      job);
+  };
+  if (!kInverse) outer();
+  with_log_degree<kMinSplitLogDegree, kMaxLogDegree>(log_degree, [&](auto size) {
+    using S = InnerShape<Word, decltype(size)::value>;
+    const Geometry geometry = team_geometry<Word, S>(job.items << kOuterStages, limbs);
+    launch<inner_kernel<A, S, kInverse>>(launcher, geometry, job);
+    return true;
+  });
+  if (kInverse) outer();
+}
+
+inline bool wants_latency(const Launcher& launcher, const Primes& primes, i64 items) {
+  return wants_latency(items * primes.count, primes.basis.log_degree,
+                       launcher.device.multiprocessors, launcher.avoid);
+}
+
+template <class A>
+void Kernels<A>::transform(const Launcher& launcher, const TransformJob& job) {
+  if (!wants_latency(launcher, job.primes, job.items) &&
+      (job.inverse ? launch_whole<A, true> : launch_whole<A, false>)(launcher, job))
+    return;
+  (job.inverse ? launch_split<A, true> : launch_split<A, false>)(launcher, job);
+}
+
+template <class A>
+bool Kernels<A>::product(const Launcher& launcher, const ProductJob& job) {
+  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, job.primes, job.items)) return false;
+  return with_log_degree<1, kMaxLogDegree>(job.primes.basis.log_degree, [&](auto log_degree) {
+    using S = FusedShape<typename A::Word, decltype(log_degree)::value>;
+    const Geometry geometry = team_geometry<typename A::Word, S>(job.items, job.primes.count);
+    if (!fits<product_kernel<A, S>>(launcher, geometry)) return false;
+    launch<product_kernel<A, S>>(launcher, geometry, job);
+    return true;
+  });
+}
+
+}  // namespace jax_he::cuda

@@ -1,0 +1,213 @@
+// The fused kernels of multiplication, key switching and encryption. A team works modulo one
+// prime, and nothing in NTT form reaches device memory.
+#pragma once
+
+#include "cuda/ring_kernels.cuh"
+
+namespace jax_he::cuda {
+
+// A polynomial parked in shared memory after the team's own. Each thread has its own slots.
+template <class A, class S>
+struct Parked {
+  static constexpr int kBytes = sizeof(u64) << S::kLogTile;
+  int number;
+
+  __device__ typename A::Value& operator[](int i) const {
+    constexpr int kStart = Team<u64, S>::kSharedBytes / sizeof(u64);
+    return shared_memory<typename A::Value>()[kStart + (number << S::kLogTile) +
+                                              (i << S::kLogBlock) + threadIdx.x];
+  }
+};
+
+template <class A, class S>
+__global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
+    tensor_kernel(const __grid_constant__ TensorJob job) {
+  if constexpr (kCompiled<S>) {
+    using Value = typename A::Value;
+    await_earlier_kernels();
+    const int limb = blockIdx.y;
+    Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
+    const A& arithmetic = ntt.arithmetic;
+    const i64 element = ntt.number();
+    const auto row = [&](int poly) {
+      return (poly < 2 ? job.x : job.y).at(element, poly % 2, limb);
+    };
+    const Parked<A, S> first{0}, second{1};
+    Value v[S::kValues], y0[S::kValues];
+
+    // x0 and x1 are parked as factors, y0 stays in registers, and y1 ends in v.
+    const int inputs = job.y ? 4 : 2;
+#pragma unroll 1
+    for (int poly = 0; poly < inputs; ++poly) {
+      if (poly) ntt.invite();
+      ntt.template load<S::kCoefficients>(row(poly),
+                                          [&](int i, u64 x) { v[i] = arithmetic.from_residue(x); });
+      if (poly + 1 < inputs) ntt.prefetch(row(poly + 1));
+      if (poly && !ntt.kClustered) ntt.restart();
+      ntt.forward(v);
+      if (poly < 2) {
+#pragma unroll
+        for (int i = 0; i < S::kValues; ++i) Parked<A, S>{poly}[i] = arithmetic.factor(v[i]);
+      }
+      if (poly == inputs - 2) {
+#pragma unroll
+        for (int i = 0; i < S::kValues; ++i) y0[i] = v[i];
+      }
+    }
+
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) {
+      const Value x0 = first[i], x1 = second[i], y1 = v[i];
+      v[i] = arithmetic.multiply(y0[i], x0);
+      first[i] = arithmetic.settle(arithmetic.multiply(y1, x0) + arithmetic.multiply(y0[i], x1));
+      second[i] = arithmetic.multiply(y1, x1);
+    }
+
+#pragma unroll 1
+    for (int poly = 0; poly < 3; ++poly) {
+      if (poly) {
+#pragma unroll
+        for (int i = 0; i < S::kValues; ++i) v[i] = Parked<A, S>{poly - 1}[i];
+        ntt.restart();
+      }
+      ntt.inverse(v, Input::kProducts);
+      ntt.template store<S::kCoefficients>(job.out.at(element, poly, limb),
+                                           [&](int i) { return arithmetic.finish_scaled(v[i]); });
+    }
+  }
+}
+
+// Elements come in groups along z, so that a group's digits stay in L2 for all its limbs while
+// the group shares each limb of the key.
+constexpr int kLogKeyGroup = 4;
+
+// Runs twice. For the special prime P it writes r = (sum + P / 2) mod P to `remainders`; for the
+// other primes it then writes (sum + P / 2 - r) / P.
+template <class A, class S>
+__global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
+    key_kernel(const __grid_constant__ KeyJob job, const __grid_constant__ Rows remainders,
+               bool special) {
+  if constexpr (kCompiled<S>) {
+    using Value = typename A::Value;
+    await_earlier_kernels();
+    const i64 element = (i64(blockIdx.z) << kLogKeyGroup) + Team<u64, S>::number();
+    if (element >= job.elements) return;
+    const int limb = special ? job.primes.leading : blockIdx.y, prime = job.primes[limb];
+    Ntt<A, S> ntt(job.primes.basis, prime);
+    const A& arithmetic = ntt.arithmetic;
+    const Parked<A, S> second{0};
+    Value v[S::kValues], first[S::kValues];
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) first[i] = second[i] = 0;
+
+    const u64* digit = job.digits.at(element, 0, 0);
+    const u64* key = job.key.at(element, 0, prime);
+    const i64 key_stride = job.key.poly_stride / sizeof(u64);
+#pragma unroll 1
+    for (int left = job.digits.polys - 1;; --left, key += 2 * key_stride) {
+      ntt.template load<S::kCoefficients>(
+          digit, [&](int i, u64 x) { v[i] = arithmetic.from_digit(x, job.digit_offset); });
+      digit += 1 << S::kLogSize;
+      if (left) ntt.prefetch(digit);
+      if (!ntt.kClustered) ntt.restart();
+      ntt.forward(v);
+      ntt.template exchange<S::kLast, S::kSpectrum>(v);
+      arithmetic.meet_residues(v);
+      ntt.template load<S::kSpectrum>(key, [&](int i, u64 k) {
+        first[i] += arithmetic.multiply(v[i], arithmetic.from_residue(k));
+      });
+      if (left) ntt.invite();
+      ntt.template load<S::kSpectrum>(key + key_stride, [&](int i, u64 k) {
+        second[i] += arithmetic.multiply(v[i], arithmetic.from_residue(k));
+      });
+      if (left % A::kTerms) continue;
+#pragma unroll
+      for (int i = 0; i < S::kValues; ++i)
+        first[i] = arithmetic.settle(first[i]), second[i] = arithmetic.settle(second[i]);
+      if (!left) break;
+    }
+
+    const u64 q = arithmetic.q, half = job.down.source(0).offset;
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) v[i] = first[i];
+#pragma unroll 1
+    for (u32 poly = 0; poly < 2; ++poly) {
+      const bool adds = !special && job.addend && poly < job.addend.polys;
+      if (adds) ntt.prefetch(job.addend.at(element, poly, limb));
+      if (poly) {
+#pragma unroll
+        for (int i = 0; i < S::kValues; ++i) v[i] = second[i];
+        ntt.restart();
+      }
+      ntt.template exchange<S::kSpectrum, S::kLast>(v);
+      ntt.inverse(v, Input::kProducts);
+
+      u64 words[S::kValues];
+#pragma unroll
+      for (int i = 0; i < S::kValues; ++i) words[i] = half;
+      if (job.noise) {
+        const auto* noise = job.noise.at<const std::int8_t>(element, poly, 0) +
+                            ntt.template first_index<S::kCoefficients>();
+#pragma unroll
+        for (int i = 0; i < S::kValues; ++i) words[i] += noise[deposit<S::kCoefficients>(i)];
+      }
+      u64* remainder = remainders.at(element, poly, 0);
+      if (special) {
+        // A prime of these degrees is above 2^13, so P / 2 plus the noise is a residue.
+        ntt.template store<S::kCoefficients>(
+            remainder, [&](int i) { return add_mod(arithmetic.finish_scaled(v[i]), words[i], q); });
+        continue;
+      }
+      const Conversion::Target& target = job.down.target(limb);
+      const auto reciprocal = A::twiddle(fold(montgomery_reduce(target.own, q, target.inverse), q),
+                                         job.primes.limb(limb));
+      ntt.template load<S::kCoefficients>(remainder, [&](int i, u64 r) {
+        words[i] = arithmetic.finish_scaled(
+            arithmetic.scale(arithmetic.shift(v[i], words[i] - r), reciprocal));
+      });
+      if (adds)
+        ntt.template load<S::kCoefficients>(job.addend.at(element, poly, limb), [&](int i, u64 x) {
+          words[i] = add_mod(words[i], x, q);
+        });
+      ntt.template store<S::kCoefficients>(job.out.at(element, poly, limb),
+                                           [&](int i) { return words[i]; });
+    }
+  }
+}
+
+template <class A>
+bool SchemeKernels<A>::tensor(const Launcher& launcher, const TensorJob& job) {
+  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, job.primes, job.elements))
+    return false;
+  return with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
+      job.primes.basis.log_degree, [&](auto log_degree) {
+        using S = FusedShape<u64, decltype(log_degree)::value>;
+        const Geometry geometry =
+            team_geometry<u64, S>(job.elements, job.primes.count, 2 * Parked<A, S>::kBytes);
+        if (!fits<tensor_kernel<A, S>>(launcher, geometry)) return false;
+        launch<tensor_kernel<A, S>>(launcher, geometry, job);
+        return true;
+      });
+}
+
+template <class A>
+bool SchemeKernels<A>::key_product(const Launcher& launcher, const KeyJob& job,
+                                   const Rows& remainders) {
+  // The launch for the special prime has one team an element.
+  if (launcher.avoid & kAvoidFusion ||
+      wants_latency(launcher, leading(job.primes.basis, 1), job.elements))
+    return false;
+  return with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
+      job.primes.basis.log_degree, [&](auto log_degree) {
+        using S = FusedShape<u64, decltype(log_degree)::value>;
+        Geometry geometry = team_geometry<u64, S>(1 << kLogKeyGroup, 1, Parked<A, S>::kBytes);
+        geometry.grid.z = ((job.elements - 1) >> kLogKeyGroup) + 1;
+        if (!fits<key_kernel<A, S>>(launcher, geometry)) return false;
+        launch<key_kernel<A, S>>(launcher, geometry, job, remainders, true);
+        geometry.grid.y = job.primes.leading;
+        launch<key_kernel<A, S>>(launcher, geometry, job, remainders, false);
+        return true;
+      });
+}
+
+}  // namespace jax_he::cuda

@@ -1,0 +1,52 @@
+// The steps that operations are composed of. Each takes the fused kernel where one suits.
+#pragma once
+
+#include "cuda/jobs.h"
+
+namespace jax_he::cuda {
+
+// ring.cu
+void transform(const Launcher& launcher, const TransformJob& job);
+// `work` has room for the job's rows; it is needed only if there is an addend or b is not
+// transformed.
+void product(const Launcher& launcher, const ProductJob& job, const Rows& work);
+void automorphism(const Launcher& launcher, const Primes& primes, i64 items, const Rows& in,
+                  const Rows& out, u32 element, bool transformed);
+
+// conversion.cu
+struct ConversionJob {
+  int log_degree;
+  i64 items;
+  Conversion conversion;
+  int sources;  // may be fewer than the table has room for
+  Rows in, out;
+  Rows own;     // optional
+  Rows noise;   // optional: signed bytes, added to the sources and the own residues
+  Rows addend;  // optional: added to the result, in as many polynomials as it has
+};
+void convert(const Launcher& launcher, const ConversionJob& job);
+// Converts with Correction::kMontgomery.
+void extend(const Launcher& launcher, const ConversionJob& job);
+// Converts, and converts that result by `restore`.
+void divide_and_restore(const Launcher& launcher, const ConversionJob& job,
+                        const Conversion& restore);
+
+// sampling.cu: u + 1 in words, and two errors in signed bytes, for each seed.
+void sample_encryption(const Launcher& launcher, int log_degree, i64 elements, const Rows& seeds,
+                       const Rows& ternary, const Rows& errors);
+
+// rlwe.cu: switches the last polynomial of `in`, and adds the others to the result.
+void switch_key(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,
+                i64 first, i64 elements, const Rows& in, const Rows& out, Arena arena);
+
+struct Float50;
+struct Wide60;
+
+// Calls `run(kernels)` with those for a basis of 64-bit words and primes below 2^60.
+template <class Run>
+auto with_scheme_arithmetic(const Basis& basis, Run run) {
+  return basis.arithmetic == Arithmetic::kFloat ? run(SchemeKernels<Float50>{})
+                                                : run(SchemeKernels<Wide60>{});
+}
+
+}  // namespace jax_he::cuda
