@@ -50,7 +50,8 @@ def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) 
     # In a partitioned program every device would draw its own "replicated" seeds. A callback runs
     # on one device, and XLA shares its result.
     if native and getattr(context.module_context.axis_context, "num_devices", 1) == 1:
-        return jax.ffi.ffi_lowering(backend.target_name("entropy"), has_side_effect=True)(context)
+        lower = jax.ffi.ffi_lowering(backend.target_name("entropy"), has_side_effect=True)
+        return lower(context, avoid=np.int64(0))
     result = jax.ShapeDtypeStruct(shape + SEED_SHAPE, np.uint32)
     call = functools.partial(io_callback, functools.partial(_draw, shape), result)
     return mlir.lower_fun(call, multiple_results=False)(context)
