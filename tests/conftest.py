@@ -1,0 +1,51 @@
+"""Settings for the whole suite, which must be in place before JAX starts a back end."""
+
+import os
+
+# Several test processes share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import hypothesis
+import jax
+import pytest
+
+from jax_he._ops import backend
+
+jax.config.update("jax_num_cpu_devices", 4)
+
+hypothesis.settings.register_profile(
+    "suite",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=20,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("suite")
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--rehearse-cuda",
+        action="store_true",
+        help="run tests/test_cuda.py on a second CPU device, to check the tests themselves",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sanitize: touches each kind of CUDA kernel, quickly")
+    config.addinivalue_line("markers", "quick: the subset that also runs on the newest JAX")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def native_kernels():
+    """Without kernels for the default device, the reference would be compared with itself."""
+    with backend.backend("native"):
+        pass
+
+
+@pytest.fixture(params=[False, True], ids=["x64 off", "x64 on"])
+def x64(request):
+    with jax.enable_x64(request.param):
+        yield request.param
