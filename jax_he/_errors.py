@@ -37,6 +37,10 @@ class DecryptionError(Error, ValueError):
     """A result cannot be trusted: its noise is too large, or the key is wrong."""
 
 
+class FormatError(Error, ValueError):
+    """Bytes are damaged, or do not hold what they were loaded as."""
+
+
 class BackendError(Error, RuntimeError):
     """The requested back end is not available."""
 

@@ -1,4 +1,8 @@
-"""Secret, public and evaluation keys. All are kept in NTT form, under every prime."""
+"""Secret, public and evaluation keys. All are kept in NTT form, under every prime.
+
+Public and evaluation keys carry the seeds of their uniform halves, so that files can hold the seeds
+instead. A key whose seeds are unknown carries zeros: the pytree structure is the same for all.
+"""
 
 import warnings
 from collections.abc import Iterable
@@ -47,9 +51,10 @@ class SecretKey(Batched):
 class PublicKey(Batched):
     """An encryption of zero that lets anyone encrypt."""
 
-    _leaves: ClassVar = {"_words": 4}
+    _leaves: ClassVar = {"_words": 4, "_mask_seed": 2}
     _static = ("params",)
     _words: Array
+    _mask_seed: Array
     params: Any
 
     def _describe(self) -> str:
@@ -59,9 +64,10 @@ class PublicKey(Batched):
 class EvaluationKeys(Batched):
     """What an evaluator needs to relinearize and to rotate. Holds no secret."""
 
-    _leaves: ClassVar = {"_switching": 5}
+    _leaves: ClassVar = {"_switching": 5, "_mask_seeds": 3}
     _static = ("params",)
     _switching: dict[int, Array]  # [digits, 2, primes, N, 2] for each element
+    _mask_seeds: dict[int, Array]  # [digits, 8, 1] for each element
     params: Any
 
     @property
@@ -85,27 +91,39 @@ def secret_key(params: RlweParameters, *, rng: Key | None = None) -> SecretKey:
     return SecretKey._make(params=params, _words=ring.forward(basis, secret))
 
 
-def _mask_and_error(chain: Chain, limbs: int, seed: jax.Array) -> tuple[jax.Array, jax.Array]:
-    mask_seed = derive(seed, position(Nonce.MASK))
-    mask = sampling.sample(chain.basis, Distribution.UNIFORM, limbs, mask_seed)
-    return mask, sampling.sample(chain.basis, Distribution.ERROR, limbs, seed)
+def mask_seed(seed: jax.Array) -> jax.Array:
+    """The part of an encryption's seed that may be published."""
+    return derive(seed, position(Nonce.MASK))
+
+
+def expand_mask(chain: Chain, limbs: int, public_seed: Array) -> jax.Array:
+    """The uniform polynomial of a `mask_seed`. Stored files depend on this never changing."""
+    return sampling.sample(chain.basis, Distribution.UNIFORM, limbs, public_seed)
+
+
+def unknown_seeds(batch: tuple[int, ...]) -> jax.Array:
+    return jax.device_put(np.zeros(batch + sampling.SEED_SHAPE, np.uint32))
 
 
 def encrypt_zero(chain: Chain, secret: Array, seed: jax.Array) -> jax.Array:
     """(-(a * s + e), a) in coefficient form, without the special primes."""
     basis, limbs = chain.basis, len(chain.moduli)
-    mask, error = _mask_and_error(chain, limbs, seed)
+    mask = expand_mask(chain, limbs, mask_seed(seed))
+    error = sampling.sample(basis, Distribution.ERROR, limbs, seed)
     masked = ring.product(basis, mask, secret[..., :limbs, :, :], b_transformed=True)
     return jnp.stack([ring.negate(basis, ring.add(basis, masked, error)), mask], -4)
 
 
-def _encrypt_key(chain: Chain, secret: Array, seed: jax.Array, payload: Array | None) -> jax.Array:
-    """(payload - (a * s + e), a) in NTT form, under every prime."""
-    basis = chain.basis
-    mask, error = _mask_and_error(chain, len(basis.moduli), seed)
+def _encrypt_key(
+    chain: Chain, secret: Array, seed: jax.Array, payload: Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """(payload - (a * s + e), a) in NTT form, under every prime, and the seed of a."""
+    basis, limbs, public_seed = chain.basis, len(chain.basis.moduli), mask_seed(seed)
+    mask = expand_mask(chain, limbs, public_seed)
+    error = sampling.sample(basis, Distribution.ERROR, limbs, seed)
     noisy = ring.add(basis, ring.pointwise(basis, mask, secret), ring.forward(basis, error))
     body = ring.negate(basis, noisy) if payload is None else ring.subtract(basis, payload, noisy)
-    return jnp.stack([body, mask], -4)
+    return jnp.stack([body, mask], -4), public_seed
 
 
 def public_key(sk: SecretKey, *, rng: Key | None = None) -> PublicKey:
@@ -113,12 +131,13 @@ def public_key(sk: SecretKey, *, rng: Key | None = None) -> PublicKey:
     require_type(sk, SecretKey, "public_key's argument")
     secret = sk._use()
     seed = _seeds.seeds(rng, Purpose.PUBLIC_KEY, sk.params._label, [(secret, 3)])
-    return PublicKey._make(
-        params=sk.params, _words=_encrypt_key(sk.params._chain, secret, seed, None)
-    )
+    pair, public_seed = _encrypt_key(sk.params._chain, secret, seed, None)
+    return PublicKey._make(params=sk.params, _words=pair, _mask_seed=public_seed)
 
 
-def _switching_key(chain: Chain, secret: Array, other: Array, seed: jax.Array) -> jax.Array:
+def _switching_key(
+    chain: Chain, secret: Array, other: Array, seed: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Digit d encrypts P times the other secret in the rows of its own primes, and 0 elsewhere."""
     digits, special = chain.digits(len(chain.moduli)), np.prod(chain.special, dtype=object)
     factors = [[[special % q * (q in digit)] for q in chain.basis.moduli] for digit in digits]
@@ -138,12 +157,12 @@ def switching_keys(sk: SecretKey, elements: Iterable[int], rng: Key | None) -> E
             "Set special_moduli, or use a preset."
         )
     seed = _seeds.seeds(rng, Purpose.EVALUATION_KEYS, sk.params._label, [(secret, 3)])
-    keys = {}
+    keys, mask_seeds = {}, {}
     for element in sorted(set(elements)):
         if element == RELINEARIZATION:
             other = ring.pointwise(chain.basis, secret, secret)
         else:
             other = ring.automorphism(chain.basis, secret, element, transformed=True)
         own_seed = derive(seed, position(Nonce.GALOIS, element))
-        keys[element] = _switching_key(chain, secret, other, own_seed)
-    return EvaluationKeys._make(params=sk.params, _switching=keys)
+        keys[element], mask_seeds[element] = _switching_key(chain, secret, other, own_seed)
+    return EvaluationKeys._make(params=sk.params, _switching=keys, _mask_seeds=mask_seeds)

@@ -1,0 +1,1 @@
+"""Values as bytes. docs/files.md describes the format."""

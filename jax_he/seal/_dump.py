@@ -1,0 +1,113 @@
+"""Our values as SEAL's objects, in the layout of SEAL 3.6, which every later version loads."""
+
+import struct
+from typing import Literal
+
+import numpy as np
+
+from jax_he._errors import MismatchError, MissingKeyError, ParameterError, require_type
+from jax_he._files.residues import require_concrete, to_host
+from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey
+from jax_he.bfv._ciphertext import Ciphertext
+from jax_he.bfv._encoding import Plaintext
+from jax_he.bfv._parameters import Parameters
+from jax_he.seal import _levels
+from jax_he.seal._wire import COMPRESSIONS, Parts, enveloped
+
+_Value = SecretKey | PublicKey | EvaluationKeys | Plaintext | Ciphertext
+
+
+def _parameters(params: Parameters) -> Parts:
+    primes = _levels.key_primes(params)
+    parts: list[bytes | memoryview] = [struct.pack("<BQQ", _levels.BFV, params.degree, len(primes))]
+    for modulus in (*primes, params.plain_modulus):
+        parts += enveloped([struct.pack("<Q", modulus)])
+    return parts
+
+
+def _array(words: np.ndarray) -> Parts:
+    return enveloped([struct.pack("<Q", words.size), words.data.cast("B")])
+
+
+def _plain(params: Parameters, words: np.ndarray) -> Parts:
+    """Coefficients [N], or residues [limbs, N] in NTT form."""
+    identifier = _levels.NO_LEVEL if words.ndim == 1 else _levels.level_id(params, len(words))
+    return [struct.pack("<32sQd", identifier, words.size, 1.0), *_array(words)]
+
+
+def _polynomials(params: Parameters, residues: np.ndarray, ntt_form: bool) -> Parts:
+    size, limbs, degree = residues.shape
+    identifier = _levels.level_id(params, limbs)
+    fields = struct.pack("<32sBQQQd", identifier, ntt_form, size, degree, limbs, 1.0)
+    return [fields, *_array(residues)]
+
+
+def _table_slots(keys: EvaluationKeys, part: str | None) -> range | list[int]:
+    """The element of each slot in the table that `part` names."""
+    held = {"relin": RELINEARIZATION in keys._switching, "galois": bool(keys.elements)}
+    if part is None and all(held.values()):
+        raise ParameterError(
+            "SEAL keeps relinearization and Galois keys in two objects, and these keys hold both. "
+            'Call dumps twice, with part="relin" and part="galois".'
+        )
+    part = part or ("relin" if held["relin"] else "galois")
+    if not held[part]:
+        raise MissingKeyError(
+            f"{keys!r} has no {part} key to write. Make one with bfv.evaluation_keys."
+        )
+    return [RELINEARIZATION] if part == "relin" else range(1, 2 * keys.params.degree, 2)
+
+
+def _key_table(keys: EvaluationKeys, part: str | None) -> Parts:
+    params, slots = keys.params, _table_slots(keys, part)
+    identifier = _levels.level_id(params, len(params.moduli) + 1)
+    parts: list[bytes | memoryview] = [struct.pack("<32sQ", identifier, len(slots))]
+    for element in slots:
+        digits = to_host(keys._switching[element]) if element in keys._switching else ()
+        parts.append(struct.pack("<Q", len(digits)))
+        for pair in digits:
+            parts += enveloped(_polynomials(params, pair, ntt_form=True))
+    return parts
+
+
+def _body(value: _Value, part: str | None) -> Parts:
+    require_concrete(value)
+    _levels.key_primes(value.params)
+    if value.shape:
+        raise MismatchError(
+            f"SEAL has no batches, and this is one of shape {value.shape}. Write its elements one "
+            "by one: [seal.dumps(x) for x in batch.reshape(-1)]."
+        )
+    if isinstance(value, EvaluationKeys):
+        return _key_table(value, part)
+    if isinstance(value, Plaintext):
+        value._require_valid()
+    if isinstance(value, Plaintext | SecretKey):
+        return _plain(value.params, to_host(value._words))
+    return _polynomials(value.params, to_host(value._words), isinstance(value, PublicKey))
+
+
+def dumps(
+    obj: Parameters | _Value,
+    *,
+    compression: Literal["zlib", "zstd"] | None = None,
+    part: Literal["relin", "galois"] | None = None,
+) -> bytes:
+    """The bytes that SEAL's `load` takes. By default, every version from 3.6 to 4.4 loads them.
+
+    Args:
+      obj: parameters, a key, a plaintext or a ciphertext, with no batch axes.
+      compression: saves a fifth or more, but the reader's SEAL must be built with it.
+      part: for evaluation keys that hold both, whether to write `RelinKeys` or `GaloisKeys`.
+    """
+    kinds = (Parameters, SecretKey, PublicKey, EvaluationKeys, Plaintext, Ciphertext)
+    require_type(obj, kinds, "seal.dumps' argument")
+    if compression not in COMPRESSIONS:
+        raise ParameterError(f'There is no compression {compression!r}; use "zlib" or "zstd".')
+    if part is not None and not (isinstance(obj, EvaluationKeys) and part in ("relin", "galois")):
+        raise ParameterError(
+            f"part={part!r} does not apply to a {type(obj).__name__}. Evaluation keys take "
+            '"relin" or "galois"; otherwise leave it out.'
+        )
+    body = _parameters(obj) if isinstance(obj, Parameters) else _body(obj, part)
+    return b"".join(enveloped(body, compression))

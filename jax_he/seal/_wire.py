@@ -1,0 +1,213 @@
+"""SEAL's envelope: a 16-byte header, then a body that may be compressed."""
+
+import contextlib
+import struct
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jax_he._errors import BackendError, FormatError, OperandTypeError
+
+Bytes = bytes | bytearray | memoryview
+# An object's bytes in order, kept apart so that they are copied only once.
+Parts = Sequence[bytes | memoryview]
+# Gives up to so many further bytes of a body, and none at its end.
+_Source = Callable[[int], Bytes]
+
+COMPRESSIONS = (None, "zlib", "zstd")
+
+_HEADER = struct.Struct("<HBBBBHQ")
+_MAGIC = 0xA15E
+_VERSIONS = ((3, 6), (3, 7), (4, 0), (4, 1), (4, 2), (4, 3), (4, 4))
+# No 4.x header suits every reader, but all of them take this one.
+_WRITTEN_VERSION = (3, 6)
+
+_PIECE_BYTES = 1 << 20
+_ZSTD_WINDOW_BYTES = 8 << 20
+
+_DAMAGED = "The data is damaged; ask for it again."
+
+
+def damaged(fault: str) -> FormatError:
+    return FormatError(f"{fault}. {_DAMAGED}")
+
+
+class _Header(NamedTuple):
+    major: int
+    compression: int
+    size: int
+
+
+def _parse_header(data: Bytes) -> _Header:
+    magic, length, major, minor, compression, _, size = _HEADER.unpack(data)
+    if magic != _MAGIC:
+        raise FormatError(
+            f"Found the bytes {bytes(data[:2]).hex()} where a SEAL header begins with 5ea1. The "
+            "data is damaged, or is not what a SEAL object's save() wrote. Files from he.save open "
+            "with he.load."
+        )
+    if length != _HEADER.size:
+        raise FormatError(
+            f"A SEAL header gives its length as {length} bytes, not 16. The data is damaged, or is "
+            "from SEAL 3.4: save it again with SEAL 3.6 to 4.4."
+        )
+    if (major, minor) not in _VERSIONS:
+        newer = (major, minor) > _VERSIONS[-1]
+        raise FormatError(
+            f"The data is from SEAL version {major}.{minor}, and this release reads 3.6 to 4.4. "
+            + ("Upgrade jax-he for newer versions." if newer else "Save it again with one of them.")
+        )
+    if compression >= len(COMPRESSIONS):
+        raise damaged(f"The compression mode {compression} is none of SEAL's")
+    return _Header(major, compression, size)
+
+
+def _zstandard() -> ModuleType:
+    try:
+        import zstandard
+    except ImportError:
+        raise BackendError(
+            "Zstandard compression needs a package that is missing: pip install zstandard."
+        ) from None
+    return zstandard
+
+
+def _plain_source(body: memoryview) -> _Source:
+    def read(count: int) -> Bytes:
+        nonlocal body
+        piece, body = body[:count], body[count:]
+        return piece
+
+    return read
+
+
+def _zlib_source(body: memoryview) -> _Source:
+    stream, offset = zlib.decompressobj(), 0
+
+    def read(count: int) -> bytes:
+        nonlocal offset
+        while not stream.eof:
+            # Small inputs, because zlib copies whatever it leaves unconsumed.
+            pending: Bytes = stream.unconsumed_tail
+            if not pending:
+                pending = body[offset : offset + (1 << 14)]
+                offset += len(pending)
+            try:
+                if piece := stream.decompress(pending, count):
+                    return piece
+            except zlib.error as error:
+                raise damaged(f"The zlib stream does not decompress ({error})") from None
+            if not pending:
+                raise damaged("The zlib stream is truncated")
+        return b""
+
+    return read
+
+
+def _zstd_source(body: memoryview) -> _Source:
+    zstandard = _zstandard()
+    stream = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW_BYTES).stream_reader(body)
+
+    def read(count: int) -> bytes:
+        try:
+            return stream.read(count)
+        except zstandard.ZstdError as error:
+            raise damaged(f"The Zstandard frame does not decompress ({error})") from None
+
+    return read
+
+
+class Reader:
+    """An object's body, decompressed only as far as the parser asks for it.
+
+    Attributes:
+      major: the major version in the header of the object being read.
+      position: how many bytes have been read.
+    """
+
+    def __init__(self, source: _Source, major: int) -> None:
+        self._source = source
+        self.major = major
+        self.position = 0
+
+    def fill(self, target: memoryview) -> None:
+        rest = target
+        while rest:
+            if not (piece := self._source(min(len(rest), _PIECE_BYTES))):
+                raise FormatError(
+                    f"The object is truncated: its body ends after {self.position} bytes. The data "
+                    "is damaged, or is another kind of SEAL object."
+                )
+            rest[: len(piece)] = piece
+            rest = rest[len(piece) :]
+            self.position += len(piece)
+
+    def unpack(self, layout: str) -> tuple[Any, ...]:
+        self.fill(data := memoryview(bytearray(struct.calcsize(layout))))
+        return struct.unpack(layout, data)
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[None]:
+        """Checks the header of an object within this one, and afterwards its size."""
+        start, outer = self.position, self.major
+        header = _parse_header(*self.unpack(f"{_HEADER.size}s"))
+        if header.compression:
+            raise damaged("An inner object is marked as compressed, which SEAL never does")
+        self.major = header.major
+        yield
+        self.major = outer
+        if header.size != (size := self.position - start):
+            raise damaged(f"An inner object gives its size as {header.size} bytes, but has {size}")
+
+
+@contextlib.contextmanager
+def opened(data: Bytes) -> Iterator[Reader]:
+    """Reads one whole object. Zeros may follow it, as in a buffer of SEAL's `save_size`."""
+    if not isinstance(data, Bytes):
+        raise OperandTypeError(
+            f"jax_he.seal reads bytes, but got a {type(data).__name__}. For a file, pass "
+            "pathlib.Path(name).read_bytes()."
+        )
+    view = memoryview(data)
+    view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(bytes(view))
+    if len(view) < _HEADER.size:
+        raise damaged(f"The data is truncated: {len(view)} bytes cannot hold a SEAL header")
+    header = _parse_header(view[: _HEADER.size])
+    if header.size > len(view):
+        raise damaged(
+            f"The data is truncated: its header gives a size of {header.size} bytes, but there are "
+            f"{len(view)}"
+        )
+    if header.size < _HEADER.size or np.frombuffer(view[header.size :], np.uint8).any():
+        raise FormatError(
+            f"The header gives a size of {header.size} bytes, but there are {len(view)}. The data "
+            "is damaged, or holds several objects: pass one at a time."
+        )
+    body = view[_HEADER.size : header.size]
+    source = (_plain_source, _zlib_source, _zstd_source)[header.compression](body)
+    reader = Reader(source, header.major)
+    yield reader
+    if source(1):
+        raise FormatError(
+            f"The object is complete after {reader.position} bytes, but its body goes on. The data "
+            "is damaged, or is a compression bomb."
+        )
+
+
+def enveloped(body: Parts, compression: str | None = None) -> Parts:
+    """An object: its header, then its body."""
+    size = sum(map(len, body))
+    if compression:
+        stream = (
+            zlib.compressobj()
+            if compression == "zlib"
+            else _zstandard().ZstdCompressor(write_checksum=True).compressobj(size)
+        )
+        body = [*map(stream.compress, body), stream.flush()]
+        size = sum(map(len, body))
+    mode = COMPRESSIONS.index(compression)
+    header = _HEADER.pack(_MAGIC, _HEADER.size, *_WRITTEN_VERSION, mode, 0, _HEADER.size + size)
+    return [header, *body]
