@@ -1,0 +1,225 @@
+"""Times BFV on the CPU through `jax.jit(jax.vmap(...))`, beside SEAL if it is installed.
+
+    python benchmarks/cpu.py             # one core; `pip install seal-python` adds SEAL
+    python benchmarks/cpu.py --scaling   # 1, 2, 4, ... cores
+
+XLA sizes its thread pool when it starts, so each core count runs in a process of its own.
+"""
+
+import argparse
+import contextlib
+import importlib
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import jax_he as he
+from jax_he import bfv
+
+PLAIN_MODULUS = 65537
+# The sizes of SEAL's default 128-bit primes. The last is the special one.
+PRIME_BITS = {
+    4096: [36, 36, 37],
+    8192: [43, 43, 44, 44, 44],
+    16384: [48] * 3 + [49] * 6,
+    32768: [55] * 15 + [56],
+}
+OPERATIONS = ("multiply+relinearize", "rotate", "encrypt", "decrypt")
+INSTRUCTION_SETS = ("best", "avx2", "portable")
+
+# Seconds per ciphertext, by "degree operation" and then by library.
+Timings = dict[str, dict[str, float]]
+
+
+class Case(NamedTuple):
+    """One operation on a whole batch, and how to read the slots of its result."""
+
+    run: Callable[[], Any]
+    slots: Callable[[Any], np.ndarray]
+
+
+def default_primes(degree: int) -> list[int]:
+    """SEAL's defaults are the largest primes of each size, in descending order."""
+    sizes = PRIME_BITS[degree]
+    groups = [he.primes(degree, [bits] * sizes.count(bits)) for bits in sorted(set(sizes))]
+    return [prime for group in groups for prime in sorted(group, reverse=True)]
+
+
+def our_cases(degree: int, a: np.ndarray, b: np.ndarray) -> list[Case]:
+    *moduli, special = default_primes(degree)
+    params = bfv.Parameters(
+        degree=degree, moduli=moduli, special_moduli=[special], plain_modulus=PLAIN_MODULUS
+    )
+    sk = bfv.secret_key(params)
+    pk, keys = bfv.public_key(sk), bfv.evaluation_keys(sk, rotations=[1])
+    message = bfv.encode(params, a)
+    x, y = bfv.encrypt(pk, message), bfv.encrypt(pk, bfv.encode(params, b))
+
+    def mapped(function: Callable[..., Any], key: Any, *batches: Any) -> Callable[[], Any]:
+        compiled = jax.jit(jax.vmap(function, in_axes=(None, *[0] * len(batches))))
+        return lambda: jax.block_until_ready(compiled(key, *batches))
+
+    def decoded(pt: bfv.Plaintext) -> np.ndarray:
+        return np.asarray(bfv.decode(pt))
+
+    def decrypted(ct: bfv.Ciphertext) -> np.ndarray:
+        return decoded(bfv.decrypt(sk, ct))
+
+    return [
+        Case(mapped(lambda keys, x, y: bfv.multiply(x, y, keys), keys, x, y), decrypted),
+        Case(mapped(lambda keys, x: bfv.rotate(x, 1, keys), keys, x), decrypted),
+        Case(mapped(bfv.encrypt, pk, message), decrypted),
+        Case(mapped(bfv.decrypt, sk, x), decoded),
+    ]
+
+
+def seal_cases(degree: int, a: np.ndarray, b: np.ndarray) -> list[Case]:
+    seal = importlib.import_module("seal")
+    primes = seal.CoeffModulus.BFVDefault(degree)
+    if [prime.value() for prime in primes] != default_primes(degree):
+        sys.exit(f"SEAL's default primes at degree {degree} are not the ones timed here.")
+    params = seal.EncryptionParameters(seal.scheme_type.bfv)
+    params.set_poly_modulus_degree(degree)
+    params.set_coeff_modulus(primes)
+    params.set_plain_modulus(PLAIN_MODULUS)
+    context = seal.SEALContext(params)
+    generator = seal.KeyGenerator(context)
+    relin_keys, galois_keys = generator.create_relin_keys(), seal.GaloisKeys()
+    generator.create_galois_keys([1], galois_keys)
+    encoder, evaluator = seal.BatchEncoder(context), seal.Evaluator(context)
+    encryptor = seal.Encryptor(context, generator.create_public_key())
+    decryptor = seal.Decryptor(context, generator.secret_key())
+    messages = [encoder.encode(row) for row in a]
+    xs = [encryptor.encrypt(message) for message in messages]
+    ys = [encryptor.encrypt(encoder.encode(row)) for row in b]
+
+    def multiply(x: Any, y: Any) -> Any:
+        product = evaluator.multiply(x, y)
+        evaluator.relinearize_inplace(product, relin_keys)
+        return product
+
+    def decoded(pts: list[Any]) -> np.ndarray:
+        return np.array([encoder.decode(pt) for pt in pts])
+
+    def decrypted(cts: list[Any]) -> np.ndarray:
+        return decoded([decryptor.decrypt(ct) for ct in cts])
+
+    return [
+        Case(lambda: list(map(multiply, xs, ys)), decrypted),
+        Case(lambda: [evaluator.rotate_rows(x, 1, galois_keys) for x in xs], decrypted),
+        Case(lambda: [encryptor.encrypt(message) for message in messages], decrypted),
+        Case(lambda: [decryptor.decrypt(x) for x in xs], decoded),
+    ]
+
+
+def restricted_to(instruction_set: str) -> contextlib.AbstractContextManager[Any]:
+    if instruction_set == "best":
+        return contextlib.nullcontext()
+    # The switch that tests use; it is not public.
+    from jax_he._ops.backend import Avoid, avoiding
+
+    return avoiding(Avoid.AVX512 if instruction_set == "avx2" else Avoid.AVX512 | Avoid.AVX2)
+
+
+def measure(options: argparse.Namespace) -> Timings:
+    """The best of several calls, taken in turns so that both libraries meet the same load."""
+    libraries = {"jax-he": our_cases}
+    if not options.scaling and importlib.util.find_spec("seal"):
+        libraries["SEAL"] = seal_cases
+    timings: Timings = {}
+    for degree in options.degrees:
+        shape = (2, options.batch, degree)
+        a, b = np.random.default_rng(degree).integers(-100, 100, shape, np.int64)
+        rotated = np.roll(a.reshape(-1, degree // 2), -1, -1).reshape(a.shape)
+        cases = {name: make(degree, a, b) for name, make in libraries.items()}
+        for index, expected in enumerate([a * b, rotated, a, a]):
+            best = timings[f"{degree} {OPERATIONS[index]}"] = dict.fromkeys(cases, np.inf)
+            for repeat in range(options.repeats + 1):
+                for name, own in cases.items():
+                    start = time.perf_counter()
+                    result = own[index].run()
+                    seconds = (time.perf_counter() - start) / options.batch
+                    if repeat:  # The first call compiles, or fills SEAL's memory pool.
+                        best[name] = min(best[name], seconds)
+                    if repeat == options.repeats:
+                        np.testing.assert_array_equal(own[index].slots(result), expected, name)
+                    del result
+    return timings
+
+
+def measure_on(cores: Sequence[int]) -> Timings:
+    os.sched_setaffinity(0, cores)  # The child inherits it.
+    child = subprocess.run(
+        [sys.executable, *sys.argv, "--child"],
+        env={**os.environ, "JAX_PLATFORMS": "cpu"},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    return json.loads(child.stdout)
+
+
+def print_table(columns: list[str], rows: dict[str, list[str]]) -> None:
+    table = [["N", "Operation", *columns], *(key.split() + cells for key, cells in rows.items())]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    table.insert(1, ["-" * width for width in widths])
+    for row in table:
+        print("|", " | ".join(map(str.rjust, row, widths)), "|")
+
+
+def print_comparison(timings: Timings) -> None:
+    names = list(next(iter(timings.values())))
+    rows = {key: [f"{1e6 * row[name]:.0f}" for name in names] for key, row in timings.items()}
+    if "SEAL" in names:
+        for key, row in timings.items():
+            rows[key].append(f"{row['SEAL'] / row['jax-he']:.1f}")
+    print_table([f"{name}, µs" for name in names] + ["Speed-up"] * ("SEAL" in names), rows)
+
+
+def print_scaling(runs: dict[int, Timings]) -> None:
+    def cell(key: str, timings: Timings) -> str:
+        seconds = timings[key]["jax-he"]
+        return f"{1e6 * seconds:.0f} ({runs[1][key]['jax-he'] / seconds:.1f}x)"
+
+    rows = {key: [cell(key, timings) for timings in runs.values()] for key in runs[1]}
+    print_table([f"Cores: {count}, µs" for count in runs], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--degrees", type=int, nargs="+", choices=PRIME_BITS, default=[*PRIME_BITS])
+    parser.add_argument("--batch", type=int, default=16, help="ciphertexts in one call")
+    parser.add_argument("--repeats", type=int, default=5, help="timed calls; the best counts")
+    parser.add_argument("--instruction-set", choices=INSTRUCTION_SETS, default="best")
+    parser.add_argument("--scaling", action="store_true", help="time jax-he on 1, 2, 4, ... cores")
+    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if min(options.batch, options.repeats) < 1:
+        parser.error("--batch and --repeats must be at least 1")
+    if options.child:
+        with he.backend("native"), restricted_to(options.instruction_set):
+            print(json.dumps(measure(options)))
+        return
+    if not hasattr(os, "sched_setaffinity"):
+        parser.error("figures per core need a system that can pin a process to cores, like Linux")
+
+    cores = sorted(os.sched_getaffinity(0))
+    print(f"Time per ciphertext in a batch of {options.batch}, best of {options.repeats}.\n")
+    if options.scaling:
+        counts = sorted({len(cores)} | {1 << i for i in range(len(cores).bit_length())})
+        print_scaling({count: measure_on(cores[:count]) for count in counts})
+    else:
+        print_comparison(measure_on(cores[-1:]))
+
+
+if __name__ == "__main__":
+    main()
