@@ -11,6 +11,8 @@ void permute_coefficients(const Word* in, u32 element, int log_degree, u64 q, Wo
   u32 inverse = element;
   for (int bits = 3; bits <= log_degree; bits *= 2) inverse *= 2 - element * inverse;
   const u32 degree = 1u << log_degree;
+  // Scattered reads would each wait for memory; these stream.
+  for (u32 i = 0; i < degree; i += 64 / sizeof(Word)) __builtin_prefetch(in + i);
   for (u32 i = 0, source = 0; i < degree; ++i, source += inverse) {
     const u64 value = in[source & (degree - 1)], negate = 0 - u64(source >> log_degree & 1);
     out[i] = add_if_negative((value ^ negate) - negate, q);

@@ -13,6 +13,11 @@ constexpr int kLeastCount = 32;
 // A conversion's sources, with its correction and own residue.
 constexpr int kMaxTerms = 2 * kMaxLimbs + 2;
 
+// Takes a value below an odd modulus.
+JAX_HE_INLINE Multiplier multiplier(u64 value, const Limb& limb) {
+  return {value, shoup_quotient(value, limb)};
+}
+
 // A prime with its twiddles, whose layout twiddles.cc describes.
 struct Prime {
   const Limb& limb;
@@ -42,7 +47,7 @@ struct RowKernels {
   // Takes [0, 4q).
   void (*forward)(const Prime&, const Word* in, Word* out);
   void (*inverse)(const Prime&, const Word* in, Word* out);
-  // in * factor + offset. Takes anything below the arithmetic's largest prime.
+  // in * factor + offset. Takes anything below the arithmetic's largest prime; q may be even.
   void (*scale)(u64 q, const Word* in, Multiplier factor, u64 offset, Word* out, i64 count);
   // sum_i a[i] * b[i], for 1 to kMaxLimbs terms; more than one need q < 2^60.
   void (*dot)(const Limb&, const Word* const* a, const Word* const* b, int terms, Word* out,
@@ -78,6 +83,9 @@ struct Kernels {
   // Coefficients `begin` to `begin + count` of a sample, for `begin` a multiple of kTile.
   void (*sample_small)(const Stream&, i64 begin, Small* out, i64 count);
   void (*sample_uniform)(const Stream&, const Limb&, i64 begin, u64* out, i64 count);
+  // `round_phase` of each coefficient, for rows `stride` words apart.
+  void (*round_phases)(const PlainTable&, const u64* phase, i64 stride, u64* message, u32* distance,
+                       i64 count);
 
   JAX_HE_INLINE const RowKernels<u64>& of(const Basis& basis) const {
     return basis.arithmetic == Arithmetic::kFloat ? floating : wide;

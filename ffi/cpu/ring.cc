@@ -53,8 +53,7 @@ void run(const Pointwise& work, const Workers& workers) {
     const Limb& limb = work.basis.limbs[row.limb];
     const auto* a = row.in(work.a, degree, out);
     if (!work.scalar) return kernels.multiply(limb, a, row.in(work.b, degree, out), out, degree);
-    const u64 factor = *row.in(work.b, 1, out);
-    kernels.scale(limb.q, a, {factor, shoup_quotient(factor, limb)}, 0, out, degree);
+    kernels.scale(limb.q, a, multiplier(*row.in(work.b, 1, out), limb), 0, out, degree);
   });
 }
 

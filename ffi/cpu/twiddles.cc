@@ -12,8 +12,6 @@
 namespace jax_he::cpu {
 namespace {
 
-Multiplier multiplier(u64 value, const Limb& limb) { return {value, shoup_quotient(value, limb)}; }
-
 // Doubles the table until it is full: root^rev(2^s + i) = root^rev(2^s) * root^rev(i).
 template <class Word>
 void fill_powers(const Twiddles& work, RowKernels<Word> Kernels::* arithmetic, const Limb& limb,

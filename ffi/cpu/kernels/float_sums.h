@@ -16,17 +16,21 @@ JAX_HE_INLINE void sum_floats(u64 q, double start, const u64* const* rows, int t
   const FloatField field(q);
   for (i64 i = 0; i < count; i += kVectors * kWidth) {
     Doubles sums[kVectors];
-    JAX_HE_UNROLL for (Doubles& sum : sums) sum = splat(start);
+    JAX_HE_UNROLL
+    for (Doubles& sum : sums) sum = splat(start);
     for (int term = 0; term < terms; ++term) {
       if (term && term % kLazyTerms == 0) {
-        JAX_HE_UNROLL for (Doubles& sum : sums) sum = field.reduce(sum);
+        JAX_HE_UNROLL
+        for (Doubles& sum : sums) sum = field.reduce(sum);
       }
-      JAX_HE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      JAX_HE_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
         const i64 at = i + v * kWidth;
         sums[v] += field.multiply(field.enter(load<U64s>(rows[term] + at)), factor(term, at));
       }
     }
-    JAX_HE_UNROLL for (int v = 0; v < kVectors; ++v) {
+    JAX_HE_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
       const i64 at = i + v * kWidth;
       if (addend) sums[v] += field.enter(load<U64s>(addend + at));
       store(out + at, field.leave(sums[v]));

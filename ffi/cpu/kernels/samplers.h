@@ -20,13 +20,16 @@ void key_stream(const Stream& stream, u32 first, u32* out) {
   chacha20_block(stream.seed, position, words);
 #if JAX_HE_VECTOR_BYTES
   // Each perfect shuffle moves one bit of the word's index below those of its lane.
-  JAX_HE_UNROLL for (int bit = 1; bit < kBlockWords; bit *= 2) {
+  JAX_HE_UNROLL
+  for (int bit = 1; bit < kBlockWords; bit *= 2) {
     Lane next[kBlockWords];
-    JAX_HE_UNROLL for (int i = 0; i < kBlockWords / 2; ++i) {
+    JAX_HE_UNROLL
+    for (int i = 0; i < kBlockWords / 2; ++i) {
       next[2 * i] = words[i], next[2 * i + 1] = words[i + kBlockWords / 2];
       interleave(next[2 * i], next[2 * i + 1]);
     }
-    JAX_HE_UNROLL for (int i = 0; i < kBlockWords; ++i) words[i] = next[i];
+    JAX_HE_UNROLL
+    for (int i = 0; i < kBlockWords; ++i) words[i] = next[i];
   }
 #endif
   for (int i = 0; i < kBlockWords; ++i) store(out + i * kBlocks, words[i]);

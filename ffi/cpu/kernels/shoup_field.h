@@ -62,7 +62,6 @@ class ShoupField {
     a = fold(a + b, twice_q_), b = multiply(difference, w);
   }
 
- private:
   // Takes any x, returns [0, 2q). The exact quotient estimate is short by at most 1; one that is
   // short by 2 more leaves [0, 4q), which still fits.
   JAX_HE_INLINE Value multiply(Value x, Factor w) const {
@@ -70,6 +69,7 @@ class ShoupField {
     return kHighError<Word> ? fold(product, twice_q_) : product;
   }
 
+ private:
   Words q_, twice_q_;
 };
 

@@ -1,10 +1,12 @@
 // Compiled once for each instruction set, with JAX_HE_KERNELS naming its table and
 // JAX_HE_VECTOR_BYTES giving its vector size, or 0 for scalars.
 #include "ffi/cpu/kernels/elementwise.h"
-#include "ffi/cpu/kernels/integer_sums.h"
+#include "ffi/cpu/kernels/narrow_sums.h"
+#include "ffi/cpu/kernels/rounding.h"
 #include "ffi/cpu/kernels/samplers.h"
 #include "ffi/cpu/kernels/shoup_field.h"
 #include "ffi/cpu/kernels/transform.h"
+#include "ffi/cpu/kernels/wide_sums.h"
 
 #if JAX_HE_VECTOR_BYTES
 #include "ffi/cpu/kernels/float_sums.h"
@@ -34,6 +36,7 @@ constexpr Kernels JAX_HE_KERNELS = {
     add_small,
     sample_small,
     sample_uniform,
+    round_phases,
 };
 
 }  // namespace jax_he::cpu

@@ -32,25 +32,35 @@ class Transformer {
   static constexpr i64 kLeastDegree = kWidth == 1 ? 1 : kTailBlocks << kTailStages;
 
   static void forward(const Prime& prime, const Word* in, Word* out) {
-    const int log_degree = prime.log_degree, stages = outer_stages(log_degree);
-    (stages == 1   ? forward_pass<1, true>
-     : stages == 2 ? forward_pass<2, true>
-                   : forward_pass<kPassStages, true>)(prime, in, out, log_degree, 1, 1);
-    forward_blocks(prime, out, log_degree - stages, 1 << stages, 1 << stages);
+    const int log_size = prime.log_degree, stages = pass_stages(log_size);
+    forward_pass<true>(stages)(prime, in, out, log_size, 1, 1);
+    forward_blocks(prime, out, log_size - stages, 1 << stages, 1 << stages);
   }
 
   static void inverse(const Prime& prime, const Word* in, Word* out) {
-    const int log_degree = prime.log_degree, stages = outer_stages(log_degree);
-    inverse_blocks(prime, in, out, log_degree - stages, (2 << stages) - 1, 1 << stages);
-    (stages == 1   ? inverse_pass<1, true>
-     : stages == 2 ? inverse_pass<2, true>
-                   : inverse_pass<kPassStages, true>)(prime, out, log_degree, 1, 1);
+    const int log_size = prime.log_degree, stages = pass_stages(log_size);
+    inverse_blocks(prime, in, out, log_size - stages, (2 << stages) - 1, 1 << stages);
+    inverse_pass<true>(stages)(prime, out, log_size, 1, 1);
   }
 
  private:
-  // The pass over the whole row takes the stages that full passes would leave over.
-  static int outer_stages(int log_degree) {
-    return (log_degree - kTailStages - 1) % kPassStages + 1;
+  // A short pass comes just above the tail, where its extra loads and stores hit the cache.
+  static int pass_stages(int log_size) {
+    return log_size - kTailStages < kPassStages ? log_size - kTailStages : kPassStages;
+  }
+
+  template <bool kOuter>
+  static auto forward_pass(int stages) {
+    return stages == 1   ? forward_radix<1, kOuter>
+           : stages == 2 ? forward_radix<2, kOuter>
+                         : forward_radix<3, kOuter>;
+  }
+
+  template <bool kOuter>
+  static auto inverse_pass(int stages) {
+    return stages == 1   ? inverse_radix<1, kOuter>
+           : stages == 2 ? inverse_radix<2, kOuter>
+                         : inverse_radix<3, kOuter>;
   }
 
   // In all that follows, `blocks` blocks of 2^log_size words lie end to end, the first at `node`.
@@ -62,8 +72,9 @@ class Transformer {
                             blocks / 2);
     }
     if (log_size == kTailStages) return forward_tail(prime, data, node, blocks);
-    forward_pass<kPassStages, false>(prime, data, data, log_size, node, blocks);
-    forward_blocks(prime, data, log_size - kPassStages, node << kPassStages, blocks << kPassStages);
+    const int stages = pass_stages(log_size);
+    forward_pass<false>(stages)(prime, data, data, log_size, node, blocks);
+    forward_blocks(prime, data, log_size - stages, node << stages, blocks << stages);
   }
 
   static void inverse_blocks(const Prime& prime, const Word* in, Word* out, int log_size, i64 node,
@@ -74,28 +85,32 @@ class Transformer {
       return inverse_blocks(prime, in + half, out + half, log_size, node - blocks / 2, blocks / 2);
     }
     if (log_size == kTailStages) return inverse_tail(prime, in, out, node, blocks);
-    inverse_blocks(prime, in, out, log_size - kPassStages, ((node + 1) << kPassStages) - 1,
-                   blocks << kPassStages);
-    inverse_pass<kPassStages, false>(prime, out, log_size, node, blocks);
+    const int stages = pass_stages(log_size);
+    inverse_blocks(prime, in, out, log_size - stages, ((node + 1) << stages) - 1, blocks << stages);
+    inverse_pass<false>(stages)(prime, out, log_size, node, blocks);
   }
 
   // Each pass and the tail reduce in their first stage, and have at most four where that matters.
   template <int kStages, bool kOuter>
-  static void forward_pass(const Prime& prime, const Word* in, Word* out, int log_size, i64 node,
-                           i64 blocks) {
+  static void forward_radix(const Prime& prime, const Word* in, Word* out, int log_size, i64 node,
+                            i64 blocks) {
     constexpr int kRadix = 1 << kStages;
     const Field field(prime.limb.q);
     const typename Field::Twiddles twiddles(prime);
     const i64 gap = i64{1} << (log_size - kStages);
     for (i64 block = 0; block < blocks; ++block, ++node) {
       typename Field::Factor w[kRadix];
-      JAX_HE_UNROLL for (int k = 1; k < kRadix; ++k) w[k] = twiddles.at(descendant(node, k));
+      JAX_HE_UNROLL
+      for (int k = 1; k < kRadix; ++k) w[k] = twiddles.at(descendant(node, k));
       for (i64 i = block << log_size, end = i + gap; i < end; i += kWidth) {
         Value x[kRadix];
-        JAX_HE_UNROLL for (int r = 0; r < kRadix; ++r) x[r] =
-            kOuter ? field.enter(load<Words>(in + i + r * gap)) : load<Value>(out + i + r * gap);
-        JAX_HE_UNROLL for (int half = kRadix / 2; half; half /= 2)
-            JAX_HE_UNROLL for (int r = 0; r < kRadix; ++r) {
+        JAX_HE_UNROLL
+        for (int r = 0; r < kRadix; ++r)
+          x[r] =
+              kOuter ? field.enter(load<Words>(in + i + r * gap)) : load<Value>(out + i + r * gap);
+        JAX_HE_UNROLL
+        for (int half = kRadix / 2; half; half /= 2) JAX_HE_UNROLL
+        for (int r = 0; r < kRadix; ++r) {
           if (r & half) continue;
           const auto& twiddle = w[(kRadix + r) / (2 * half)];
           if (half == kRadix / 2)
@@ -103,7 +118,8 @@ class Transformer {
           else
             field.template forward<false>(x[r], x[r + half], twiddle);
         }
-        JAX_HE_UNROLL for (int r = 0; r < kRadix; ++r) store(out + i + r * gap, x[r]);
+        JAX_HE_UNROLL
+        for (int r = 0; r < kRadix; ++r) store(out + i + r * gap, x[r]);
       }
     }
   }
@@ -111,21 +127,23 @@ class Transformer {
   // Each pass and the tail reduce in every second stage and in their last. The outer pass has no
   // need to in its last, since it goes on to divide by N.
   template <int kStages, bool kOuter>
-  static void inverse_pass(const Prime& prime, Word* data, int log_size, i64 node, i64 blocks) {
+  static void inverse_radix(const Prime& prime, Word* data, int log_size, i64 node, i64 blocks) {
     constexpr int kRadix = 1 << kStages;
     const Field field(prime.limb.q);
     const typename Field::Twiddles twiddles(prime);
-    const u64 scale = prime.limb.degree_inverse;
-    const auto degree_inverse = field.factor({scale, shoup_quotient(scale, prime.limb)});
+    const auto degree_inverse = field.factor(multiplier(prime.limb.degree_inverse, prime.limb));
     const i64 gap = i64{1} << (log_size - kStages);
     for (i64 block = 0; block < blocks; ++block, --node) {
       typename Field::Factor w[kRadix];
-      JAX_HE_UNROLL for (int k = 1; k < kRadix; ++k) w[k] = twiddles.at(descendant(node, k));
+      JAX_HE_UNROLL
+      for (int k = 1; k < kRadix; ++k) w[k] = twiddles.at(descendant(node, k));
       for (i64 i = block << log_size, end = i + gap; i < end; i += kWidth) {
         Value x[kRadix];
-        JAX_HE_UNROLL for (int r = 0; r < kRadix; ++r) x[r] = load<Value>(data + i + r * gap);
-        JAX_HE_UNROLL for (int half = 1; half < kRadix; half *= 2)
-            JAX_HE_UNROLL for (int r = 0; r < kRadix; ++r) {
+        JAX_HE_UNROLL
+        for (int r = 0; r < kRadix; ++r) x[r] = load<Value>(data + i + r * gap);
+        JAX_HE_UNROLL
+        for (int half = 1; half < kRadix; half *= 2) JAX_HE_UNROLL
+        for (int r = 0; r < kRadix; ++r) {
           if (r & half) continue;
           const auto& twiddle = w[(2 * kRadix - 1 - r) / (2 * half)];
           if (half == kRadix / 2 ? !kOuter : half == 2)
@@ -133,7 +151,8 @@ class Transformer {
           else
             field.template inverse<false>(x[r], x[r + half], twiddle);
         }
-        JAX_HE_UNROLL for (int r = 0; r < kRadix; ++r) {
+        JAX_HE_UNROLL
+        for (int r = 0; r < kRadix; ++r) {
           if constexpr (kOuter)
             store(data + i + r * gap, field.leave_scaled(x[r], degree_inverse));
           else
@@ -156,7 +175,8 @@ class Transformer {
                                            const typename Field::Twiddles& twiddles, i64 node,
                                            Value* x) {
     if constexpr (kStage < kTailStages) {
-      JAX_HE_UNROLL for (int b = 0; b < kTailBlocks; ++b) {
+      JAX_HE_UNROLL
+      for (int b = 0; b < kTailBlocks; ++b) {
         const auto w = twiddles.template at<1 << kStage>((node + b) << kStage);
         field.template forward<kStage == 0>(x[2 * b], x[2 * b + 1], w);
         interleave(x[2 * b], x[2 * b + 1]);
@@ -171,7 +191,8 @@ class Transformer {
                                            Value* x) {
     if constexpr (kStage >= 0) {
       constexpr bool kReduce = kStage == 0 || (kTailStages - kStage) % 2 == 0;
-      JAX_HE_UNROLL for (int b = 0; b < kTailBlocks; ++b) {
+      JAX_HE_UNROLL
+      for (int b = 0; b < kTailBlocks; ++b) {
         const auto w = twiddles.template at<1 << kStage, true>((node - b) << kStage);
         deinterleave(x[2 * b], x[2 * b + 1]);
         field.template inverse<kReduce>(x[2 * b], x[2 * b + 1], w);
@@ -187,11 +208,11 @@ class Transformer {
     const typename Field::Twiddles twiddles(prime);
     for (i64 i = 0; i < blocks << kTailStages; i += kLeastDegree, node += kTailBlocks) {
       Value x[kTailVectors];
-      JAX_HE_UNROLL for (int r = 0; r < kTailVectors; ++r) x[r] =
-          load<Value>(data + i + r * kWidth);
+      JAX_HE_UNROLL
+      for (int r = 0; r < kTailVectors; ++r) x[r] = load<Value>(data + i + r * kWidth);
       forward_stages<0>(field, twiddles, node, x);
-      JAX_HE_UNROLL for (int r = 0; r < kTailVectors; ++r)
-          store(data + i + r * kWidth, field.leave(x[r]));
+      JAX_HE_UNROLL
+      for (int r = 0; r < kTailVectors; ++r) store(data + i + r * kWidth, field.leave(x[r]));
     }
   }
 
@@ -200,10 +221,11 @@ class Transformer {
     const typename Field::Twiddles twiddles(prime);
     for (i64 i = 0; i < blocks << kTailStages; i += kLeastDegree, node -= kTailBlocks) {
       Value x[kTailVectors];
-      JAX_HE_UNROLL for (int r = 0; r < kTailVectors; ++r) x[r] =
-          field.enter(load<Words>(in + i + r * kWidth));
+      JAX_HE_UNROLL
+      for (int r = 0; r < kTailVectors; ++r) x[r] = field.enter(load<Words>(in + i + r * kWidth));
       inverse_stages<kTailStages - 1>(field, twiddles, node, x);
-      JAX_HE_UNROLL for (int r = 0; r < kTailVectors; ++r) store(out + i + r * kWidth, x[r]);
+      JAX_HE_UNROLL
+      for (int r = 0; r < kTailVectors; ++r) store(out + i + r * kWidth, x[r]);
     }
   }
 };

@@ -159,6 +159,13 @@ JAX_HE_INLINE U32s mul_high(U32s a, U32s b) {
   return shuffle<OddLanes>(U32s(even), U32s(odd));
 }
 
+JAX_HE_INLINE U64s mul_high(U64s a, U64s b) {
+  const U64s a_high = a >> 32, b_high = b >> 32;
+  const U64s left = multiply_halves(a_high, b) + (multiply_halves(a, b) >> 32);
+  const U64s right = multiply_halves(a, b_high) + (left & 0xffffffff);
+  return multiply_halves(a_high, b_high) + (left >> 32) + (right >> 32);
+}
+
 JAX_HE_INLINE U32s estimate_high(U32s a, U32s b) { return mul_high(a, b); }
 
 // Drops three fractions, so it falls short by at most 2.
