@@ -1,6 +1,6 @@
 """Homomorphic encryption as ordinary JAX."""
 
-from jax_he import bfv, random
+from jax_he import bfv, random, seal
 from jax_he._batched import stack, where
 from jax_he._errors import (
     BackendError,
@@ -13,6 +13,7 @@ from jax_he._errors import (
     ParameterError,
     RangeError,
 )
+from jax_he._files.storage import dumps, load, save
 from jax_he._ops.backend import active_backend, backend
 from jax_he._primes import primes
 from jax_he._ring import Poly, Ring, automorphism, intt, ntt
@@ -35,10 +36,14 @@ __all__ = [
     "automorphism",
     "backend",
     "bfv",
+    "dumps",
     "intt",
+    "load",
     "ntt",
     "primes",
     "random",
+    "save",
+    "seal",
     "stack",
     "where",
 ]

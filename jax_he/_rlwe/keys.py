@@ -101,6 +101,11 @@ def expand_mask(chain: Chain, limbs: int, public_seed: Array) -> jax.Array:
     return sampling.sample(chain.basis, Distribution.UNIFORM, limbs, public_seed)
 
 
+def with_mask(chain: Chain, body: Array, public_seed: Array) -> jax.Array:
+    """The pair [2, limbs, N] whose first polynomial is `body`."""
+    return jnp.stack([body, expand_mask(chain, body.shape[-3], public_seed)], -4)
+
+
 def unknown_seeds(batch: tuple[int, ...]) -> jax.Array:
     return jax.device_put(np.zeros(batch + sampling.SEED_SHAPE, np.uint32))
 

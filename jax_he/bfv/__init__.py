@@ -14,6 +14,7 @@ from jax_he.bfv._evaluation import (
     swap_rows,
 )
 from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._seeded import SeededCiphertext, encrypt_seeded
 
 __all__ = [
     "Ciphertext",
@@ -22,12 +23,14 @@ __all__ = [
     "Plaintext",
     "PublicKey",
     "SecretKey",
+    "SeededCiphertext",
     "decode",
     "decode_coefficients",
     "decrypt",
     "encode",
     "encode_coefficients",
     "encrypt",
+    "encrypt_seeded",
     "evaluation_keys",
     "mod_switch",
     "multiply",

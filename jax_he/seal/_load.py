@@ -10,8 +10,10 @@ import numpy as np
 from jax_he._errors import FormatError, MissingKeyError, ParameterError
 from jax_he._files.residues import require_reduced, to_device
 from jax_he._files.security import checked_parameters, require_level
+from jax_he._ops import ring
 from jax_he._ops.behz import MAX_SIZE
 from jax_he._primes import MAX_MODULI
+from jax_he._ring import Poly, Ring, intt
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey, unknown_seeds
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
@@ -110,6 +112,15 @@ def load_secret_key(data: Bytes, params: Parameters) -> SecretKey:
     return SecretKey._make(params=params, _words=to_device(residues))
 
 
+def _message(params: Parameters, residues: np.ndarray, primes: Sequence[int]) -> np.ndarray:
+    """The coefficients modulo t of a plaintext in NTT form."""
+    t, poly = params.plain_modulus, Poly(Ring(params.degree, primes), residues, ntt_form=True)
+    centred = intt(poly).to_integers(signed=True)
+    if (largest := abs(centred).max()) > t // 2:
+        raise damaged(f"The plaintext has a coefficient of size {largest}, too large modulo {t}")
+    return (centred % t).astype("<u8")
+
+
 def load_plaintext(data: Bytes, params: Parameters) -> Plaintext:
     """SEAL's `Plaintext`."""
     _levels.key_primes(params)
@@ -118,7 +129,7 @@ def load_plaintext(data: Bytes, params: Parameters) -> Plaintext:
     if len(primes) > len(params.moduli):
         raise FormatError("The data is a secret key, not a plaintext. Use seal.load_secret_key.")
     if primes:
-        raise NotImplementedError
+        words = _message(params, words, primes)
     padded = np.pad(words, (0, params.degree - len(words)))
     return Plaintext._make(params=params, _words=to_device(padded), valid=np.ones((), bool))
 
@@ -176,9 +187,10 @@ def load_ciphertext(data: Bytes, params: Parameters) -> Ciphertext:
         raise FormatError("The data is a public key, not a ciphertext. Use seal.load_public_key.")
     if math.prod(params.moduli[: residues.shape[1]]) < params.plain_modulus:
         raise damaged(f"The ciphertext is at level {residues.shape[1]}, too low for any message")
-    if ntt_form:
-        raise NotImplementedError
-    return Ciphertext._make(params=params, _words=to_device(residues))
+    words = to_device(residues)
+    return Ciphertext._make(
+        params=params, _words=ring.inverse(params._chain.basis, words) if ntt_form else words
+    )
 
 
 def _read_key_pair(reader: Reader, params: Parameters, expected: str) -> np.ndarray:

@@ -1,0 +1,148 @@
+"""`save`, `dumps` and `load`: where the bytes go, and where they come from."""
+
+import contextlib
+import io
+import os
+import secrets
+import stat
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import jax
+
+from jax_he._errors import FormatError, OperandTypeError
+from jax_he._files import container
+from jax_he._files.decode import decode
+from jax_he._files.encode import Encoding
+from jax_he._files.security import require_level
+
+_Path = str | os.PathLike[str]
+_Bytes = bytes | bytearray | memoryview
+
+_OWNER_ONLY = 0o600
+# The streams that `open` gives. Asking another kind for its size or descriptor may do real work.
+_PLAIN_FILES = (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
+
+
+def _require_binary(file: Any, method: str, accepted: str) -> None:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise OperandTypeError(
+            f"The first argument must be {accepted} or a file opened in binary mode "
+            f"('{method[0]}b'), but is a {type(file).__name__}."
+        )
+
+
+def _write(stream: IO[bytes], pieces: Iterable[bytes | memoryview]) -> None:
+    for piece in pieces:
+        rest = memoryview(piece)
+        while rest:
+            # An unbuffered stream may take only a part; a home-made one may not say.
+            written = stream.write(rest)
+            if written is None and isinstance(stream, io.RawIOBase):
+                raise OperandTypeError("The stream would block. Give he.save a blocking one.")
+            rest = rest[len(rest) if written is None else written :]
+
+
+@contextlib.contextmanager
+def _replacing(path: _Path, private: bool) -> Iterator[IO[bytes]]:
+    """A new file that takes the place of `path` only once it is complete and on the disk."""
+    try:
+        existing = os.stat(path).st_mode
+    except FileNotFoundError:
+        existing = None
+    if existing is not None and not stat.S_ISREG(existing):
+        # A pipe or a device is written to, never replaced.
+        with open(path, "wb") as stream:
+            yield stream
+        return
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".jax-he-{secrets.token_hex(8)}.partial")
+    mode = _OWNER_ONLY if private else 0o666 if existing is None else existing & 0o777
+    try:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    except OSError as error:
+        error.filename = os.fspath(path)
+        raise
+    try:
+        with open(descriptor, "wb") as stream:
+            if private or existing is not None:
+                os.fchmod(descriptor, mode)  # whatever the umask
+            yield stream
+            stream.flush()
+            os.fsync(descriptor)
+        os.replace(draft, target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
+def save(
+    file: _Path | IO[bytes], tree: Any, *, seeded: bool = False, allow_secret: bool = False
+) -> None:
+    """Writes a pytree as a safetensors file with a format version, parameters and checksums.
+
+    Args:
+      file: a path, which is replaced atomically, or a binary file object.
+      tree: dicts, lists and tuples of jax-he values, arrays, numbers, strings and None.
+      seeded: stores public and evaluation keys at half size, with seeds for their uniform halves.
+        Keys that came without seeds are stored whole. For ciphertexts, see `bfv.encrypt_seeded`.
+      allow_secret: permits secret keys and random keys. A file that holds one gets mode 0600.
+    """
+    if not isinstance(file, str | os.PathLike):
+        _require_binary(file, "write", "a path")
+    with jax.core.eval_context():
+        encoding = Encoding(tree, seeded=seeded, allow_secret=allow_secret)
+        header = container.header_bytes(encoding.metadata, encoding.tensors)
+        pieces = container.file_pieces(header, encoding.tensors)
+        if isinstance(file, str | os.PathLike):
+            with _replacing(file, encoding.has_secret) as stream:
+                _write(stream, pieces)
+            return
+        if encoding.has_secret and isinstance(file, _PLAIN_FILES):
+            with contextlib.suppress(io.UnsupportedOperation):
+                if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                    os.fchmod(file.fileno(), _OWNER_ONLY)
+        _write(file, pieces)
+
+
+def dumps(tree: Any, *, seeded: bool = False, allow_secret: bool = False) -> bytes:
+    """The bytes that `save` would write. `load` takes them as they are."""
+    save(buffer := io.BytesIO(), tree, seeded=seeded, allow_secret=allow_secret)
+    return buffer.getvalue()
+
+
+def _bytes_left(stream: IO[bytes]) -> int | None:
+    if not (isinstance(stream, (io.BytesIO, *_PLAIN_FILES)) and stream.seekable()):
+        return None
+    start, end = stream.tell(), stream.seek(0, io.SEEK_END)
+    return end - stream.seek(start)
+
+
+def _load(stream: IO[bytes], security: int | None, whole: bool) -> Any:
+    reader = container.Reader(stream, _bytes_left(stream))
+    with jax.core.eval_context():
+        tree = decode(reader, security)
+    if whole and stream.read(1):
+        raise FormatError(
+            f"The header gives a size of {reader.size} bytes, but more follow. The file is "
+            "damaged, or holds several trees: load those one by one from a file object."
+        )
+    return tree
+
+
+def load(source: _Path | _Bytes | IO[bytes], *, security: int | None = 128) -> Any:
+    """Reads the pytree that `save` wrote. Safe for a stranger's bytes: all of them are checked.
+
+    Args:
+      source: a path, bytes, or a binary file object, which is left just after the tree.
+      security: parameters below this many bits are refused; None accepts any.
+    """
+    require_level(security)
+    if isinstance(source, _Bytes):
+        return _load(io.BytesIO(bytes(source)), security, whole=True)
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as stream:
+            return _load(stream, security, whole=True)
+    _require_binary(source, "read", "a path, bytes")
+    return _load(source, security, whole=False)
