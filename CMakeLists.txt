@@ -3,6 +3,7 @@ project(jax_he LANGUAGES CXX)
 
 set(JAX_HE_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for when nvcc is found")
 set(JAX_HE_CUDA_ARCH "" CACHE STRING "One GPU architecture for a quick build, such as 90 or native")
+option(JAX_HE_EMULATE_CUDA "For tests: run the CUDA kernels on the host, as the CPU back end" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -27,7 +28,11 @@ ask_python(jaxlib_version "import jaxlib.version; print(jaxlib.version.__version
 find_package(nanobind CONFIG REQUIRED)
 
 include_directories(include .)
-add_subdirectory(ffi/cpu)
+if(JAX_HE_EMULATE_CUDA)
+  add_subdirectory(tests/emulator)
+else()
+  add_subdirectory(ffi/cpu)
+endif()
 
 nanobind_add_module(_jax_he_native STABLE_ABI ffi/call.cc ffi/module.cc ffi/parse.cc)
 target_include_directories(_jax_he_native SYSTEM PRIVATE "${jaxlib_directory}/include")

@@ -16,41 +16,41 @@
 // transform's last stage takes out together with N.
 #pragma once
 
-#include "jax_he/modular.h"
+#include "cuda/ptx.cuh"
 
 namespace jax_he::cuda {
 
-// What the integer kinds share. `Derived::kProductBound` times q bounds `scale`.
-template <class Derived, class W>
+// What the integer kinds share. `bound`, Derived::kProductBound times q, is above any `scale`.
+template <class Derived, class W, class T>
 struct IntegerArithmetic {
   using Word = W;
   using Value = W;
-  using Twiddle = Shoup<W>;
+  using Twiddle = T;
   static constexpr int kWordBits = 8 * sizeof(W);
 
   const Limb& limb;
-  Word q, montgomery_inverse;
+  Word q, montgomery_inverse, bound;
 
   __device__ IntegerArithmetic(const Limb& limb, int)
-      : limb(limb), q(limb.q), montgomery_inverse(limb.inverse) {}
+      : limb(limb),
+        q(limb.q),
+        montgomery_inverse(limb.inverse),
+        bound(opaque(Word(Derived::kProductBound * q))) {}
 
-  __device__ static Twiddle twiddle(u64 w, const Limb& limb) {
-    return {Word(w), Word(shoup_quotient(w, limb) >> (64 - kWordBits))};
-  }
   __device__ static u64 radix(const Limb& limb) { return reduce(u128(1) << kWordBits, limb); }
   __device__ static Word to_bits(Value x) { return x; }
   __device__ static Value from_bits(Word x) { return x; }
 
   __device__ Value from_residue(Word x) const { return x; }
 
-  // Takes x and y in [0, bound), where bound = kProductBound * q, and returns the same.
+  // Takes x and y in [0, bound) and returns the same.
   __device__ void inverse(Value& x, Value& y, Twiddle w) const {
-    const Word bound = Derived::kProductBound * q, difference = y - x + bound;
+    const Word difference = y - x + bound;
     x = fold(Word(x + y), bound), y = self().scale(difference, w);
   }
   // The last stage leaves the sum to be scaled, so it needs no correction.
   __device__ void last_inverse(Value& x, Value& y, Twiddle scale, Twiddle scaled_w) const {
-    const Word difference = y - x + Derived::kProductBound * q;
+    const Word difference = y - x + bound;
     x = self().scale(x + y, scale), y = self().scale(difference, scaled_w);
   }
 
@@ -77,71 +77,89 @@ struct IntegerArithmetic {
 
 // Harvey's butterflies, for q below a quarter of the word. Forward values lie in [0, 4q).
 template <class W>
-struct Harvey : IntegerArithmetic<Harvey<W>, W> {
-  using Base = IntegerArithmetic<Harvey<W>, W>;
+struct Harvey : IntegerArithmetic<Harvey<W>, W, Shoup<W>> {
+  using Base = IntegerArithmetic<Harvey<W>, W, Shoup<W>>;
   using Base::Base;
+  using Base::bound;
   using Base::q;
   static constexpr W kProductBound = 2;
   static constexpr bool kServesSchemes = false;
 
+  __device__ static Shoup<W> twiddle(u64 w, const Limb& limb) {
+    return {W(w), W(shoup_quotient(w, limb) >> (64 - Base::kWordBits))};
+  }
+
   // Takes any x, returns [0, 2q).
-  __device__ W scale(W x, Shoup<W> w) const { return x * w.value - mul_high(x, w.quotient) * q; }
+  __device__ W scale(W x, Shoup<W> w) const {
+    return x * w.value + mul_high(x, w.quotient) * opaque(W(0 - q));
+  }
 
   __device__ void forward(W& x, W& y, Shoup<W> w) const {
-    const W a = fold(x, W(2 * q)), b = scale(y, w);
-    x = a + b, y = a - b + 2 * q;
+    const W a = fold(x, bound), b = scale(y, w);
+    x = a + b, y = a - b + bound;
   }
   template <int kStage, int kGap, int kCount>
   __device__ void tame_forward(W (&)[kCount]) const {}
 
-  __device__ W finish_forward(W x) const { return fold(fold(x, W(2 * q)), q); }
+  __device__ W finish_forward(W x) const { return fold(fold(x, bound), q); }
   __device__ W finish_scaled(W x) const { return fold(x, q); }
 };
 
 using Narrow = Harvey<u32>;  // q < 2^30
 using Wide62 = Harvey<u64>;  // q < 2^62
 
-// For q < 2^60. The four spare bits pay for a cheaper quotient and half as many corrections.
-struct Wide60 : IntegerArithmetic<Wide60, u64> {
+// A constant w as w * 2^32 and w * 2^64 modulo q, one for each half of what it multiplies.
+struct alignas(16) SplitTwiddle {
+  u64 for_low, for_high;
+};
+
+// For q < 2^60, whose four spare bits pay for a looser product and fewer corrections.
+struct Wide60 : IntegerArithmetic<Wide60, u64, SplitTwiddle> {
   static constexpr u64 kProductBound = 4;
   static constexpr bool kServesSchemes = true;
   static constexpr int kTerms = 6;
 
-  u64 minus_q;
+  u32 minus_inverse;
+  int bits;
 
-  __device__ Wide60(const Limb& limb, int bits) : IntegerArithmetic(limb, bits), minus_q(0 - q) {}
+  __device__ Wide60(const Limb& limb, int bits)
+      : IntegerArithmetic(limb, bits), minus_inverse(0 - u32(limb.inverse)), bits(bits) {}
 
-  // Takes x below 2^60 and an offset of 0 or 1. A value above 16q is safe in the forward transform
-  // and `multiply`, since it loses 8q as often as it gains that, but not in `finish_forward`.
-  __device__ Value from_digit(Word x, u32 offset) const { return x + (q - 1) * offset; }
-
-  // Takes any x, returns [0, 4q): the quotient drops its low partial product and two carries,
-  // which leaves it at most 2 short of Shoup's.
-  __device__ Value scale(Value x, Twiddle w) const {
-    const u32 x0 = x, x1 = x >> 32, s0 = w.quotient, s1 = w.quotient >> 32;
-    const u64 quotient = u64(x1) * s1 + mul_high(x1, s0) + mul_high(x0, s1);
-    return x * w.value + quotient * minus_q;
+  __device__ static Twiddle twiddle(u64 w, const Limb& limb) {
+    return {reduce(u128(w) << 32, limb), reduce(u128(w) << 64, limb)};
   }
 
-  // Each stage adds 4q: from q to 13q in three, then [0, 8q) to [0, 16q) in every two.
+  // Takes x below 2^60 and an offset of 0 or 1. The excess over q neither grows nor overflows in
+  // the forward transform, and `multiply` takes it, but `finish_forward` does not.
+  __device__ Value from_digit(Word x, u32 offset) const { return x + (q - 1) * offset; }
+
+  // Takes any x, returns [0, 3q), in seven multiplications where Shoup's takes ten: the two halves
+  // give a sum below 2^33 * q, which one 32-bit Montgomery step brings down.
+  __device__ Value scale(Value x, Twiddle w) const {
+    return split_montgomery(x, w.for_low, w.for_high, q, minus_inverse);
+  }
+
+  // Each stage adds 3q. Up to 58 bits there is room for all 52q. Above that five stages reach 16q,
+  // and every later two go from 8q to 14q.
   __device__ void forward(Value& x, Value& y, Twiddle w) const {
     const u64 a = x, b = scale(y, w);
-    x = a + b, y = a - b + 4 * q;
+    x = a + b, y = a - b + opaque(3 * q);
   }
   template <int kStage, int kGap, int kCount>
   __device__ void tame_forward(Value (&v)[kCount]) const {
-    if constexpr (kStage >= 3 && kStage % 2 == 1) {
+    if constexpr (kStage >= 5 && kStage % 2 == 1) {
+      if (bits <= 58) return;
 #pragma unroll
       for (int i = 0; i < kCount; ++i)
-        if (!(i & kGap)) v[i] = fold(v[i], 8 * q);
+        if (!(i & kGap)) v[i] = fold(v[i], opaque(8 * q));
     }
   }
 
-  // Takes [0, 16q). Twelve leading bits of q give the quotient, or one less.
+  // Takes [0, 64q). Twelve leading bits of q give the quotient, or one less.
   __device__ Word finish_forward(Value x) const {
     const int shift = max(0, 52 - __clzll(q));
     const u32 ratio = (u128(limb.ratio_high) << 64 | limb.ratio_low) >> (104 - shift);
-    return fold(x + (u32(x >> shift) * ratio >> 24) * minus_q, q);
+    return fold(x + (u32(x >> shift) * ratio >> 24) * (0 - q), q);
   }
   __device__ Word finish_scaled(Value x) const { return fold(fold(x, 2 * q), q); }
 

@@ -50,8 +50,8 @@ __global__ void __launch_bounds__(128)
   await_earlier_kernels();
   const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, item = thread >> job.log_degree;
   if (item >= job.items) return;
-  const u32 place = thread & bit_range(0, job.log_degree), poly = u32(item) % job.out.polys;
-  const i64 element = job.out.polys == 1 ? item : u32(item) / job.out.polys;
+  const i64 element = job.out.element_of(item);
+  const u32 place = thread & bit_range(0, job.log_degree), poly = item - element * job.out.polys;
   const auto column = [&](const Rows& rows) { return rows.at(element, poly, 0) + place; };
   const auto at = [&](auto* start, int limb) -> auto& {
     return start[i64(limb) << job.log_degree];

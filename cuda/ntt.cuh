@@ -65,8 +65,9 @@ class Ntt : public Team<typename A::Word, S> {
     using Now = Stage<kLocal>;
     constexpr int kStep = kMirrored ? -1 : 1;
     const u32 own = part_ << kLocal | Base::template first_index<Now::kLayout>() >> (Now::kBit + 1);
-    const Twiddle* twiddles = table_ + (kMirrored ? (2 << Now::kNumber) - 1 : 1 << Now::kNumber) +
-                              kStep * int(twiddle_order(Now::kNumber, own));
+    // One address serves all four stages of a pass, with constant offsets.
+    const Twiddle* twiddles = opaque(table_ + kStep * int(twiddle_order(Now::kNumber, own))) +
+                              (kMirrored ? (2 << Now::kNumber) - 1 : 1 << Now::kNumber);
 #pragma unroll
     for (int group = 0; group < S::kValues; group += 2 * Now::kGap) {
       const u32 number = deposit<Now::kLayout>(group) >> (Now::kBit + 1);
@@ -111,14 +112,12 @@ class Ntt : public Team<typename A::Word, S> {
     }
   }
 
-  __device__ static double load_twiddle(const double* w) { return __ldg(w); }
-  __device__ static Shoup<u32> load_twiddle(const Shoup<u32>* w) {
-    const uint2 pair = __ldg(reinterpret_cast<const uint2*>(w));
-    return {pair.x, pair.y};
-  }
-  __device__ static Shoup<u64> load_twiddle(const Shoup<u64>* w) {
-    const ulonglong2 pair = __ldg(reinterpret_cast<const ulonglong2*>(w));
-    return {pair.x, pair.y};
+  __device__ static Twiddle load_twiddle(const Twiddle* from) {
+    u64 words[sizeof(Twiddle) / 8];
+    load_constant(from, words);
+    Twiddle w;
+    memcpy(&w, words, sizeof w);
+    return w;
   }
 
   const Twiddle *table_, *spare_;

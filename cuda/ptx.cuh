@@ -31,6 +31,50 @@ __device__ __forceinline__ void await_earlier_kernels() {
       asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" :: : "memory");)
 }
 
+// (x0 * a + x1 * b + m * q) / 2^32, for x's halves x0 and x1 and the m below 2^32 that makes the
+// division exact. The carry chains let each pair of instructions become one wide multiply-add.
+__device__ __forceinline__ u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 minus_inverse) {
+  u64 result;
+  asm("{\n .reg .u32 x0, x1, a0, a1, b0, b1, q0, q1, m, s0, s1, s2;\n"
+      "mov.b64 {x0, x1}, %1; mov.b64 {a0, a1}, %2; mov.b64 {b0, b1}, %3; mov.b64 {q0, q1}, %4;\n"
+      "mul.lo.u32 s0, x0, a0; mul.hi.u32 s1, x0, a0;\n"
+      "mad.lo.cc.u32 s0, x1, b0, s0; madc.hi.cc.u32 s1, x1, b0, s1; addc.u32 s2, 0, 0;\n"
+      "mul.lo.u32 m, s0, %5;\n"
+      "mad.lo.cc.u32 s0, m, q0, s0; madc.hi.cc.u32 s1, m, q0, s1; addc.u32 s2, s2, 0;\n"
+      "mad.lo.cc.u32 s1, x0, a1, s1; madc.hi.u32 s2, x0, a1, s2;\n"
+      "mad.lo.cc.u32 s1, x1, b1, s1; madc.hi.u32 s2, x1, b1, s2;\n"
+      "mad.lo.cc.u32 s1, m, q1, s1; madc.hi.u32 s2, m, q1, s2;\n"
+      "mov.b64 %0, {s1, s2};\n}"
+      : "=l"(result)
+      : "l"(x), "l"(a), "l"(b), "l"(q), "r"(minus_inverse));
+  return result;
+}
+
+// Twiddle loads. Being volatile keeps them inside a fused kernel's loop, where they would otherwise
+// all be hoisted and then spilled.
+__device__ __forceinline__ void load_constant(const void* from, u64 (&to)[1]) {
+  asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(to[0]) : "l"(from));
+}
+__device__ __forceinline__ void load_constant(const void* from, u64 (&to)[2]) {
+  asm volatile("ld.global.nc.v2.u64 {%0, %1}, [%2];" : "=l"(to[0]), "=l"(to[1]) : "l"(from));
+}
+
+// Returns x, hiding how it was computed, so that it is not computed again at each use.
+template <class T>
+__device__ __forceinline__ T opaque(T x) {
+  if constexpr (sizeof x == 4)
+    asm("" : "+r"(x));
+  else
+    asm("" : "+l"(x));
+  return x;
+}
+
+// Returns x, hiding from the compiler that it is the same each time round a loop.
+__device__ __forceinline__ u32 unhoisted(u32 x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
 // Waits for `threads` threads, which are whole warps, at barrier 1 to 15.
 __device__ __forceinline__ void sync_group(u32 barrier, u32 threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");

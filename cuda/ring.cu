@@ -144,13 +144,13 @@ void run(const Product& work, Stream stream) {
                  rows(work.out)};
 
   // An operand that the batch shares is transformed once.
-  if (!job.b_transformed && work.a.elements < work.b.elements) std::swap(job.a, job.b);
-  Operand& shared = job.b.operand;
+  const Operand& shared = work.a.elements < work.b.elements ? work.a : work.b;
   if (!job.b_transformed && shared.elements < work.batch &&
       shared.elements * work.limbs <= work.scratch.rows) {
+    if (&shared == &work.a) std::swap(job.a, job.b);
     transform(launcher,
               {job.primes, shared.elements, rows(shared.data), rows(work.scratch.data), false});
-    shared.data = work.scratch.data, job.b_transformed = true;
+    job.b.data = reinterpret_cast<const char*>(work.scratch.data), job.b_transformed = true;
   }
   if (job.b_transformed) return product(launcher, job, {});
   if (fused_product(launcher, job)) return;

@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     typename A::Value v[S::kValues];
 
     const auto prefetch = [&] {
-      constexpr i64 kAhead = (i64(JAX_HE_AHEAD) << 20 >> S::kLogSize) / sizeof(Word);
+      const i64 kAhead = (i64(JAX_HE_AHEAD) << 20 >> S::kLogSize) / sizeof(Word);
       if (kAhead && item + kAhead < job.items) ntt.prefetch(job.in.at<Word>(item + kAhead, limb));
     };
     prefetch();

@@ -5,31 +5,56 @@
 
 namespace jax_he::cuda {
 
+// Division by a constant, since the GPU has no instruction for it.
+struct Divisor {
+  u64 value, reciprocal;
+
+  static Divisor of(u64 value) { return {value, ~u64{0} / value}; }
+  // Takes x below 2^63, for which the product falls short of the quotient by less than 1.
+  JAX_HE_INLINE u64 divide(u64 x) const {
+    const u64 quotient = mul_high(x, reciprocal);
+    return quotient + (x - quotient * value >= value);
+  }
+};
+
 // A list of polynomials, called items, in an operand or in scratch. Strides count bytes.
 struct Rows {
-  Operand operand;  // null data: no rows
-  i64 first;        // the batch element of item 0
-  u32 polys;        // items in each batch element
-  i64 poly_stride, limb_stride;
+  // Broadcasting: `element / divisor % size * stride` is the difference of two such terms.
+  struct Term {
+    Divisor divisor;
+    i64 stride;
+  };
 
-  JAX_HE_INLINE explicit operator bool() const { return operand.data; }
+  const char* data;  // null: no rows
+  i64 first;         // the batch element of item 0
+  i64 element_stride, poly_stride, limb_stride;
+  u32 polys;  // items in each batch element
+  int term_count;
+  Divisor by_polys;
+  Term terms[2 * Operand::kMaxRuns];
+
+  JAX_HE_INLINE explicit operator bool() const { return data; }
 
   template <class Word = u64>
   JAX_HE_INLINE Word* at(i64 element, u32 poly, int limb) const {
-    const char* row = operand.at<char>(first + element) + poly * poly_stride + limb * limb_stride;
-    return reinterpret_cast<Word*>(const_cast<char*>(row));
+    element += first;
+    i64 offset = element * element_stride + poly * poly_stride + limb * limb_stride;
+#pragma unroll 1
+    for (int t = 0; t < term_count; ++t)
+      offset += i64(terms[t].divisor.divide(element)) * terms[t].stride;
+    return reinterpret_cast<Word*>(const_cast<char*>(data) + offset);
   }
-  // Elements of several items come in chunks that fit scratch, so 32 bits count those.
+  JAX_HE_INLINE i64 element_of(i64 item) const { return polys == 1 ? item : by_polys.divide(item); }
   template <class Word = u64>
   JAX_HE_INLINE Word* at(i64 item, int limb) const {
-    return polys == 1 ? at<Word>(item, 0, limb)
-                      : at<Word>(u32(item) / polys, u32(item) % polys, limb);
+    const i64 element = element_of(item);
+    return at<Word>(element, u32(item) - u32(element) * polys, limb);
   }
 
   // `count` of each element's polynomials, from number `start` on.
   Rows select(int start, int count) const {
     Rows part = skip_bytes(start * poly_stride);
-    part.polys = count;
+    part.polys = count, part.by_polys = Divisor::of(count);
     return part;
   }
   Rows from_limb(int limb) const { return skip_bytes(limb * limb_stride); }
@@ -39,26 +64,42 @@ struct Rows {
     return rest;
   }
   // Each row of the one selected polynomial becomes an item, with the same words for every limb.
-  Rows as_digits(int count) const { return {operand, first, u32(count), limb_stride, 0}; }
+  Rows as_digits(int count) const {
+    Rows digits = select(0, count);
+    digits.poly_stride = limb_stride, digits.limb_stride = 0;
+    return digits;
+  }
 
  private:
   Rows skip_bytes(i64 bytes) const {
     Rows rest = *this;
-    rest.operand.data = static_cast<const char*>(operand.data) + bytes;
+    rest.data += bytes;
     return rest;
   }
 };
 
 inline i64 row_bytes(const Basis& basis) { return basis.degree() * (basis.narrow() ? 4 : 8); }
 
-// An operand whose elements are [polys, limbs, N].
-inline Rows rows_of(const Operand& operand, int polys, int limbs, i64 row_bytes) {
-  return {operand, 0, u32(polys), limbs * row_bytes, row_bytes};
+// A dense array whose elements are [polys, limbs, N].
+inline Rows rows_of(const void* data, int polys, int limbs, i64 row_bytes) {
+  const i64 poly_bytes = limbs * row_bytes;
+  const Rows rows{static_cast<const char*>(data), 0, polys * poly_bytes, poly_bytes, row_bytes};
+  return rows.select(0, polys);
 }
 
-// The same for a dense array.
-inline Rows rows_of(const void* data, int polys, int limbs, i64 row_bytes) {
-  return rows_of(Operand{data, 0, 1, {{1, 0, polys * limbs * row_bytes}}}, polys, limbs, row_bytes);
+// The same for an operand, which may be broadcast.
+inline Rows rows_of(const Operand& operand, int polys, int limbs, i64 row_bytes) {
+  Rows rows = rows_of(operand.data, polys, limbs, row_bytes);
+  rows.element_stride = 0;
+  for (int r = 0; r < operand.run_count; ++r) {
+    const auto [divisor, size, stride] = operand.runs[r];
+    if (divisor == 1)
+      rows.element_stride = stride;
+    else
+      rows.terms[rows.term_count++] = {Divisor::of(divisor), stride};
+    if (size) rows.terms[rows.term_count++] = {Divisor::of(divisor * size), -size * stride};
+  }
+  return rows;
 }
 
 // The primes that rows 0, 1, ... are taken modulo: `leading` first ones, then the basis's last.

@@ -119,7 +119,8 @@ class Team {
   // have twice the lanes in flight, and on wide exchanges do better with it bunched. Either way
   // a warp's 512 coefficients keep the same 544 slots.
   static constexpr int pad_shift(int scope) {
-    return sizeof(Word) == 8 || scope <= kLogWarp ? 0 : (S::kLogSize + 3) % 4 + 1;
+    return sizeof(Word) == 8 || S::kLogValues < 4 || scope <= kLogWarp ? 0
+                                                                       : (S::kLogSize + 3) % 4 + 1;
   }
   template <int kShift>
   __device__ static constexpr u32 padded(u32 index) {
@@ -149,7 +150,7 @@ class Team {
 
     cluster_wait();
     if (threadIdx.x == 0) expect_bytes(mailbox(), sizeof(Word) << S::kLogTile);
-    const u32 first = first_index<kFrom>();
+    const u32 first = unhoisted(first_index<kFrom>());
     const Word* slot = buffer() + padded<kPad>(extract<kSlot>(first));
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) {

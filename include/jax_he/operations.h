@@ -69,6 +69,9 @@ struct Operand {
   template <class Word = u64>
   JAX_HE_INLINE const Word* at(i64 element) const {
     i64 offset = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
     for (int r = 0; r < run_count; ++r) {
       i64 index = runs[r].divisor == 1 ? element : element / runs[r].divisor;
       if (runs[r].size) index %= runs[r].size;

@@ -1,0 +1,5 @@
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cuda/*.cu")
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+add_library(jax_he_cpu STATIC emulator.cc ${kernels})
+target_include_directories(jax_he_cpu BEFORE PRIVATE .)
+target_compile_options(jax_he_cpu PRIVATE -O1 -ffp-contract=off -fno-strict-aliasing -Wno-narrowing)

@@ -1,0 +1,52 @@
+// The host's stand-in for cuda/ptx.cuh, which documents these.
+#pragma once
+
+#include <cuda_runtime.h>
+
+namespace jax_he::cuda {
+
+constexpr bool kCompilingClusters = true;
+
+template <class T>
+T* shared_memory() {
+  return reinterpret_cast<T*>(emulator::shared_memory());
+}
+
+inline void await_earlier_kernels() {}
+inline void prefetch_to_l2(const void*) {}
+template <class T>
+T opaque(T x) {
+  return x;
+}
+inline u32 unhoisted(u32 x) { return x; }
+inline void sync_group(u32 barrier, u32 threads) { emulator::synchronize(barrier, threads); }
+
+inline u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 minus_inverse) {
+  const u128 sum = u128(u32(x)) * a + u128(x >> 32) * b;
+  return (sum + u128(u32(sum) * minus_inverse) * q) >> 32;
+}
+
+template <class Word, int kCount>
+void load_once(const Word* from, Word (&to)[kCount]) {
+  if (reinterpret_cast<std::uintptr_t>(from) % sizeof to) std::abort();
+  std::memcpy(to, from, sizeof to);
+}
+template <int kCount>
+void load_constant(const void* from, u64 (&to)[kCount]) {
+  load_once(static_cast<const u64*>(from), to);
+}
+
+using emulator::cluster_arrive;
+using emulator::cluster_wait;
+inline void open_mailbox(u64*) {}
+inline void expect_bytes(u64*, u32 bytes) { emulator::expect_bytes(bytes); }
+inline void await_delivery(u64*, u32 parity) { emulator::await_delivery(parity); }
+inline u32 address_in_block(const void* pointer, u32 block) {
+  return block << 24 | (static_cast<const char*>(pointer) - emulator::shared_memory());
+}
+template <class Word>
+void send(u32 address, Word value, u32) {
+  emulator::send(address, &value, sizeof value);
+}
+
+}  // namespace jax_he::cuda

@@ -1,0 +1,60 @@
+"""Prints a digest of each operation's result on each path of the CUDA planner.
+
+The output must be the same with the ordinary extension as with one built with
+-DJAX_HE_EMULATE_CUDA=ON, whose "CPU" back end is the CUDA code. That checks the kernels' indexing,
+bounds and barriers without a GPU. Arguments keep only the lines that contain one of them.
+"""
+
+import hashlib
+import pathlib
+import sys
+
+sys.path.insert(0, str(pathlib.Path(__file__).parent.parent))
+
+from support import CUDA_PATHS
+from test_cuda import ARITHMETICS, TRANSFORMS, WITH_SCRATCH, bfv_cases, ring_cases
+
+
+def work():
+    planned, throughput, _, no_clusters, no_fusion = CUDA_PATHS
+    for arithmetic in ARITHMETICS:
+        for degree in (2**k for k in range(1, 18)):
+            named = ring_cases(degree, arithmetic, 3 if degree <= 4096 else 2, limbs=2)
+            label = f"{arithmetic} N={degree}"
+            yield (
+                label,
+                named,
+                named if degree <= 256 else ["forward", "inverse", "product"],
+                throughput,
+            )
+            if degree in (4096, 8192):
+                yield label, named, TRANSFORMS[3:], throughput
+            if degree >= 16384:
+                yield label, named, TRANSFORMS[:2], no_clusters
+        yield f"{arithmetic} N=4096", ring_cases(4096, arithmetic, 1, limbs=1), TRANSFORMS, planned
+    for scheme in ("49-bit", "60-bit", "hybrid", "lower level"):
+        for degree in (8, 256):
+            named = bfv_cases(degree, scheme, 3)
+            yield f"{scheme} BFV N={degree}", named, named, planned
+    for scheme, degree, path in [
+        ("49-bit", 4096, no_fusion),
+        ("49-bit", 4096, throughput),
+        ("60-bit", 4096, throughput),
+        ("lower level", 8192, throughput),
+        ("56-bit", 16384, throughput),
+        ("50-bit", 32768, throughput),
+    ]:
+        named = bfv_cases(degree, scheme, 2 if degree <= 8192 else 1)
+        yield f"{scheme} BFV N={degree}", named, [n for n in WITH_SCRATCH if n in named], path
+
+
+for label, named, names, path in work():
+    for name in names:
+        line = f"{label} {name}, avoiding {path.avoid.name}:"
+        if len(sys.argv) == 1 or any(word in line for word in sys.argv[1:]):
+            results = path._replace(platform="cpu").run(named[name].run, *named[name].fill())
+            print(
+                line,
+                hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest()[:16],
+                flush=True,
+            )
