@@ -371,6 +371,7 @@ def test_what_cannot_be_saved_is_named_before_anything_is_written(tree):
         (np.ma.array([1]), "MaskedArray"),
         (jax.random.key(0), "dtype key"),
         (cycle, "contains itself"),
+        ([[]] * 300_000, "he.stack"),
         ("x" * (16 << 20), "he.stack"),
         ([toy_parameters(t) for t in range(2, 259)], "at most 256"),
         (jax.eval_shape(lambda: tree["square"]), "leaves of the Ciphertext"),

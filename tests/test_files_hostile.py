@@ -162,6 +162,7 @@ def test_other_files_are_named():
         (gzip.compress(bytes(1 << 20), mtime=1), "compressed"),
         (HONEST + HONEST, "several trees"),
         (prefixed(b"[" * 100_000), "not valid JSON"),
+        (prefixed(b"[" + b"[]," * 1_000_000 + b"0]"), "2000001 items"),
         (prefixed(b"1" * 100_000), "not valid JSON"),
     ]
     for data, message in cases:

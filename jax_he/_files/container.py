@@ -22,7 +22,9 @@ from jax_he._ops.words import Array
 FORMAT = "jax-he"
 VERSION = 1
 
-MAX_HEADER_BYTES = 16 << 20
+_MAX_HEADER_BYTES = 16 << 20
+# Parsed JSON takes up to 300 bytes for each item, however short its text.
+_MAX_HEADER_ITEMS = 1 << 20
 _MAX_TENSOR_BYTES = 1 << 48
 _MAX_RANK = 32
 _PIECE_BYTES = 16 << 20
@@ -78,6 +80,11 @@ def _pieces(array: Array) -> Iterator[np.ndarray]:
         yield from _pieces(rows)
 
 
+def _count_items(text: bytes) -> int:
+    """No fewer than the items of all lists and objects in JSON text."""
+    return sum(map(text.count, b",[{"))
+
+
 def header_bytes(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> bytes:
     first, last = _CHECKSUMS
     layouts = {name: layout for name, (layout, _) in tensors.items()}
@@ -90,10 +97,11 @@ def header_bytes(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> 
         entries[name] = {"dtype": layout.dtype, "shape": layout.shape, "data_offsets": offsets}
     text = json.dumps(entries, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    if len(text) > MAX_HEADER_BYTES:
+    if len(text) > _MAX_HEADER_BYTES or _count_items(text) > _MAX_HEADER_ITEMS:
         raise RangeError(
-            f"Describing this tree takes {len(text)} bytes, and the limit is {MAX_HEADER_BYTES}. "
-            "Join its values into batches with he.stack, and its numbers into arrays."
+            f"Describing this tree takes {len(text)} bytes and {_count_items(text)} items, and the "
+            f"limits are {_MAX_HEADER_BYTES} and {_MAX_HEADER_ITEMS}. Join its values into batches "
+            "with he.stack, and its numbers into arrays."
         )
     return len(text).to_bytes(8, "little") + text
 
@@ -114,6 +122,9 @@ def file_pieces(header: bytes, tensors: Mapping[str, Tensor]) -> Iterator[bytes 
 def parse_json(text: object, role: str) -> Any:
     if not isinstance(text, str | bytes):
         raise malformed(f"The {role} is missing")
+    count = _count_items(text.encode(errors="replace") if isinstance(text, str) else text)
+    if count > _MAX_HEADER_ITEMS:
+        raise malformed(f"The {role} has {count} items, and the limit is {_MAX_HEADER_ITEMS}")
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -176,10 +187,10 @@ class Reader:
         prefix = self._read(8).tobytes()
         if prefix.startswith(b"\x5e\xa1\x10"):
             raise FormatError("The data is from Microsoft SEAL. Load it with jax_he.seal.")
-        if (length := int.from_bytes(prefix, "little")) > MAX_HEADER_BYTES:
+        if (length := int.from_bytes(prefix, "little")) > _MAX_HEADER_BYTES:
             raise FormatError(
                 f"The header gives its size as {length} bytes, and the limit is "
-                f"{MAX_HEADER_BYTES}. The file is damaged or compressed, or he.save did not write "
+                f"{_MAX_HEADER_BYTES}. The file is damaged or compressed, or he.save did not write "
                 "it."
             )
         entries = parse_json(self._read(length).tobytes(), "header")
