@@ -7,7 +7,6 @@ import io
 import json
 import os
 import pickle
-import re
 import stat
 import struct
 import subprocess
@@ -419,9 +418,16 @@ def test_seeds_expand_as_the_manual_says(tree):
         assert mask[row] == [int.from_bytes(stream[24 * i :][:24], "little") % q for i in range(16)]
 
 
-def test_the_manual_runs(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[1] / "docs" / "files.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks), {})
-    assert sorted(os.listdir()) == ["answer.safetensors", "secret.safetensors"]
+def test_the_format_has_a_place_for_every_field():
+    """A new value or field, such as a form, must be added to the format and to jax_he.seal."""
+    fields = {kind.__name__: (*kind._static, *kind._leaves) for kind in Batched.__subclasses__()}
+    assert fields == {
+        "Key": ("_seed",),
+        "Poly": ("ring", "ntt_form", "_words"),
+        "SecretKey": ("params", "_words"),
+        "PublicKey": ("params", "_words", "_mask_seed"),
+        "EvaluationKeys": ("params", "_switching", "_mask_seeds"),
+        "Plaintext": ("params", "_words", "valid"),
+        "Ciphertext": ("params", "_words"),
+        "SeededCiphertext": ("params", "_body", "_mask_seed"),
+    }

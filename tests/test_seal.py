@@ -232,6 +232,15 @@ def test_seeds_expand_as_in_seal_when_words_are_redrawn(tmp_path, shake):
     assert our_words(seal.load_ciphertext(data, params)) == words(client.load("Ciphertext", data))
 
 
+def test_ntt_forms_load_as_what_seal_transformed(both):
+    client = both.client
+    pt, transformed = client.encode(client.values(2)), client.api.Plaintext()
+    client.evaluator.transform_to_ntt(pt, both.a.parms_id(), transformed)
+    assert our_words(seal.load_plaintext(client.dumps(transformed), both.params)) == words(pt)
+    data = client.dumps(client.run("transform_to_ntt", both.a))
+    assert our_words(seal.load_ciphertext(data, both.params)) == words(both.a)
+
+
 def test_a_decrypted_plaintext_without_its_trailing_zeros(both):
     client, pt = both.client, both.client.api.Plaintext()
     client.decryptor.decrypt(client.encrypt(np.full(client.degree, 7)), pt)

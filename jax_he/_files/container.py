@@ -246,6 +246,7 @@ class Reader:
                     accept(name, array)
             except FormatError as error:
                 objection = error
+            del array  # before the next one is read
         self._verify("data")
         if objection is not None:
             raise objection

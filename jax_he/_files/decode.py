@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_he._errors import ParameterError
+from jax_he._errors import FormatError, ParameterError
 from jax_he._files.container import DTYPES, Reader, malformed, parse_json
 from jax_he._files.encode import MAX_DEPTH, MAX_PARAMETER_SETS, is_dict_key
 from jax_he._files.residues import require_reduced, to_device
@@ -297,7 +297,10 @@ class _Decoding:
                 return self._plaintext(node)
             case "ciphertext":
                 return self._ciphertext(node)
-        raise malformed(f"The type {kind!r:.40} is not in this format version")
+        raise FormatError(
+            f"This release knows no values of type {kind!r:.40}. If the file is from a newer "
+            "jax-he, upgrade; otherwise it is forged."
+        )
 
 
 def _number(kind: str, text: str) -> int | float:

@@ -182,17 +182,14 @@ class Encoding:
                 ]
                 fields = {"type": "evaluation_keys", "keys": keys}
             case Plaintext():
-                fields = {"type": "plaintext", "ntt_form": False}
-                fields["residues"] = self._residues(value._words)
+                fields = {"type": "plaintext", "residues": self._residues(value._words)}
                 fields["valid"] = self._tensor(
                     "valid", Layout("BOOL", value.shape), lambda: value.valid
                 )
             case Ciphertext():
-                fields = {"type": "ciphertext", "ntt_form": False}
-                fields["residues"] = self._residues(value._words)
+                fields = {"type": "ciphertext", "residues": self._residues(value._words)}
             case SeededCiphertext():
-                fields = {"type": "ciphertext", "ntt_form": False}
-                fields["residues"] = self._residues(value._body)
+                fields = {"type": "ciphertext", "residues": self._residues(value._body)}
                 fields["seeds"] = self._seeds(value._mask_seed)
             case _:
                 raise _unsupported(f"A {type(value).__name__}", path, "Save what it was made from")
