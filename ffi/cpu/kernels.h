@@ -9,6 +9,8 @@
 
 namespace jax_he::cpu {
 
+// Work on many rows at once goes by tiles of coefficients, which stay in the nearest cache.
+constexpr i64 kTile = 256;
 constexpr int kLeastCount = 32;
 // A conversion's sources, with its correction and own residue.
 constexpr int kMaxTerms = 2 * kMaxLimbs + 2;
@@ -52,6 +54,8 @@ struct RowKernels {
   // sum_i a[i] * b[i], for 1 to kMaxLimbs terms; more than one need q < 2^60.
   void (*dot)(const Limb&, const Word* const* a, const Word* const* b, int terms, Word* out,
               i64 count);
+  // In coefficient form. Here `out` may not be `in`.
+  void (*automorphism)(u64 q, u32 element, int log_degree, const Word* in, Word* out);
   // Null for 32-bit words.
   void (*combine)(const Combination&, u64* out, i64 count);
 

@@ -1,7 +1,5 @@
 #include "ffi/cpu/key_switch.h"
 
-#include "ffi/cpu/automorphism.h"
-
 namespace jax_he::cpu {
 
 KeySwitcher::KeySwitcher(const Work& work, const Basis& basis, const SwitchingKey& switching)
@@ -66,6 +64,7 @@ void KeySwitcher::apply(i64 element, const u64* poly, const u64* const (&addends
 void run(const KeySwitch& work, const Workers& workers) {
   const Basis& basis = work.basis;
   const KeySwitcher switcher(work, basis, work.switching);
+  const RowKernels<u64>& kernels = kernels_for(work, basis.log_degree).of(basis);
   const int limbs = work.switching.limbs;
   const i64 degree = basis.degree(), poly = limbs * degree;
 
@@ -75,8 +74,8 @@ void run(const KeySwitch& work, const Workers& workers) {
     if (!work.element)
       return switcher.apply(element, in + 2 * poly, {in, in + poly}, out, slot, team);
     team.for_each(2 * limbs, 2 * degree, [&](int row, int) {
-      permute_coefficients(in + row * degree, work.element, basis.log_degree,
-                           basis.limbs[row % limbs].q, out + row * degree);
+      kernels.automorphism(basis.limbs[row % limbs].q, work.element, basis.log_degree,
+                           in + row * degree, out + row * degree);
     });
     switcher.apply(element, out + poly, {out, nullptr}, out, slot, team);
   };

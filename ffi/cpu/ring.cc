@@ -1,5 +1,4 @@
 // Operations that treat each row by itself.
-#include "ffi/cpu/automorphism.h"
 #include "ffi/cpu/kernels.h"
 #include "ffi/cpu/team.h"
 
@@ -34,6 +33,13 @@ void for_each_row(const Operation& work, const Workers& workers, i64 cost, Body 
            out + index * work.basis.degree());
     });
   });
+}
+
+// Value i is the polynomial at root^(2 * rev(i) + 1).
+template <class Word>
+void permute_values(const Word* in, u32 element, int log_degree, Word* out) {
+  for (u32 i = 0; i < 1u << log_degree; ++i)
+    out[i] = in[reverse_bits((2 * reverse_bits(i, log_degree) + 1) * element >> 1, log_degree)];
 }
 
 }  // namespace
@@ -81,11 +87,12 @@ void run(const Product& work, const Workers& workers) {
 
 void run(const Automorphism& work, const Workers& workers) {
   const Basis& basis = work.basis;
-  for_each_row(work, workers, 4 * basis.degree(), [&](const auto&, RowIndex row, auto* out) {
-    const auto* in = row.in(work.in, basis.degree(), out);
-    if (work.transformed) return permute_values(in, work.element, basis.log_degree, out);
-    permute_coefficients(in, work.element, basis.log_degree, basis.limbs[row.limb].q, out);
-  });
+  for_each_row(
+      work, workers, 4 * basis.degree(), [&](const auto& kernels, RowIndex row, auto* out) {
+        const auto* in = row.in(work.in, basis.degree(), out);
+        if (work.transformed) return permute_values(in, work.element, basis.log_degree, out);
+        kernels.automorphism(basis.limbs[row.limb].q, work.element, basis.log_degree, in, out);
+      });
 }
 
 }  // namespace jax_he::cpu

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "ffi/cpu/kernels.h"
 #include "ffi/cpu/run.h"
 
 namespace jax_he::cpu {
@@ -11,9 +12,6 @@ namespace jax_he::cpu {
 // Costs count passes over one word, a fraction of a nanosecond each. They only have to tell work
 // that repays waking a thread from work that does not.
 inline i64 transform_cost(int log_degree) { return i64{log_degree} << log_degree >> 1; }
-
-// Work on many rows at once goes by tiles of coefficients, which stay in the nearest cache.
-constexpr i64 kTile = 256;
 
 class Team {
  public:

@@ -13,7 +13,7 @@ void scale(u64 q, const Word* in, Multiplier factor, u64 offset, Word* out, i64 
   const Field field(q);
   const auto w = field.factor(factor);
   for (i64 i = 0; i < count; i += kLanes<Word>) {
-    const Words scaled = field.leave_scaled(field.enter(load<Words>(in + i)), w);
+    const Words scaled = field.leave_scaled(field.enter(load_tile<Words>(in + i)), w);
     store(out + i, offset ? fold(scaled + splat<Word>(offset), splat<Word>(q)) : scaled);
   }
 }
@@ -21,7 +21,7 @@ void scale(u64 q, const Word* in, Multiplier factor, u64 offset, Word* out, i64 
 void add(u64 q, const u64* a, const u64* b, u64* out, i64 count) {
   using Words = Vector<u64>;
   for (i64 i = 0; i < count; i += kLanes<u64>)
-    store(out + i, fold(load<Words>(a + i) + load<Words>(b + i), splat(q)));
+    store(out + i, fold(load_tile<Words>(a + i) + load_tile<Words>(b + i), splat(q)));
 }
 
 void add_small(u64 q, const Small* __restrict small, const u64* addend, u64* out, i64 count) {

@@ -70,8 +70,8 @@ class FloatField {
     a = left + right, b = left - right;
   }
 
-  // (a + b, (b - a) * w). Takes magnitudes below q and returns them below 2q, or if it reduces,
-  // takes them below 2q and returns them below q.
+  // (a + b, (b - a) * w). Takes magnitudes below c * q <= 2q, and returns them below 2c * q, or
+  // below q if it reduces.
   template <bool kReduce>
   JAX_HE_INLINE void inverse(Value& a, Value& b, Factor w) const {
     const Value sum = a + b;

@@ -32,15 +32,18 @@ JAX_HE_INLINE void sum_floats(u64 q, double start, const u64* const* rows, int t
     JAX_HE_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const i64 at = i + v * kWidth;
-      if (addend) sums[v] += field.enter(load<U64s>(addend + at));
-      store(out + at, field.leave(sums[v]));
+      prefetch_next_tile(rows[terms - 1] + at);  // A conversion has its own residues there.
+      if (addend) sums[v] += field.enter(load_tile<U64s>(addend + at));
+      store_tile(out + at, field.leave(sums[v]));
     }
   }
 }
 
 void float_dot(const Limb& limb, const u64* const* a, const u64* const* b, int terms, u64* out,
                i64 count) {
-  const auto factor = [=](int term, i64 i) { return FloatField::enter(load<U64s>(b[term] + i)); };
+  const auto factor = [=](int term, i64 i) {
+    return FloatField::enter(load_tile<U64s>(b[term] + i));
+  };
   sum_floats(limb.q, 0, a, terms, factor, nullptr, out, count);
 }
 

@@ -29,7 +29,8 @@ void round_phases(const PlainTable& plain, const u64* phase, i64 stride, u64* me
     const auto add_fraction = [&](U64s part) { fraction += part, whole -= U64s(fraction < part); };
     for (int j = 0; j < plain.limbs; ++j) {
       if (j && j % kLazyRows == 0) whole = field.multiply(whole, one);
-      const U64s x = load<U64s>(phase + j * stride + i), high = splat(plain.row(j).fraction_high);
+      const U64s x = load_tile<U64s>(phase + j * stride + i),
+                 high = splat(plain.row(j).fraction_high);
       whole += field.multiply(x, field.factor(wholes[j])) + mul_high(x, high);
       add_fraction(x * high);
       add_fraction(mul_high(x, splat(plain.row(j).fraction_low)));

@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with JAX_HE_KERNELS naming its table and
 // JAX_HE_VECTOR_BYTES giving its vector size, or 0 for scalars.
+#include "ffi/cpu/kernels/automorphism.h"
 #include "ffi/cpu/kernels/elementwise.h"
 #include "ffi/cpu/kernels/narrow_sums.h"
 #include "ffi/cpu/kernels/rounding.h"
@@ -17,7 +18,12 @@ namespace {
 
 template <class Field, class Kernels = RowKernels<typename Field::Word>>
 constexpr Kernels row_kernels(decltype(Kernels::dot) dot, decltype(Kernels::combine) combine) {
-  return {Transformer<Field>::forward, Transformer<Field>::inverse, scale<Field>, dot, combine};
+  return {Transformer<Field>::forward,
+          Transformer<Field>::inverse,
+          scale<Field>,
+          dot,
+          automorphism<typename Field::Word>,
+          combine};
 }
 
 }  // namespace

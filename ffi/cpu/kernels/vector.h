@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "jax_he/modular.h"
+#include "ffi/cpu/kernels.h"
 
 #if JAX_HE_VECTOR_BYTES
 #include <immintrin.h>
@@ -20,6 +20,8 @@ namespace {
 
 using jax_he::fold;
 using jax_he::mul_high;
+
+constexpr int kCacheLine = 64;
 
 #if JAX_HE_VECTOR_BYTES
 template <class Element>
@@ -51,6 +53,25 @@ JAX_HE_INLINE To load(const void* from) {
 template <class From>
 JAX_HE_INLINE void store(void* to, From value) {
   __builtin_memcpy(to, &value, sizeof value);
+}
+
+// Callers go through long rows a tile at a time, with pauses that defeat the hardware's
+// prefetching. An address past the end of a row is harmless.
+JAX_HE_INLINE void prefetch_next_tile(const void* at) {
+  const std::uintptr_t next = reinterpret_cast<std::uintptr_t>(at) + kTile * sizeof(u64);
+  if (JAX_HE_VECTOR_BYTES) __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+}
+
+template <class To>
+JAX_HE_INLINE To load_tile(const void* from) {
+  prefetch_next_tile(from);
+  return load<To>(from);
+}
+
+template <class From>
+JAX_HE_INLINE void store_tile(void* to, From value) {
+  prefetch_next_tile(to);
+  store(to, value);
 }
 
 // The top word of a * b, or up to kHighError less.

@@ -76,8 +76,11 @@ JAX_HE_INLINE void sum_digits(u64 q, u64 inverse, u64 start, const u64* const* r
       for (DigitSum& sum : sums) sum.carry();
     }
     JAX_HE_UNROLL
-    for (int v = 0; v < kVectors; ++v)
-      finish(i + v * kWidth, sums[v].reduce(split(splat(q)), splat(0 - inverse)));
+    for (int v = 0; v < kVectors; ++v) {
+      const i64 at = i + v * kWidth;
+      prefetch_next_tile(rows[terms - 1] + at);  // A conversion has its own residues there.
+      finish(at, sums[v].reduce(split(splat(q)), splat(0 - inverse)));
+    }
   }
 }
 
@@ -85,7 +88,7 @@ void wide_dot(const Limb& limb, const u64* const* a, const u64* const* b, int te
               i64 count) {
   const ShoupField<u64> field(limb.q);
   const auto undo = field.factor(multiplier(reduce(u128{1} << kReductionBits, limb), limb));
-  const auto factor = [=](int term, i64 i) { return split(load<U64s>(b[term] + i)); };
+  const auto factor = [=](int term, i64 i) { return split(load_tile<U64s>(b[term] + i)); };
   const auto finish = [&](i64 i, U64s x) { store(out + i, field.leave_scaled(x, undo)); };
   sum_digits(limb.q, limb.inverse, 0, a, terms, factor, finish, count);
 }
@@ -103,7 +106,7 @@ void wide_combine(const Combination& c, u64* out, i64 count) {
   }
   const auto factor = [&](int term, i64) { return Digits{splat(lows[term]), splat(highs[term])}; };
   const auto finish = [out, q = splat(c.q), addend = c.addend](i64 i, U64s x) {
-    store(out + i, addend ? fold(fold(x, q) + load<U64s>(addend + i), q) : fold(x, q));
+    store_tile(out + i, addend ? fold(fold(x, q) + load_tile<U64s>(addend + i), q) : fold(x, q));
   };
   sum_digits(c.q, c.inverse, rescaled(c.bias), c.rows, c.terms, factor, finish, count);
 }
