@@ -113,12 +113,14 @@ void convert(const Launcher& launcher, const ConversionJob& job) {
 }
 
 void extend(const Launcher& launcher, const ConversionJob& job) {
-  launch_conversion<Correction::kMontgomery, false>(launcher, job);
+  if (!extend_in_bytes(launcher, job))
+    launch_conversion<Correction::kMontgomery, false>(launcher, job);
 }
 
 void divide_and_restore(const Launcher& launcher, const ConversionJob& job,
                         const Conversion& restore) {
-  launch_conversion<Correction::kNone, true>(launcher, job, restore);
+  if (!divide_and_restore_in_bytes(launcher, job, restore))
+    launch_conversion<Correction::kNone, true>(launcher, job, restore);
 }
 
 void run(const Convert& work, Stream stream) {

@@ -26,7 +26,7 @@ const Device& current_device() {
     cudaFuncGetAttributes(&code, probe_kernel);
     devices[index % kMaxDevices] = {
         index % kMaxDevices, attribute(cudaDevAttrMultiProcessorCount, index),
-        attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
+        attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index), code.ptxVersion >= 80,
         code.ptxVersion >= 90 && attribute(cudaDevAttrClusterLaunch, index)};
   });
   return devices[index % kMaxDevices];

@@ -13,7 +13,9 @@ constexpr int kMaxDevices = 64;
 
 struct Device {
   int index, multiprocessors, shared_bytes;
-  bool hopper;  // it has clusters and dependent launch, and this build has the code for them
+  // What the device has, and this build has the code for.
+  bool ampere;  // byte products on tensor cores
+  bool hopper;  // clusters and dependent launch
 };
 
 const Device& current_device();

@@ -75,6 +75,19 @@ __device__ __forceinline__ u32 unhoisted(u32 x) {
   return x;
 }
 
+// The warp's tensor-core product of bytes, sums += a[16 x 32] * b[32 x 8], from Ampere on. Lane
+// 4g + t holds, four bytes to a word: in a, row g then g + 8 of columns 4t on, and the same of
+// columns 16 + 4t on; in b, column g of rows 4t on and 16 + 4t on; in the sums, columns 2t and
+// 2t + 1 of row g, then of row g + 8.
+__device__ __forceinline__ void multiply_bytes(u32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#endif
+}
+
 // Waits for `threads` threads, which are whole warps, at barrier 1 to 15.
 __device__ __forceinline__ void sync_group(u32 barrier, u32 threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");

@@ -31,6 +31,11 @@ void extend(const Launcher& launcher, const ConversionJob& job);
 void divide_and_restore(const Launcher& launcher, const ConversionJob& job,
                         const Conversion& restore);
 
+// byte_conversion.cu: the last two on tensor cores. False if they do not suit the job or device.
+bool extend_in_bytes(const Launcher& launcher, const ConversionJob& job);
+bool divide_and_restore_in_bytes(const Launcher& launcher, const ConversionJob& job,
+                                 const Conversion& restore);
+
 // sampling.cu: u + 1 in words, and two errors in signed bytes, for each seed.
 void sample_encryption(const Launcher& launcher, int log_degree, i64 elements, const Rows& seeds,
                        const Rows& ternary, const Rows& errors);

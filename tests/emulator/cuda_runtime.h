@@ -110,6 +110,10 @@ inline void cudaFuncGetAttributes(cudaFuncAttributes* attributes, void()) {
 template <class Kernel>
 void cudaFuncSetAttribute(Kernel, cudaFuncAttribute, int) {}
 template <class Kernel>
+void cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* count, Kernel, int, int) {
+  *count = 1;
+}
+template <class Kernel>
 cudaError_t cudaOccupancyMaxActiveClusters(int* count, Kernel, const cudaLaunchConfig_t*) {
   *count = 1;
   return cudaSuccess;

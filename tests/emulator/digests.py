@@ -11,7 +11,8 @@ import sys
 
 sys.path.insert(0, str(pathlib.Path(__file__).parent.parent))
 
-from support import CUDA_PATHS
+import cases
+from support import CUDA_PATHS, chain
 from test_cuda import ARITHMETICS, TRANSFORMS, WITH_SCRATCH, bfv_cases, ring_cases
 
 
@@ -36,6 +37,9 @@ def work():
         for degree in (8, 256):
             named = bfv_cases(degree, scheme, 3)
             yield f"{scheme} BFV N={degree}", named, named, planned
+    for bits, count in ((55, 4), (49, 8), (60, 15), (30, 20)):
+        named = cases.bfv_cases(chain(64, [bits] * count, [bits]), 65537, batch=7)
+        yield f"{count} primes of {bits} bits", named, ["multiply"], throughput
     for scheme, degree, path in [
         ("49-bit", 4096, no_fusion),
         ("49-bit", 4096, throughput),

@@ -26,6 +26,16 @@ inline u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 minus_inverse) {
   return (sum + u128(u32(sum) * minus_inverse) * q) >> 32;
 }
 
+inline void multiply_bytes(u32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  const u32 own[6] = {a[0], a[1], a[2], a[3], b0, b1};
+  const auto* lanes = reinterpret_cast<const std::uint8_t (*)[6][4]>(emulator::gather_warp(own, 6));
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  for (int i = 0; i < 4; ++i)
+    for (int k = 0; k < 32; ++k)
+      sums[i] += lanes[4 * g + k / 4 % 4][k / 16 * 2 + i / 2][k % 4] *
+                 lanes[4 * (2 * t + i % 2) + k / 4 % 4][4 + k / 16][k % 4];
+}
+
 template <class Word, int kCount>
 void load_once(const Word* from, Word (&to)[kCount]) {
   if (reinterpret_cast<std::uintptr_t>(from) % sizeof to) std::abort();
