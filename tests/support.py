@@ -126,18 +126,16 @@ def rng(number=0):
 
 
 class Client:
-    """Keys for one parameter set, made when first used."""
+    """Keys for one parameter set."""
 
     def __init__(self, params):
         self.params, self.sk = params, bfv.secret_key(params)
-
-    @functools.cached_property
-    def pk(self):
-        return bfv.public_key(self.sk)
+        self.pk = bfv.public_key(self.sk)
 
     @functools.cached_property
     def keys(self):
-        return bfv.evaluation_keys(self.sk, rotations=[1], sum_slots=self.params.degree <= 64)
+        with jax.core.eval_context():
+            return bfv.evaluation_keys(self.sk, [1], sum_slots=self.params.degree <= 64)
 
     def encrypt(self, values):
         return bfv.encrypt(self.pk, bfv.encode(self.params, values))
@@ -160,7 +158,8 @@ class Client:
 @functools.cache
 def toy():
     """Most tests share these shapes, and so their compiled programs."""
-    return Client(toy_parameters())
+    with jax.core.eval_context(), he.backend("native"), jax.default_device(None):
+        return Client(toy_parameters())
 
 
 def python_command(*arguments, **environment):

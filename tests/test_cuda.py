@@ -90,7 +90,10 @@ def test_ring(paths, degree, arithmetic):
 @pytest.mark.parametrize("scheme", SCHEMES)
 @pytest.mark.parametrize("degree", [8, 256, 2048, 4096, 8192, 16384, 32768])
 def test_bfv(paths, degree, scheme):
-    assert_none(sweep(paths, bfv_cases(degree, scheme, 7 if degree <= 4096 else 3)))
+    named = bfv_cases(degree, scheme, 7 if degree <= 4096 else 3)
+    planned = [name for name in named if name.startswith((*WITH_SCRATCH, "swap rows"))]
+    others = [name for name in named if name not in planned]  # no transform, so only one path
+    assert_none(sweep(paths, named, planned) + sweep(paths[:1], named, others))
 
 
 @pytest.mark.parametrize("batch", [1, 3])

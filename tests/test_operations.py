@@ -1,8 +1,10 @@
 """Three implementations, one answer: integers judge the reference, which judges the kernels."""
 
+import functools
 import math
 
 import cases
+import jax
 import numpy as np
 import oracle
 import pytest
@@ -51,8 +53,17 @@ for label, description in SCHEMES.items():
         CASES[f"bfv {label}: {name}"] = case
 
 
+@functools.cache
+def quickly_compiled(function):
+    """Compiling takes the reference far longer than running. Other tests use XLA's defaults."""
+    options = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(function, compiler_options=options)
+
+
 def check(name, case, arrays):
-    expected = REFERENCE.run(case.run, *arrays)
+    expected = REFERENCE.run(quickly_compiled(case.run), *arrays)
     if case.definition:
         np.testing.assert_array_equal(
             cases.to_integers(expected[0]), case.by_definition(arrays), f"the reference's {name}"
@@ -81,7 +92,7 @@ def test_rounding_is_exact_away_from_ties(label):
     case, modulus = CASES[f"bfv {label}: round"], math.prod(primes)
     for first in range(len(cases.PATTERNS)):
         (rows,) = case.fill(first, [first])
-        message, distance = map(cases.to_integers, REFERENCE.run(case.run, rows))
+        message, distance = map(cases.to_integers, REFERENCE.run(quickly_compiled(case.run), rows))
         phase = oracle.combine(cases.to_integers(rows), primes)
         exact = (abs(oracle.centred(t * phase, modulus)) << 32) // modulus
         assert abs(distance - exact).max() <= 2
