@@ -17,13 +17,25 @@ void convolve(const Launcher& launcher, Primes primes, i64 elements, Rows x, Row
            });
 }
 
+// Calls `step(items, in, out)` for x and for y, if there is one: in one launch where it can.
+template <class Step>
+void for_both(i64 elements, const Rows& x, const Rows& y, const Rows& x_out, const Rows& y_out,
+              Step step) {
+  const Rows in = y ? concatenate(x, y, elements) : Rows{};
+  if (in) return step(2 * elements * x.polys, in, concatenate(x_out, y_out, elements));
+  step(elements * x.polys, x, x_out);
+  if (y) step(elements * y.polys, y, y_out);
+}
+
 // Without the fused kernel, the operands' transforms go to `x_work` and `y_work`.
 void tensor(const Launcher& launcher, const TensorJob& job, const Rows& x_work,
             const Rows& y_work) {
   const auto fused = [&](auto kernels) { return kernels.tensor(launcher, job); };
   if (job.out.polys == 3 && with_scheme_arithmetic(job.primes.basis, fused)) return;
-  transform(launcher, {job.primes, job.elements * job.x.polys, job.x, x_work, false});
-  if (job.y) transform(launcher, {job.primes, job.elements * job.y.polys, job.y, y_work, false});
+  for_both(job.elements, job.x, job.y, x_work, y_work,
+           [&](i64 items, const Rows& in, const Rows& out) {
+             transform(launcher, {job.primes, items, in, out, false});
+           });
   convolve(launcher, job.primes, job.elements, x_work, job.y ? y_work : x_work, job.out);
   transform(launcher, {job.primes, job.elements * job.out.polys, job.out, job.out, true});
 }
@@ -41,8 +53,9 @@ void multiply(const Launcher& launcher, const Multiply& work, i64 first, i64 ele
   const Rows x_work = arena.take(work.x_size, limbs), y_work = arena.take(work.y_size, limbs);
   const Rows in_q = arena.take(out.polys, limbs), in_b = arena.take(out.polys, extra);
 
-  extend(launcher, {log_degree, elements * x.polys, work.extend, limbs, x, x_extended});
-  if (y) extend(launcher, {log_degree, elements * y.polys, work.extend, limbs, y, y_extended});
+  for_both(elements, x, y, x_extended, y_extended, [&](i64 items, const Rows& in, const Rows& out) {
+    extend(launcher, {log_degree, items, work.extend, limbs, in, out});
+  });
   tensor(launcher, {leading(work.auxiliary, extra), elements, x_extended, y_extended, in_b},
          x_extended, y_extended);
   tensor(launcher, {leading(work.basis, limbs), elements, x, y, in_q}, x_work, y_work);

@@ -102,6 +102,17 @@ inline Rows rows_of(const Operand& operand, int polys, int limbs, i64 row_bytes)
   return rows;
 }
 
+// The first `elements` of x, then as many of y, as one list. No rows if they are laid out unalike.
+inline Rows concatenate(const Rows& x, const Rows& y, i64 elements) {
+  if (x.term_count || y.term_count || x.polys != y.polys || x.element_stride != y.element_stride)
+    return {};
+  Rows both = x;
+  both.data = x.at<char>(0, 0, 0), both.first = 0;
+  both.terms[both.term_count++] = {Divisor::of(elements),
+                                   y.at<char>(0, 0, 0) - x.at<char>(elements, 0, 0)};
+  return both;
+}
+
 // The primes that rows 0, 1, ... are taken modulo: `leading` first ones, then the basis's last.
 struct Primes {
   Basis basis;
