@@ -12,7 +12,7 @@ const Kernels& kernels_for([[maybe_unused]] const Work& work, [[maybe_unused]] i
                     __builtin_cpu_supports("bmi2");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512vl");
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512ifma");
   if (avx512 && suits(kAvx512Kernels, Avoid(kAvoidAvx512 | kAvoidAvx2))) return kAvx512Kernels;
   if (avx2 && suits(kAvx2Kernels, kAvoidAvx2)) return kAvx2Kernels;
 #endif

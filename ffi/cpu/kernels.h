@@ -20,6 +20,10 @@ JAX_HE_INLINE Multiplier multiplier(u64 value, const Limb& limb) {
   return {value, shoup_quotient(value, limb)};
 }
 
+// Arithmetic::kFloat stores floor(twiddle * 2^52 / q) with these bits flipped. Read as a double,
+// that is 1.5 * 2^52 plus the same quotient for the centred twiddle.
+constexpr u64 kQuotientMarks = 0x4338'0000'0000'0000;
+
 // A prime with its twiddles, whose layout twiddles.cc describes.
 struct Prime {
   const Limb& limb;

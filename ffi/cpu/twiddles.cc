@@ -2,10 +2,10 @@
 // children of entry k are 2k and 2k + 1. The inverse transform reads each stage backwards, since
 // there root^-rev(2^s + i) = -root^rev(2^(s+1) - 1 - i).
 //
-// Arithmetic::kFloat stores one plane of N + kSpareTwiddles doubles, centred on zero. The others
-// store a plane of values and then one of their Shoup quotients. Spare entries are zero.
-#include <cstring>
-
+// Arithmetic::kFloat has room for one plane of N + kSpareTwiddles words. It holds 52-bit Shoup
+// quotients (see kQuotientMarks), from which integer and floating-point kernels alike recover a
+// twiddle in two instructions. The others store a plane of values and then one of quotients. Spare
+// entries are zero.
 #include "ffi/cpu/kernels.h"
 #include "ffi/cpu/team.h"
 
@@ -26,31 +26,33 @@ void fill_powers(const Twiddles& work, RowKernels<Word> Kernels::* arithmetic, c
   std::fill_n(values + degree, kSpareTwiddles, 0);
 }
 
-void fill_floats(const Twiddles& work, int index) {
+// floor(value * 2^bits / q) ^ marks. As in `shoup_quotient`: remainders, then an exact division.
+template <class Word>
+void fill_quotients(const Twiddles& work, RowKernels<Word> Kernels::* arithmetic, const Limb& limb,
+                    int bits, Word marks, const Word* values, Word* quotients) {
+  const i64 degree = work.basis.degree();
+  const RowKernels<Word>& kernels = kernels_for(work, work.basis.log_degree).*arithmetic;
+  kernels.scale(limb.q, values, multiplier(reduce(u128{1} << bits, limb), limb), 0, quotients,
+                degree);
+  const Word minus_inverse = 0 - limb.inverse, mask = (u128{1} << bits) - 1;
+  for (i64 k = 0; k < degree; ++k) quotients[k] = (quotients[k] * minus_inverse & mask) ^ marks;
+  std::fill_n(quotients + degree, kSpareTwiddles, 0);
+}
+
+void fill_one_plane(const Twiddles& work, int index) {
   const Limb& limb = work.basis.limbs[index];
-  const i64 degree = work.basis.degree(), q = limb.q;
-  u64* values = static_cast<u64*>(work.out) + index * (degree + kSpareTwiddles);
-  fill_powers(work, &Kernels::floating, limb, values);
-  for (i64 k = 0; k < degree; ++k) {
-    const double centred = i64(fold(values[k] + q / 2, u64(q))) - q / 2;
-    std::memcpy(values + k, &centred, sizeof centred);
-  }
+  u64* entries = static_cast<u64*>(work.out) + index * (work.basis.degree() + kSpareTwiddles);
+  fill_powers(work, &Kernels::floating, limb, entries);
+  fill_quotients(work, &Kernels::floating, limb, 52, kQuotientMarks, entries, entries);
 }
 
 template <class Word>
-void fill_pairs(const Twiddles& work, RowKernels<Word> Kernels::* arithmetic, int index) {
+void fill_two_planes(const Twiddles& work, RowKernels<Word> Kernels::* arithmetic, int index) {
   const Limb& limb = work.basis.limbs[index];
-  const i64 degree = work.basis.degree(), plane = degree + kSpareTwiddles;
+  const i64 plane = work.basis.degree() + kSpareTwiddles;
   Word* values = static_cast<Word*>(work.out) + 2 * index * plane;
-  Word* quotients = values + plane;
   fill_powers(work, arithmetic, limb, values);
-  // As in `shoup_quotient`: the remainders, and then an exact division.
-  const Multiplier radix = multiplier(reduce(u128{1} << 8 * sizeof(Word), limb), limb);
-  (kernels_for(work, work.basis.log_degree).*arithmetic)
-      .scale(limb.q, values, radix, 0, quotients, degree);
-  const Word minus_inverse = 0 - limb.inverse;
-  for (i64 k = 0; k < degree; ++k) quotients[k] *= minus_inverse;
-  std::fill_n(quotients + degree, kSpareTwiddles, 0);
+  fill_quotients(work, arithmetic, limb, 8 * sizeof(Word), Word{0}, values, values + plane);
 }
 
 }  // namespace
@@ -59,11 +61,11 @@ void run(const Twiddles& work, const Workers& workers) {
   Team(workers).for_each(work.basis.count, 4 * work.basis.degree(), [&](int index, int) {
     switch (work.basis.arithmetic) {
       case Arithmetic::kNarrow:
-        return fill_pairs(work, &Kernels::narrow, index);
+        return fill_two_planes(work, &Kernels::narrow, index);
       case Arithmetic::kFloat:
-        return fill_floats(work, index);
+        return fill_one_plane(work, index);
       case Arithmetic::kWide:
-        return fill_pairs(work, &Kernels::wide, index);
+        return fill_two_planes(work, &Kernels::wide, index);
     }
   });
 }

@@ -7,6 +7,17 @@
 namespace jax_he::cpu {
 namespace {
 
+// a * b + c, a * b - c and c - a * b, each rounded once.
+JAX_HE_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) {
+  return _mm256_fmadd_pd(a, b, c);
+}
+JAX_HE_INLINE Doubles multiply_subtract(Doubles a, Doubles b, Doubles c) {
+  return _mm256_fmsub_pd(a, b, c);
+}
+JAX_HE_INLINE Doubles subtract_product(Doubles a, Doubles b, Doubles c) {
+  return _mm256_fnmadd_pd(a, b, c);
+}
+
 class FloatField {
  public:
   using Word = u64;
@@ -14,17 +25,24 @@ class FloatField {
   using Value = Doubles;
   using Factor = Doubles;  // at most q / 2 in magnitude
 
+  // An entry, read as a double, times q / 2^52 is 1.5q plus the centred twiddle, less something in
+  // (0, 1/4). So it rounds to (3q - 1) / 2 plus that twiddle.
   class Twiddles {
    public:
-    explicit Twiddles(const Prime& prime) : values_(static_cast<const double*>(prime.twiddles)) {}
+    explicit Twiddles(const Prime& prime)
+        : entries_(static_cast<const double*>(prime.twiddles)),
+          scale_(splat(prime.limb.as_double * 0x1p-52)),
+          offset_(splat(0x1p52 + i64(3 * prime.limb.q / 2))) {}
 
     template <int kCount = 1, bool kReversed = false>
     JAX_HE_INLINE Factor at(i64 index) const {
-      return load_repeated<kCount, kReversed>(values_ + index);
+      const Doubles entry = load_repeated<kCount, kReversed>(entries_ + index);
+      return multiply_add(entry, scale_, splat(0x1p52)) - offset_;
     }
 
    private:
-    const double* values_;
+    const double* entries_;
+    Doubles scale_, offset_;
   };
 
   explicit FloatField(u64 q)
@@ -36,13 +54,7 @@ class FloatField {
   }
 
   // Takes [0, 2^52).
-  JAX_HE_INLINE static Value enter(Words x) {
-#if JAX_HE_VECTOR_BYTES == 64
-    return __builtin_convertvector(x, Doubles);
-#else
-    return Doubles(x | U64s(splat(0x1p52))) - 0x1p52;
-#endif
-  }
+  JAX_HE_INLINE static Value enter(Words x) { return Doubles(x | U64s(splat(0x1p52))) - 0x1p52; }
 
   // Takes |x| <= 8q, returns [0, q).
   JAX_HE_INLINE Words leave(Value x) const { return to_residue(reduce(x)); }

@@ -1,4 +1,4 @@
-// Integer arithmetic modulo q < 2^(bits - 2), with Shoup's products and Harvey's lazy butterflies.
+// Integer arithmetic modulo q < 2^(kBits - 2), with Shoup's products and Harvey's lazy butterflies.
 #pragma once
 
 #include "ffi/cpu/kernels.h"
@@ -7,7 +7,7 @@
 namespace jax_he::cpu {
 namespace {
 
-template <class WordType>
+template <class WordType, int kBits = 8 * sizeof(WordType)>
 class ShoupField {
  public:
   using Word = WordType;
@@ -37,7 +37,7 @@ class ShoupField {
   explicit ShoupField(u64 q) : q_(splat<Word>(q)), twice_q_(splat<Word>(2 * q)) {}
 
   JAX_HE_INLINE Factor factor(Multiplier constant) const {
-    return {splat<Word>(constant.value), splat<Word>(constant.quotient >> (64 - 8 * sizeof(Word)))};
+    return {splat<Word>(constant.value), splat<Word>(constant.quotient >> (64 - kBits))};
   }
 
   JAX_HE_INLINE static Value enter(Words x) { return x; }
@@ -45,7 +45,7 @@ class ShoupField {
   // Takes [0, 4q), returns [0, q).
   JAX_HE_INLINE Words leave(Value x) const { return fold(fold(x, twice_q_), q_); }
 
-  // Takes any x, returns x * w in [0, q).
+  // Takes x < 2^kBits, returns x * w in [0, q).
   JAX_HE_INLINE Words leave_scaled(Value x, Factor w) const { return fold(multiply(x, w), q_); }
 
   // Takes and returns [0, 4q).
@@ -62,9 +62,15 @@ class ShoupField {
     a = fold(a + b, twice_q_), b = multiply(difference, w);
   }
 
-  // Takes any x, returns [0, 2q). The exact quotient estimate is short by at most 1; one that is
-  // short by 2 more leaves [0, 4q), which still fits.
+  // Takes x < 2^kBits, returns [0, 2q). Shoup's estimate of the quotient is short by at most 1;
+  // one that is short by 2 more leaves [0, 4q), which still fits.
   JAX_HE_INLINE Value multiply(Value x, Factor w) const {
+#if JAX_HE_VECTOR_BYTES == 64
+    if constexpr (kBits == 52) {
+      const Value quotient = add_high52(Value{}, x, w.quotient);
+      return add_low52(add_low52(Value{}, x, w.value), quotient, 0 - q_) & ((u64{1} << 52) - 1);
+    }
+#endif
     const Value product = x * w.value - estimate_high(x, w.quotient) * q_;
     return kHighError<Word> ? fold(product, twice_q_) : product;
   }
@@ -73,27 +79,48 @@ class ShoupField {
   Words q_, twice_q_;
 };
 
-#if !JAX_HE_VECTOR_BYTES
-// Serves Arithmetic::kFloat where there is no fused multiply-add to rely on.
-class ShoupFieldOnFloatTable : public ShoupField<u64> {
+// The integer readers of Arithmetic::kFloat's table, which holds only quotients. A quotient times
+// q / 2^52 falls short of its twiddle by something in (0, 1/4).
+#if JAX_HE_VECTOR_BYTES == 64
+class ShoupField52 : public ShoupField<u64, 52> {
  public:
   using ShoupField::ShoupField;
 
   class Twiddles {
    public:
     explicit Twiddles(const Prime& prime)
-        : values_(static_cast<const double*>(prime.twiddles)), limb_(prime.limb) {}
+        : entries_(static_cast<const u64*>(prime.twiddles)), q_(splat(prime.limb.q)) {}
 
-    // The quotient is short of value * 2^64 / q by under 2. That moves the estimate for an x below
-    // 2^52 by under 2^-11, so products stay below 2q.
+    template <int kCount = 1, bool kReversed = false>
     JAX_HE_INLINE Factor at(i64 index) const {
-      const u64 value = add_if_negative(i64(values_[index]), limb_.q);
-      return {value, value * limb_.ratio_high + mul_high(value, limb_.ratio_low)};
+      const Words quotient = load_repeated<kCount, kReversed>(entries_ + index) ^ kQuotientMarks;
+      return {add_high52(splat(u64{1}), quotient, q_), quotient};
     }
 
    private:
-    const double* values_;
-    Limb limb_;
+    const u64* entries_;
+    Words q_;
+  };
+};
+#elif !JAX_HE_VECTOR_BYTES
+class ShoupField52 : public ShoupField<u64> {
+ public:
+  using ShoupField::ShoupField;
+
+  class Twiddles {
+   public:
+    explicit Twiddles(const Prime& prime)
+        : entries_(static_cast<const u64*>(prime.twiddles)), q_(prime.limb.q) {}
+
+    // 52 bits of quotient are enough for the x < 4q < 2^52 that butterflies multiply.
+    JAX_HE_INLINE Factor at(i64 index) const {
+      const u64 quotient = (entries_[index] ^ kQuotientMarks) << 12;
+      return {mul_high(quotient, q_) + 1, quotient};
+    }
+
+   private:
+    const u64* entries_;
+    u64 q_;
   };
 };
 #endif

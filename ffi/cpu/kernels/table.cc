@@ -7,9 +7,13 @@
 #include "ffi/cpu/kernels/samplers.h"
 #include "ffi/cpu/kernels/shoup_field.h"
 #include "ffi/cpu/kernels/transform.h"
-#include "ffi/cpu/kernels/wide_sums.h"
 
 #if JAX_HE_VECTOR_BYTES
+#include "ffi/cpu/kernels/montgomery_sums.h"
+#else
+#include "ffi/cpu/kernels/scalar_sums.h"
+#endif
+#if JAX_HE_VECTOR_BYTES == 32
 #include "ffi/cpu/kernels/float_sums.h"
 #endif
 
@@ -26,17 +30,29 @@ constexpr Kernels row_kernels(decltype(Kernels::dot) dot, decltype(Kernels::comb
           combine};
 }
 
+#if JAX_HE_VECTOR_BYTES == 64
+constexpr auto kFloating =
+    row_kernels<ShoupField52>(montgomery_dot<IfmaSum>, montgomery_combine<IfmaSum>);
+#elif JAX_HE_VECTOR_BYTES == 32
+constexpr auto kFloating = row_kernels<FloatField>(float_dot, float_combine);
+#else
+constexpr auto kFloating = row_kernels<ShoupField52>(scalar_dot, scalar_combine);
+#endif
+
+#if JAX_HE_VECTOR_BYTES
+constexpr auto kWide =
+    row_kernels<ShoupField<u64>>(montgomery_dot<WideSum>, montgomery_combine<WideSum>);
+#else
+constexpr auto kWide = row_kernels<ShoupField<u64>>(scalar_dot, scalar_combine);
+#endif
+
 }  // namespace
 
 constexpr Kernels JAX_HE_KERNELS = {
     Transformer<ShoupField<u32>>::kLeastDegree,
     row_kernels<ShoupField<u32>>(narrow_dot, nullptr),
-#if JAX_HE_VECTOR_BYTES
-    row_kernels<FloatField>(float_dot, float_combine),
-#else
-    row_kernels<ShoupFieldOnFloatTable>(wide_dot, wide_combine),
-#endif
-    row_kernels<ShoupField<u64>>(wide_dot, wide_combine),
+    kFloating,
+    kWide,
     correction,
     add,
     add_small,

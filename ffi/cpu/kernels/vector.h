@@ -39,7 +39,7 @@ template <class Element>
 constexpr int kLanes = sizeof(Vector<Element>) / sizeof(Element);
 
 template <class Element>
-JAX_HE_INLINE Vector<Element> splat(Element value) {
+JAX_HE_INLINE auto splat(Element value) {
   return value - Vector<Element>{};  // Unlike adding zero, this is exact for doubles, so free.
 }
 
@@ -144,17 +144,6 @@ using Integers = __m512i;
 using Integers = __m256i;
 #endif
 
-// a * b + c, a * b - c and c - a * b, each rounded once.
-JAX_HE_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) {
-  return JAX_HE_INTRINSIC(fmadd_pd)(a, b, c);
-}
-JAX_HE_INLINE Doubles multiply_subtract(Doubles a, Doubles b, Doubles c) {
-  return JAX_HE_INTRINSIC(fmsub_pd)(a, b, c);
-}
-JAX_HE_INLINE Doubles subtract_product(Doubles a, Doubles b, Doubles c) {
-  return JAX_HE_INTRINSIC(fnmadd_pd)(a, b, c);
-}
-
 // The full product of the low halves of each lane.
 JAX_HE_INLINE U64s multiply_halves(U64s a, U64s b) {
   return U64s(JAX_HE_INTRINSIC(mul_epu32)(Integers(a), Integers(b)));
@@ -173,6 +162,16 @@ JAX_HE_INLINE U64s fold(U64s x, U64s bound) {
 }
 
 #undef JAX_HE_INTRINSIC
+
+#if JAX_HE_VECTOR_BYTES == 64
+// `sum` plus the low or high 52 bits of the product of the low 52 bits of a and b.
+JAX_HE_INLINE U64s add_low52(U64s sum, U64s a, U64s b) {
+  return U64s(_mm512_madd52lo_epu64(Integers(sum), Integers(a), Integers(b)));
+}
+JAX_HE_INLINE U64s add_high52(U64s sum, U64s a, U64s b) {
+  return U64s(_mm512_madd52hi_epu64(Integers(sum), Integers(a), Integers(b)));
+}
+#endif
 
 JAX_HE_INLINE U32s mul_high(U32s a, U32s b) {
   const U64s even = multiply_halves(U64s(a), U64s(b));
