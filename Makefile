@@ -1,0 +1,75 @@
+# Each target first sets up what it needs in .venv. Without a package index, .venv borrows the
+# packages of $(PYTHON) instead.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
+            | sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
+NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+ifneq ($(DRIVER),)
+  CUDA_EXTRA := $(shell test $(DRIVER) -ge 580 && echo cuda13 || echo cuda12)
+endif
+JAX_HE_CUDA ?= $(if $(and $(DRIVER),$(NVCC)),ON,OFF)
+JAX_HE_CUDA_ARCH ?= native
+
+NATIVE_FILES := $(shell find cuda ffi include -type f 2>/dev/null)
+CXX_FILES := $(shell find benchmarks cuda ffi include tests -type f 2>/dev/null \
+               | grep -E '\.(cc|h|cu|cuh)$$')
+
+# What pyproject.toml lists for an extra, or for the package itself.
+requirements = $(BIN)/python -c 'import tomllib; \
+  project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+  extras = project["optional-dependencies"]; \
+  print(*project["dependencies"], *extras.get("$(1)", []), sep="\n")'
+
+.PHONY: demo test lint bench install clean
+.PRECIOUS: $(VENV)/has-%
+.NOTPARALLEL:
+
+demo: install $(VENV)/has-examples
+	$(BIN)/python examples/digits.py
+
+test: install $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 12 $(PYTEST_ARGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+bench: install
+	$(BIN)/python benchmarks/gpu.py
+
+install: $(VENV)/built-cuda-$(JAX_HE_CUDA)-$(JAX_HE_CUDA_ARCH)
+
+clean:
+	rm -rf $(VENV)
+
+$(VENV)/created:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+	  "jax-he needs Python 3.11 or later. Name one with: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV) || $(PYTHON) -m venv --without-pip $(VENV)
+	@$(PIP) install --retries 1 --timeout 10 'scikit-build-core>=0.11' 'nanobind>=2.5' \
+	  'cmake>=3.26' ninja || { \
+	  echo "pip cannot install packages, so $(VENV) borrows those of $(PYTHON)."; \
+	  echo "To try again with a network, run: make clean"; \
+	  $(PYTHON) -c 'import sys; print(*filter(None, sys.path), sep="\n")' > "$$($(BIN)/python -c \
+	    'import sysconfig; print(sysconfig.get_path("purelib"))')/borrowed.pth" && \
+	  touch $(VENV)/offline; }
+	@touch $@
+
+$(VENV)/has-%: pyproject.toml $(VENV)/created
+	@$(call requirements,$*) > $@.txt
+	test -e $(VENV)/offline || $(PIP) install -r $@.txt
+	@touch $@
+
+# The install is editable, so only the native sources make it stale.
+$(VENV)/built-%: CMakeLists.txt $(NATIVE_FILES) $(VENV)/has-$(or $(CUDA_EXTRA),cpu)
+	@rm -f $(VENV)/built-*
+	PATH="$(BIN):$$PATH" $(if $(NVCC),CUDACXX=$(NVCC)) JAX_HE_CUDA=$(JAX_HE_CUDA) \
+	  JAX_HE_CUDA_ARCH=$(JAX_HE_CUDA_ARCH) $(PIP) install --no-build-isolation --no-deps \
+	  --config-settings build-dir=$(VENV)/build --editable .
+	@touch $@
