@@ -75,7 +75,7 @@ class FloatField {
   }
 
   // Takes magnitudes up to c * q <= 4q. Returns them up to (1/2 + 9c / 8) * q, or 1.5q + 1 if it
-  // reduces. So a reducing stage and three plain ones give 1.5, 2.19, 2.97 and 3.84 times q.
+  // reduces. So a reducing stage and two plain ones give about 1.5, 2.19 and 2.97 times q.
   template <bool kReduce>
   JAX_HE_INLINE void forward(Value& a, Value& b, Factor w) const {
     const Value left = kReduce ? reduce(a) : a, right = multiply(b, w);

@@ -29,9 +29,9 @@ class WideSum {
     return {x & kMask, x >> kBits};
   }
 
-  JAX_HE_INLINE void start(Digits<U64s> x) { digit_[0] = x.low, digit_[1] = x.high; }
+  JAX_HE_INLINE void start(const Digits<U64s>& x) { digit_[0] = x.low, digit_[1] = x.high; }
 
-  JAX_HE_INLINE void add_product(Digits<U64s> a, Digits<U64s> b) {
+  JAX_HE_INLINE void add_product(const Digits<U64s>& a, const Digits<U64s>& b) {
     digit_[0] += multiply_halves(a.low, b.low);
     digit_[1] += multiply_halves(a.low, b.high) + multiply_halves(a.high, b.low);
     digit_[2] += multiply_halves(a.high, b.high);
@@ -43,7 +43,7 @@ class WideSum {
   }
 
   // After a carry, returns sum / 2^90 mod q, below q + sum / 2^90.
-  JAX_HE_INLINE U64s reduce(Digits<U64s> q, U64s inverse) {
+  JAX_HE_INLINE U64s reduce(const Digits<U64s>& q, U64s inverse) {
     JAX_HE_UNROLL
     for (int k = 0; k < 3; ++k) {
       const U64s m = multiply_halves(digit_[k], 0 - inverse) & kMask;

@@ -46,25 +46,27 @@ class ShoupField {
   JAX_HE_INLINE Words leave(Value x) const { return fold(fold(x, twice_q_), q_); }
 
   // Takes x < 2^kBits, returns x * w in [0, q).
-  JAX_HE_INLINE Words leave_scaled(Value x, Factor w) const { return fold(multiply(x, w), q_); }
+  JAX_HE_INLINE Words leave_scaled(Value x, const Factor& w) const {
+    return fold(multiply(x, w), q_);
+  }
 
   // Takes and returns [0, 4q).
   template <bool>
-  JAX_HE_INLINE void forward(Value& a, Value& b, Factor w) const {
+  JAX_HE_INLINE void forward(Value& a, Value& b, const Factor& w) const {
     const Value left = fold(a, twice_q_), right = multiply(b, w);
     a = left + right, b = left + twice_q_ - right;
   }
 
   // (a + b, (b - a) * w). Takes and returns [0, 2q).
   template <bool>
-  JAX_HE_INLINE void inverse(Value& a, Value& b, Factor w) const {
+  JAX_HE_INLINE void inverse(Value& a, Value& b, const Factor& w) const {
     const Value difference = b + twice_q_ - a;
     a = fold(a + b, twice_q_), b = multiply(difference, w);
   }
 
   // Takes x < 2^kBits, returns [0, 2q). Shoup's estimate of the quotient is short by at most 1;
   // one that is short by 2 more leaves [0, 4q), which still fits.
-  JAX_HE_INLINE Value multiply(Value x, Factor w) const {
+  JAX_HE_INLINE Value multiply(Value x, const Factor& w) const {
 #if JAX_HE_VECTOR_BYTES == 64
     if constexpr (kBits == 52) {
       const Value quotient = add_high52(Value{}, x, w.quotient);

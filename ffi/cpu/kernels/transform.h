@@ -90,7 +90,7 @@ class Transformer {
     inverse_pass<false>(stages)(prime, out, log_size, node, blocks);
   }
 
-  // Each pass and the tail reduce in their first stage, and have at most four where that matters.
+  // For FloatField, each pass and the tail reduce in their first stage, and have at most three.
   template <int kStages, bool kOuter>
   static void forward_radix(const Prime& prime, const Word* in, Word* out, int log_size, i64 node,
                             i64 blocks) {
@@ -105,18 +105,21 @@ class Transformer {
       for (i64 i = block << log_size, end = i + gap; i < end; i += kWidth) {
         Value x[kRadix];
         JAX_HE_UNROLL
-        for (int r = 0; r < kRadix; ++r)
-          x[r] =
-              kOuter ? field.enter(load<Words>(in + i + r * gap)) : load<Value>(out + i + r * gap);
-        JAX_HE_UNROLL
-        for (int half = kRadix / 2; half; half /= 2) JAX_HE_UNROLL
         for (int r = 0; r < kRadix; ++r) {
-          if (r & half) continue;
-          const auto& twiddle = w[(kRadix + r) / (2 * half)];
-          if (half == kRadix / 2)
-            field.template forward<true>(x[r], x[r + half], twiddle);
-          else
-            field.template forward<false>(x[r], x[r + half], twiddle);
+          const Word* from = in + i + r * gap;
+          x[r] = kOuter ? field.enter(load<Words>(from)) : load<Value>(from);
+        }
+        JAX_HE_UNROLL
+        for (int half = kRadix / 2; half; half /= 2) {
+          JAX_HE_UNROLL
+          for (int r = 0; r < kRadix; ++r) {
+            if (r & half) continue;
+            const auto& twiddle = w[(kRadix + r) / (2 * half)];
+            if (half == kRadix / 2)
+              field.template forward<true>(x[r], x[r | half], twiddle);
+            else
+              field.template forward<false>(x[r], x[r | half], twiddle);
+          }
         }
         JAX_HE_UNROLL
         for (int r = 0; r < kRadix; ++r) store(out + i + r * gap, x[r]);
@@ -124,8 +127,8 @@ class Transformer {
     }
   }
 
-  // Each pass and the tail reduce in every second stage and in their last. The outer pass has no
-  // need to in its last, since it goes on to divide by N.
+  // For FloatField, each pass and the tail reduce in every second stage and in their last. The
+  // outer pass has no need to in its last, since it goes on to divide by N.
   template <int kStages, bool kOuter>
   static void inverse_radix(const Prime& prime, Word* data, int log_size, i64 node, i64 blocks) {
     constexpr int kRadix = 1 << kStages;
@@ -142,14 +145,16 @@ class Transformer {
         JAX_HE_UNROLL
         for (int r = 0; r < kRadix; ++r) x[r] = load<Value>(data + i + r * gap);
         JAX_HE_UNROLL
-        for (int half = 1; half < kRadix; half *= 2) JAX_HE_UNROLL
-        for (int r = 0; r < kRadix; ++r) {
-          if (r & half) continue;
-          const auto& twiddle = w[(2 * kRadix - 1 - r) / (2 * half)];
-          if (half == kRadix / 2 ? !kOuter : half == 2)
-            field.template inverse<true>(x[r], x[r + half], twiddle);
-          else
-            field.template inverse<false>(x[r], x[r + half], twiddle);
+        for (int half = 1; half < kRadix; half *= 2) {
+          JAX_HE_UNROLL
+          for (int r = 0; r < kRadix; ++r) {
+            if (r & half) continue;
+            const auto& twiddle = w[(2 * kRadix - 1 - r) / (2 * half)];
+            if (half == kRadix / 2 ? !kOuter : half == 2)
+              field.template inverse<true>(x[r], x[r | half], twiddle);
+            else
+              field.template inverse<false>(x[r], x[r | half], twiddle);
+          }
         }
         JAX_HE_UNROLL
         for (int r = 0; r < kRadix; ++r) {

@@ -74,7 +74,7 @@ JAX_HE_INLINE void store_tile(void* to, From value) {
   store(to, value);
 }
 
-// The top word of a * b, or up to kHighError less.
+// The top word of a * b, or for vectors of 64-bit words, up to kHighError less.
 JAX_HE_INLINE u32 estimate_high(u32 a, u32 b) { return mul_high(a, b); }
 JAX_HE_INLINE u64 estimate_high(u64 a, u64 b) { return mul_high(a, b); }
 
