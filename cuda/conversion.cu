@@ -128,8 +128,13 @@ void run(const Convert& work, Stream stream) {
   const int own = work.has_own ? targets : 0;
   const i64 row = i64{8} << work.log_degree;
   const Rows in = rows_of(work.in, 1, own + sources, row);
-  convert({work, stream}, {work.log_degree, work.batch, work.conversion, sources, in.from_limb(own),
-                           rows_of(work.out, 1, targets, row), work.has_own ? in : Rows{}});
+  const ConversionJob job{work.log_degree,           work.batch,
+                          work.conversion,           sources,
+                          in.from_limb(own),         rows_of(work.out, 1, targets, row),
+                          work.has_own ? in : Rows{}};
+  if (work.correction == Correction::kRounded)
+    return launch_conversion<Correction::kRounded, false>({work, stream}, job);
+  (work.correction == Correction::kMontgomery ? extend : convert)({work, stream}, job);
 }
 
 }  // namespace jax_he::cuda

@@ -47,6 +47,20 @@ struct KeyJob {
   Rows out;
 };
 
+// A KeyJob for each of `count` keys, whose result is polynomials 2k and 2k + 1 of `out`. The digits
+// are transformed modulo every prime, and key k reads them through its automorphism. After them
+// comes the transform of what that automorphism adds to out_0: times P, it joins the first sum.
+struct HoistedJob : KeyJob {
+  u32 count;
+  const u64* galois;           // [count]
+  const u64* special_product;  // P modulo each leading prime
+  i64 key_offsets[HoistedSwitch::kMaxKeys];
+
+  JAX_HE_INLINE const u64* key_row(i64 element, u32 k, int limb) const {
+    return reinterpret_cast<const u64*>(key.at<char>(element, 0, primes[limb]) + key_offsets[k]);
+  }
+};
+
 // The fused ones return false, having launched nothing, if they do not suit the size or device.
 template <class A>
 struct Kernels {
@@ -60,6 +74,9 @@ struct SchemeKernels {
   static bool tensor(const Launcher& launcher, const TensorJob& job);
   // For one special prime. `remainders` is scratch for two rows an element.
   static bool key_product(const Launcher& launcher, const KeyJob& job, const Rows& remainders);
+  // The same, with two rows for each element and key. Compiled apart from the others.
+  static bool hoisted_product(const Launcher& launcher, const HoistedJob& job,
+                              const Rows& remainders);
 };
 
 }  // namespace jax_he::cuda

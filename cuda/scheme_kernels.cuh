@@ -77,6 +77,59 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
   }
 }
 
+// Transforms a key product's two settled sums back, the first from `v` and the second from where
+// it is parked, and does one prime's part of the division, as `key_kernel` describes.
+template <class A, class S>
+__device__ void finish_key_product(Ntt<A, S>& ntt, const KeyJob& job, const Rows& remainders,
+                                   bool special, i64 element, u32 first_poly, int limb,
+                                   typename A::Value (&v)[S::kValues]) {
+  const A& arithmetic = ntt.arithmetic;
+  const Parked<A, S> second{0};
+  const u64 q = arithmetic.q, half = job.down.source(0).offset;
+#pragma unroll 1
+  for (u32 poly = 0; poly < 2; ++poly) {
+    const bool adds = !special && job.addend && poly < job.addend.polys;
+    if (adds) ntt.prefetch(job.addend.at(element, poly, limb));
+    if (poly) {
+#pragma unroll
+      for (int i = 0; i < S::kValues; ++i) v[i] = second[i];
+      ntt.restart();
+    }
+    ntt.template exchange<S::kSpectrum, S::kLast>(v);
+    ntt.inverse(v, Input::kProducts);
+
+    u64 words[S::kValues];
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) words[i] = half;
+    if (job.noise) {
+      const auto* noise = job.noise.at<const std::int8_t>(element, poly, 0) +
+                          ntt.template first_index<S::kCoefficients>();
+#pragma unroll
+      for (int i = 0; i < S::kValues; ++i) words[i] += noise[deposit<S::kCoefficients>(i)];
+    }
+    u64* remainder = remainders.at(element, first_poly + poly, 0);
+    if (special) {
+      // A prime of these degrees is above 2^13, so P / 2 plus the noise is a residue.
+      ntt.template store<S::kCoefficients>(
+          remainder, [&](int i) { return add_mod(arithmetic.finish_scaled(v[i]), words[i], q); });
+      continue;
+    }
+    const Conversion::Target& target = job.down.target(limb);
+    const auto reciprocal = A::twiddle(fold(montgomery_reduce(target.own, q, target.inverse), q),
+                                       job.primes.limb(limb));
+    ntt.template load<S::kCoefficients>(remainder, [&](int i, u64 r) {
+      words[i] = arithmetic.finish_scaled(
+          arithmetic.scale(arithmetic.shift(v[i], words[i] - r), reciprocal));
+    });
+    if (adds)
+      ntt.template load<S::kCoefficients>(job.addend.at(element, poly, limb), [&](int i, u64 x) {
+        words[i] = add_mod(words[i], x, q);
+      });
+    ntt.template store<S::kCoefficients>(job.out.at(element, first_poly + poly, limb),
+                                         [&](int i) { return words[i]; });
+  }
+}
+
 // Elements come in groups along z, so that a group's digits stay in L2 for all its limbs while
 // the group shares each limb of the key.
 constexpr int kLogKeyGroup = 4;
@@ -127,51 +180,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       if (!left) break;
     }
 
-    const u64 q = arithmetic.q, half = job.down.source(0).offset;
-#pragma unroll
-    for (int i = 0; i < S::kValues; ++i) v[i] = first[i];
-#pragma unroll 1
-    for (u32 poly = 0; poly < 2; ++poly) {
-      const bool adds = !special && job.addend && poly < job.addend.polys;
-      if (adds) ntt.prefetch(job.addend.at(element, poly, limb));
-      if (poly) {
-#pragma unroll
-        for (int i = 0; i < S::kValues; ++i) v[i] = second[i];
-        ntt.restart();
-      }
-      ntt.template exchange<S::kSpectrum, S::kLast>(v);
-      ntt.inverse(v, Input::kProducts);
-
-      u64 words[S::kValues];
-#pragma unroll
-      for (int i = 0; i < S::kValues; ++i) words[i] = half;
-      if (job.noise) {
-        const auto* noise = job.noise.at<const std::int8_t>(element, poly, 0) +
-                            ntt.template first_index<S::kCoefficients>();
-#pragma unroll
-        for (int i = 0; i < S::kValues; ++i) words[i] += noise[deposit<S::kCoefficients>(i)];
-      }
-      u64* remainder = remainders.at(element, poly, 0);
-      if (special) {
-        // A prime of these degrees is above 2^13, so P / 2 plus the noise is a residue.
-        ntt.template store<S::kCoefficients>(
-            remainder, [&](int i) { return add_mod(arithmetic.finish_scaled(v[i]), words[i], q); });
-        continue;
-      }
-      const Conversion::Target& target = job.down.target(limb);
-      const auto reciprocal = A::twiddle(fold(montgomery_reduce(target.own, q, target.inverse), q),
-                                         job.primes.limb(limb));
-      ntt.template load<S::kCoefficients>(remainder, [&](int i, u64 r) {
-        words[i] = arithmetic.finish_scaled(
-            arithmetic.scale(arithmetic.shift(v[i], words[i] - r), reciprocal));
-      });
-      if (adds)
-        ntt.template load<S::kCoefficients>(job.addend.at(element, poly, limb), [&](int i, u64 x) {
-          words[i] = add_mod(words[i], x, q);
-        });
-      ntt.template store<S::kCoefficients>(job.out.at(element, poly, limb),
-                                           [&](int i) { return words[i]; });
-    }
+    finish_key_product(ntt, job, remainders, special, element, 0, limb, first);
   }
 }
 

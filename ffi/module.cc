@@ -101,5 +101,6 @@ NB_MODULE(_jax_he_native, module) {
   module.def("encrypt_zero_scratch_rows", EncryptZero::scratch_rows);
   module.def("phase_scratch_rows", Phase::scratch_rows);
   module.def("key_switch_scratch_rows", KeySwitch::scratch_rows);
+  module.def("hoisted_switch_scratch_rows", HoistedSwitch::scratch_rows);
   module.def("multiply_scratch_rows", Multiply::scratch_rows);
 }

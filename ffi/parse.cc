@@ -2,6 +2,8 @@
 #include "parse.h"
 
 #include <unistd.h>
+
+#include <cstring>
 #ifdef __APPLE__
 #include <sys/random.h>
 #endif
@@ -158,6 +160,7 @@ void parse(Call& call, Convert& work) {
   const Rows rows = result_rows(call);
   work.log_degree = rows.log_degree;
   work.has_own = call.attribute("has_own", 1);
+  work.correction = Correction(call.attribute("correction", work.has_own ? 0 : 2));
   const i64 in_limbs = call.operand_axis(0, 3, kMaxLimbs);
   const int sources = in_limbs - (work.has_own ? rows.limbs : 0);
   call.require(sources >= 1, "a conversion needs a source prime");
@@ -174,6 +177,18 @@ void parse(Call& call, MatrixProduct& work) {
   work.out = wide(call.first_result({work.outputs, work.polys, rows.limbs, rows.degree, 2}));
   work.weights = call.operand({work.outputs, work.inputs, rows.limbs, 2});
   work.in = call.operand({work.inputs, work.polys, rows.limbs, rows.degree, 2});
+  work.basis = scheme_basis(call, rows, rows.limbs, false);
+}
+
+void parse(Call& call, InnerProduct& work) {
+  const Rows rows = result_rows(call);
+  work.limbs = rows.limbs;
+  work.terms = call.operand_axis(0, 5, 1 << 30);
+  work.a_size = call.operand_axis(0, 4, kMaxSize);
+  work.b_size = call.operand_axis(1, 4, work.a_size == 2 ? 2 : 1);
+  work.out = wide(call.first_result({work.a_size + work.b_size - 1, rows.limbs, rows.degree, 2}));
+  work.a = call.operand({work.terms, work.a_size, rows.limbs, rows.degree, 2});
+  work.b = call.operand({work.terms, work.b_size, rows.limbs, rows.degree, 2});
   work.basis = scheme_basis(call, rows, rows.limbs, false);
 }
 
@@ -215,6 +230,33 @@ void parse(Call& call, KeySwitch& work) {
   work.basis = scheme_basis(call, rows, rows.limbs, true);
   require_key_basis(call, work.basis, key_limbs);
   work.scratch = call.scratch(KeySwitch::scratch_rows(rows.limbs, special), rows.log_degree);
+}
+
+// The operands are the pair, then the keys; `switching` reads the last of those.
+void parse(Call& call, HoistedSwitch& work) {
+  const Rows rows = result_rows(call);
+  const int count = work.count = call.result_axis(5, HoistedSwitch::kMaxKeys);
+  const int special = work.switching.special = call.attribute("special", kMaxLimbs);
+  work.out = wide(call.first_result({count, 2, rows.limbs, rows.degree, 2}));
+  work.in = call.operand({2, rows.limbs, rows.degree, 2});
+  const i64 digits = call.operand_axis(count, 5, kMaxLimbs),
+            primes = call.operand_axis(count, 3, kMaxLimbs);
+  Operand others[HoistedSwitch::kMaxKeys];
+  for (int k = 0; k < count - 1; ++k) others[k] = call.operand({digits, 2, primes, rows.degree, 2});
+  const int key_limbs = parse_switching(call, count, rows, work.switching);
+  if (!key_limbs) return;
+  const Operand& last = work.switching.key;
+  for (int k = 0; k < count - 1; ++k) {
+    call.require(!std::memcmp(others[k].runs, last.runs, sizeof last.runs),
+                 "all keys must have one batch shape");
+    work.key_offsets[k] = std::intptr_t(others[k].data) - std::intptr_t(last.data);
+  }
+  work.elements = call.table(count);
+  work.special_product = call.table(rows.limbs);
+  work.basis = scheme_basis(call, rows, rows.limbs, true);
+  require_key_basis(call, work.basis, key_limbs);
+  work.scratch =
+      call.scratch(HoistedSwitch::scratch_rows(rows.limbs, special, count), rows.log_degree);
 }
 
 void parse(Call& call, Multiply& work) {

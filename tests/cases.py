@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import oracle
 
-from jax_he._ops import behz, conversion, plaintext, ring, rlwe, sampling
+from jax_he._ops import behz, conversion, hoisting, plaintext, ring, rlwe, sampling
 from jax_he._ops.basis import Basis
 from jax_he._ops.sampling import Distribution
 
@@ -197,6 +197,22 @@ def evaluation_cases(chain, t, limbs, batch=3):
         run = functools.partial(rlwe.key_switch, chain, element=element)
         return case(run, [x(2), key(*key_batch)], definition)
 
+    def hoisted(elements, *key_batch):
+        def definition(c, *keys):
+            pairs = zip(elements, keys, strict=True)
+            return np.stack([oracle.hoisted_switch(c, *pair, primes, special) for pair in pairs])
+
+        run = functools.partial(hoisting.switch, chain, elements)
+        return case(run, [x(2), *[key(*key_batch)] * len(elements)], definition)
+
+    def summed_tensors(terms):
+        def definition(a, b):
+            a, b = oracle.combine(a, primes), oracle.combine(b, primes)
+            return oracle.residues(oracle.sum_of_products(a, b, t, primes), primes)
+
+        operands = [polys(shape, (terms, 2), primes, degree) for shape in ((batch,), ())]
+        return Case(functools.partial(behz.inner_product, chain, t), operands, definition)
+
     def multiply(*operands):
         return case(times, list(operands), lambda a, b, key: relinearize(tensor(a, b), key))
 
@@ -206,6 +222,7 @@ def evaluation_cases(chain, t, limbs, batch=3):
         "phase of 3, batched keys": phase(3, batch),
         "tensor": case(times, [x(2), x(2)], tensor),
         "tensor of 3 and 2, broadcast": case(times, [x(3), x(2, ())], tensor),
+        "tensor sum": summed_tensors(3),
     }
     if special:
         cases |= {
@@ -214,6 +231,8 @@ def evaluation_cases(chain, t, limbs, batch=3):
             ),
             "rotate": galois(rotation),
             "swap rows, batched keys": galois(2 * degree - 1, batch),
+            "rotate hoisted": hoisted((rotation, 2 * degree - 1, 3)),
+            "rotate hoisted, batched keys": hoisted((rotation,), batch),
             "multiply": multiply(x(2), x(2), key()),
             "multiply, broadcast, batched keys": multiply(x(2, (2, 1)), x(2), key(2, 1)),
         }
@@ -244,6 +263,17 @@ def plain_cases(chain, t, limbs, batch=3):
         operands = [weights, polys((), (inputs, count), primes, degree)]
         return Case(functools.partial(ring.matrix_product, chain.basis), operands, definition)
 
+    def inner_product(terms, sizes, *batches):
+        def definition(a, b):
+            sums = np.zeros((sum(sizes) - 1, limbs, degree), object)
+            for r, s in np.ndindex(sizes):
+                sums[r + s] += (a[:, r] * b[:, s]).sum(0)
+            return sums % column
+
+        pairs = zip(batches, sizes, strict=True)
+        operands = [polys(shape, (terms, size), primes, degree) for shape, size in pairs]
+        return Case(functools.partial(ring.inner_product, chain.basis), operands, definition)
+
     def divide(kept):
         return Case(
             functools.partial(conversion.divide, primes[:kept], primes[kept:]),
@@ -272,9 +302,14 @@ def plain_cases(chain, t, limbs, batch=3):
             lambda c: oracle.noise_bits(oracle.combine(c, primes), t, primes),
         ),
         "matrix product": matrix_product(3, 5, 2),
+        "inner product": inner_product(9, (2, 1), (batch,), (batch,)),
+        "inner product, shared": inner_product(2, (2, 1), (2, 1), (6,)),
+        "inner product, of 3": inner_product(1, (3, 1), (batch,), ()),
     }
     if degree <= 256:  # long enough to overflow any lazy sum
         cases["long matrix product"] = matrix_product(9, 300, 1)
+    if degree <= 32:
+        cases["long inner product"] = inner_product(1100, (2, 2), (2,), (2,))
     if limbs > 1:
         cases["drop one prime"] = divide(limbs - 1)
     if limbs > 2:

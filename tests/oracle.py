@@ -117,24 +117,35 @@ def noise_budget(phase, t, primes):
 
 def multiply(x, y, t, primes):
     """SEAL's BEHZ product of two ciphertexts, which needs no auxiliary primes on integers."""
+    return sum_of_products(x[None], y[None], t, primes)
+
+
+def sum_of_products(x, y, t, primes):
+    """Over the first axis, with one division for the whole sum."""
     modulus, m = math.prod(primes), 1 << 32
 
     def lift(poly):
         converted = fast_convert(m * poly, primes)
         return (converted + modulus * centred(-converted * pow(modulus, -1, m), m)) // m
 
-    tensor = np.zeros((len(x) + len(y) - 1, x.shape[-1]), object)
-    for i, j in np.ndindex(len(x), len(y)):
-        tensor[i + j] += t * product(lift(x[i]), lift(y[j]))
+    tensor = np.zeros((x.shape[1] + y.shape[1] - 1, x.shape[-1]), object)
+    for k, i, j in np.ndindex(*x.shape[:2], y.shape[1]):
+        tensor[i + j] += t * product(lift(x[k, i]), lift(y[k, j]))
     return (tensor - fast_convert(tensor, primes)) // modulus
 
 
-def switch_key(poly, key, primes, special):
-    """`key` is [digits, 2, N], in coefficient form."""
+def switch_key(poly, key, primes, special, element=1):
+    """`key` is [digits, 2, N], in coefficient form. The automorphism acts on the digits."""
     step = len(special)
     digits = [fast_convert(poly, primes[i : i + step]) for i in range(0, len(primes), step)]
+    digits = [substitute(digit, element) for digit in digits]
     sums = [sum(map(product, digits, key[:, half])) for half in (0, 1)]
     return divide(integers(sums), special)
+
+
+def hoisted_switch(pair, element, key, primes, special):
+    first = substitute(pair[0], element)
+    return switch_key(pair[1], key, primes, special, element) + np.stack([first, 0 * first])
 
 
 def chacha20(key, position):

@@ -77,6 +77,7 @@ def bfv_cases(degree, scheme, batch):
 
 TRANSFORMS = ["forward", "inverse", "product", "broadcast product", "transformed product"]
 WITH_SCRATCH = ["encrypt zero", "phase", "tensor", "relinearize", "rotate", "multiply"]
+WITH_SCRATCH += ["rotate hoisted"]
 
 
 @pytest.mark.parametrize("arithmetic", ARITHMETICS)

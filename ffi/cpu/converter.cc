@@ -58,7 +58,7 @@ void Converter::apply(const Inputs& in, int first_target, int targets, Rows<u64>
 }
 
 void run(const Convert& work, const Workers& workers) {
-  const Converter converter(work, work.log_degree, work.conversion);
+  const Converter converter(work, work.log_degree, work.conversion, work.correction);
   const i64 degree = i64{1} << work.log_degree, targets = work.conversion.targets;
   const auto convert_tile = [&](i64 element, i64 begin, i64 count) {
     const Rows<const u64> in{work.in.at(element) + begin, degree};

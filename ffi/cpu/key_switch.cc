@@ -27,14 +27,13 @@ void KeySwitcher::transform_digit(Rows<const u64> poly, int digit, int target, c
 // Then divide by the special primes.
 void KeySwitcher::apply(i64 element, const u64* poly, const u64* const (&addends)[2], u64* out,
                         u64* scratch, const Team& team) const {
-  const int limbs = switching_.limbs, working = switching_.working_limbs();
-  const int digits = switching_.digits();
+  const int working = switching_.working_limbs(), digits = switching_.digits();
   const i64 degree = basis_.degree(), tile = std::min(kTile, degree);
   const Rows<const u64> key{switching_.key.at(element), degree};
   const Rows<u64> sums{scratch, degree};
 
   team.for_each(working, prime_cost(), [&](int target, int worker) {
-    const int j = target < limbs ? target : basis_.count - working + target;
+    const int j = prime_index(target);
     const Prime prime(basis_, j);
     const Rows<u64> raised = sums.from(2 * working + worker * digits);
     for (int d = 0; d < digits; ++d) transform_digit({poly, degree}, d, target, prime, raised[d]);
@@ -51,7 +50,14 @@ void KeySwitcher::apply(i64 element, const u64* poly, const u64* const (&addends
       }
     for (u64* sum : {sums[target], sums[working + target]}) kernels_.inverse(prime, sum, sum);
   });
+  divide(sums, addends, out, team);
+}
 
+// Divides two sums, each with a row for every working prime, by the special primes.
+void KeySwitcher::divide(Rows<u64> sums, const u64* const (&addends)[2], u64* out,
+                         const Team& team) const {
+  const int limbs = switching_.limbs, working = switching_.working_limbs();
+  const i64 degree = basis_.degree();
   const Converter down(work_, basis_.log_degree, switching_.down);
   team.for_each_tile(2, basis_.log_degree, down.cost(), [&](int half, i64 begin, i64 count) {
     const Rows<const u64> sum = sums.from(half * working, begin);

@@ -19,10 +19,16 @@ class KeySwitcher {
   void apply(i64 element, const u64* poly, const u64* const (&addends)[2], u64* out, u64* scratch,
              const Team& team) const;
 
- private:
-  i64 prime_cost() const { return (switching_.digits() + 2) * transform_cost(basis_.log_degree); }
+  // The steps that hoisting shares. `target` numbers the working primes.
+  int prime_index(int target) const {
+    return target < switching_.limbs ? target : basis_.count - switching_.working_limbs() + target;
+  }
   void transform_digit(Rows<const u64> poly, int digit, int target, const Prime& prime,
                        u64* out) const;
+  void divide(Rows<u64> sums, const u64* const (&addends)[2], u64* out, const Team& team) const;
+
+ private:
+  i64 prime_cost() const { return (switching_.digits() + 2) * transform_cost(basis_.log_degree); }
 
   const Work& work_;
   const Basis& basis_;

@@ -136,6 +136,11 @@ struct Automorphism : Work {
   bool transformed;
   Operand in;  // [limbs, N]
   void* out;
+
+  // In NTT form, which input output i is. Aligned blocks of any power of two stay together.
+  JAX_HE_INLINE static u32 source(u32 i, u32 element, int log_degree) {
+    return reverse_bits((2 * reverse_bits(i, log_degree) + 1) * element >> 1, log_degree);
+  }
 };
 
 // ---- Randomness ----
@@ -162,10 +167,11 @@ struct Sample : Work {
 
 // ---- RNS and RLWE: 64-bit words, primes below 2^60 ----
 
-// Applies a conversion with no correction.
+// Applies a conversion. One with a correction has no own residues.
 struct Convert : Work {
   int log_degree;
   Conversion conversion;
+  Correction correction;
   bool has_own;
   Operand in;  // [sources, N], or with own residues first, [targets + sources, N]
   u64* out;    // [targets, N]
@@ -179,6 +185,15 @@ struct MatrixProduct : Work {
   Operand weights;  // [outputs, inputs, limbs], residues
   Operand in;       // [inputs, polys, limbs, N]
   u64* out;         // [outputs, polys, limbs, N]
+};
+
+// out[j] = sum_k sum_(r + s = j) a[k, r] * b[k, s], residue by residue. Either b has one
+// polynomial, or both have two.
+struct InnerProduct : Work {
+  Basis basis;
+  int limbs, terms, a_size, b_size;
+  Operand a, b;  // [terms, size, limbs, N]
+  u64* out;      // [a_size + b_size - 1, limbs, N]
 };
 
 // u * key + (e0, e1), divided by the special primes if there are any. u reads the nonce
@@ -232,6 +247,26 @@ struct KeySwitch : Work {
 
   static i64 scratch_rows(int limbs, int special) {
     return ((limbs + special - 1) / special + 2) * (limbs + special) + 2 * limbs;
+  }
+};
+
+// Applies several automorphisms to one pair, as KeySwitch does, but raises and transforms the
+// digits only once and permutes them for each element.
+struct HoistedSwitch : Work {
+  static constexpr int kMaxKeys = 32;
+
+  Basis basis;
+  SwitchingKey switching;
+  int count;
+  i64 key_offsets[kMaxKeys];   // in bytes from `switching.key`, which all keys broadcast like
+  const u64* elements;         // [count], odd and below 2N
+  const u64* special_product;  // [limbs], the residues of the special primes' product
+  Operand in;                  // [2, limbs, N]
+  u64* out;                    // [count, 2, limbs, N]
+  Scratch scratch;
+
+  static i64 scratch_rows(int limbs, int special, int count) {
+    return ((limbs + special - 1) / special + 1 + 2 * count) * (limbs + special);
   }
 };
 
@@ -306,9 +341,11 @@ struct NoiseBits : PlainWork {
   X(Sample, sample)                \
   X(Convert, convert)              \
   X(MatrixProduct, matrix_product) \
+  X(InnerProduct, inner_product)   \
   X(EncryptZero, encrypt_zero)     \
   X(Phase, phase)                  \
   X(KeySwitch, key_switch)         \
+  X(HoistedSwitch, hoisted_switch) \
   X(Multiply, multiply)            \
   X(AddMessage, add_message)       \
   X(LiftMessage, lift_message)     \

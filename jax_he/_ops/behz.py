@@ -13,18 +13,19 @@ The result does not depend on B, so B is made of primes that the fastest arithme
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jax_he._ops import backend, conversion, modular, ring, rlwe
 from jax_he._ops.basis import CACHED_BASES, Basis
-from jax_he._ops.conversion import Primes, cofactor_inverse
+from jax_he._ops.conversion import Correction, Primes, cofactor_inverse
 from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import Moduli, column
 from jax_he._ops.rlwe import Chain
 from jax_he._ops.words import Array, Table
-from jax_he._primes import largest_primes
+from jax_he._primes import MAX_MODULI, largest_primes
 
 MAX_SIZE = 16
 
@@ -59,7 +60,7 @@ def _auxiliary_primes(chain: Chain, t: int, limbs: int) -> Primes:
     return _leading(_auxiliary_basis(chain, t).moduli, bound)
 
 
-def _extend(x: jax.Array, primes: Primes, auxiliary: Primes) -> jax.Array:
+def _extend(primes: Primes, auxiliary: Primes, x: jax.Array) -> jax.Array:
     modulus, m = math.prod(primes), Moduli.of(auxiliary)
     terms = conversion.crt_terms(conversion.scale(x, lambda _: _M, primes), primes)
     weighted = (terms * column([-pow(q, -1, _M) % _M for q in primes])).sum(-2, keepdims=True)
@@ -78,15 +79,18 @@ def _tensor(basis: Basis, x: jax.Array, y: jax.Array) -> jax.Array:
     return ring.inverse_reference(basis, sums)
 
 
-def _divide(d: jax.Array, t: int, primes: Primes, auxiliary: Primes) -> jax.Array:
-    in_q, in_b = jnp.split(conversion.scale(d, lambda _: t, primes + auxiliary), [len(primes)], -2)
+def _divide(t: int, primes: Primes, auxiliary: Primes, d: jax.Array) -> jax.Array:
+    """Takes the rows modulo B first, and gives the quotient's `crt_terms`."""
+    in_b, in_q = jnp.split(
+        conversion.scale(d, lambda _: t, auxiliary + primes), [len(auxiliary)], -2
+    )
     converted = conversion.fast_convert(in_q, primes, auxiliary)
     multiple = modular.subtract(in_b, converted, Moduli.of(auxiliary))
-    return conversion.scale(multiple, lambda p: pow(math.prod(primes), -1, p), auxiliary)
+    quotient = conversion.scale(multiple, lambda p: pow(math.prod(primes), -1, p), auxiliary)
+    return conversion.crt_terms(quotient, auxiliary)
 
 
-def _restore(x: jax.Array, primes: Primes, auxiliary: Primes) -> jax.Array:
-    terms = conversion.crt_terms(x, auxiliary)
+def _restore(primes: Primes, auxiliary: Primes, terms: jax.Array) -> jax.Array:
     # The terms over their primes sum to x / B plus the multiple of B that has to go.
     fractions = modular.mul_high(terms, column([(1 << 96) // p for p in auxiliary]))
     overflow = (fractions.sum(-2, keepdims=True) + (1 << 31)) >> 32
@@ -101,9 +105,9 @@ def _multiply(
 ) -> jax.Array:
     primes = chain.moduli[: x.shape[-2]]
     auxiliary = _auxiliary_primes(chain, t, len(primes))
-    x, y = (jnp.concatenate([v, _extend(v, primes, auxiliary)], -2) for v in (x, y))
-    d = _tensor(Basis(chain.degree, primes + auxiliary), x, y)
-    result = _restore(_divide(d, t, primes, auxiliary), primes, auxiliary)
+    x, y = (jnp.concatenate([_extend(primes, auxiliary, v), v], -2) for v in (x, y))
+    d = _tensor(Basis(chain.degree, auxiliary + primes), x, y)
+    result = _restore(primes, auxiliary, _divide(t, primes, auxiliary, d))
     return result if key is None else rlwe.key_switch_reference(chain, 0, result, key)
 
 
@@ -152,3 +156,36 @@ def multiply(chain: Chain, t: int, x: Array, y: Array, key: Array | None = None)
     operands = [(x, 4), (y, 4)] + ([] if key is None else [(key, 5)])
     result = (sizes - 1 if key is None else 2, *x.shape[-3:])
     return run(_multiply, (chain, t), operands, [result], target)[0]
+
+
+def inner_product(chain: Chain, t: int, x: Array, y: Array) -> jax.Array:
+    """The sum of K products of pairs [K, 2, limbs, N], as three polynomials.
+
+    The tensors are summed in NTT form, so steps 3 and 4 run once. The sum is up to K times as large
+    as one product, as if t were, and the auxiliary base grows to match.
+    """
+    terms, _, limbs, degree, _ = x.shape[-5:]
+    primes, stretched = chain.moduli[:limbs], t << (terms - 1).bit_length()
+    auxiliary = _auxiliary_primes(chain, stretched, limbs)
+    if limbs + len(auxiliary) > MAX_MODULI:  # more rows than a single conversion takes
+        products = multiply(chain, t, x, y)
+        return ring.total(chain.basis, products, (products.ndim - 5,))
+
+    def convert(step: int, v: Array, targets: Primes, *context: int, **options: Any) -> jax.Array:
+        return run(
+            (_extend, _divide, _restore)[step],
+            (*context, primes, auxiliary),
+            [(v, 3)],
+            [(len(targets), degree, 2)],
+            lambda: conversion.convert_target(_tables(primes, auxiliary, t)[step], **options),
+        )[0]
+
+    def summed(basis: Basis, *pair: Array) -> jax.Array:
+        transformed = [ring.forward(basis, v) for v in pair]
+        return ring.inverse(basis, ring.inner_product(basis, transformed[0], transformed[-1]))
+
+    operands = (x,) if x is y else (x, y)
+    extended = [convert(0, v, auxiliary, correction=Correction.MONTGOMERY) for v in operands]
+    sums = [summed(_auxiliary_basis(chain, stretched), *extended), summed(chain.basis, *operands)]
+    quotient = convert(1, jnp.concatenate(sums, -3), auxiliary, t, has_own=True)
+    return convert(2, quotient, primes, correction=Correction.ROUNDED)

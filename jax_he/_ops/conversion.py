@@ -1,5 +1,6 @@
 """Conversions between RNS bases: the reference's, and the tables for the native targets."""
 
+import enum
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -13,6 +14,20 @@ from jax_he._ops.modular import Moduli, column
 from jax_he._ops.words import Array, Table
 
 Primes = tuple[int, ...]
+
+
+class Correction(enum.IntEnum):
+    """See include/jax_he/conversion.h."""
+
+    NONE = 0
+    MONTGOMERY = 1
+    ROUNDED = 2
+
+
+def convert_target(
+    table: Table, correction: Correction = Correction.NONE, *, has_own: bool = False
+) -> Target:
+    return Target("convert", {"has_own": has_own, "correction": correction}, [table])
 
 
 def cofactor_inverse(primes: Primes, prime: int) -> int:
@@ -111,5 +126,5 @@ def divide(kept: Primes, dropped: Primes, x: Array) -> jax.Array:
         (kept, dropped),
         [(x, 3)],
         [(len(kept), *x.shape[-2:])],
-        lambda: Target("convert", {"has_own": True}, [division_table(kept, dropped)]),
+        lambda: convert_target(division_table(kept, dropped), has_own=True),
     )[0]

@@ -1,5 +1,6 @@
 """Operations on polynomials modulo X^N + 1, shaped [..., limbs, N, words]."""
 
+import functools
 from typing import Any
 
 import jax
@@ -200,4 +201,30 @@ def matrix_product(basis: Basis, weights: Array, x: Array) -> jax.Array:
         [(weights, 4), (x, 5)],
         [(weights.shape[-4], *x.shape[-4:])],
         lambda: Target("matrix_product", bases=[basis]),
+    )[0]
+
+
+def _inner_product(basis: Basis, a: jax.Array, b: jax.Array) -> jax.Array:
+    m, size = moduli_of(basis, a), b.shape[-3]
+    sums = modular.dot(a[..., None, :, :, :], b[..., None, :, :], -5, m)
+    batch = [(0, 0)] * (sums.ndim - 4)
+    shifted = [
+        jnp.pad(sums[..., s, :, :, :], [*batch, (s, size - 1 - s), (0, 0), (0, 0)])
+        for s in range(size)
+    ]
+    return functools.reduce(functools.partial(modular.add, m=m), shifted)
+
+
+def inner_product(basis: Basis, a: Array, b: Array) -> jax.Array:
+    """The sum over K of a [K, R, limbs, N] times b [K, S, limbs, N], in NTT form.
+
+    They multiply as polynomials in the secret key, giving [R + S - 1, limbs, N]. S is 1, or both
+    are 2. The primes are below 2^60.
+    """
+    return run(
+        _inner_product,
+        (basis,),
+        [(a, 5), (b, 5)],
+        [(a.shape[-4] + b.shape[-4] - 1, *a.shape[-3:])],
+        lambda: Target("inner_product", bases=[basis]),
     )[0]

@@ -78,8 +78,8 @@ def phase(basis: Basis, x: Array, powers: Array) -> jax.Array:
     return run(_phase, (basis,), [(x, 4), (powers, 4)], [x.shape[-3:]], target)[0]
 
 
-def _switch(chain: Chain, poly: jax.Array, key: jax.Array) -> jax.Array:
-    """The pair that decrypts under s to what `poly` times the key's other secret is."""
+def transformed_digits(chain: Chain, poly: jax.Array) -> jax.Array:
+    """The digits of `poly`, each modulo its primes and the special ones, in NTT form."""
     limbs, step = poly.shape[-2], len(chain.special)
     working = Basis(chain.degree, chain.moduli[:limbs] + chain.special)
     digits = chain.digits(limbs)
@@ -94,14 +94,23 @@ def _switch(chain: Chain, poly: jax.Array, key: jax.Array) -> jax.Array:
             ],
             -3,
         )
-    rows = np.r_[:limbs, len(chain.moduli) : len(chain.moduli) + step]
-    transformed = ring.forward_reference(working, raised)[..., None, :, :]
-    sums = modular.dot(
-        transformed, key[..., : len(digits), :, rows, :], -4, Moduli.of(working.moduli)
-    )
+    return ring.forward_reference(working, raised)
+
+
+def key_product(chain: Chain, digits: jax.Array, key: jax.Array) -> jax.Array:
+    """The pair that decrypts under s to the digits' polynomial times the key's other secret."""
+    count, limbs = digits.shape[-3], digits.shape[-2] - len(chain.special)
+    working = Basis(chain.degree, chain.moduli[:limbs] + chain.special)
+    rows = np.r_[:limbs, len(chain.moduli) : len(chain.basis.moduli)]
+    factors = key[..., :count, :, :, :][..., rows, :]
+    sums = modular.dot(digits[..., None, :, :], factors, -4, Moduli.of(working.moduli))
     return conversion.divide_reference(
         chain.moduli[:limbs], chain.special, ring.inverse_reference(working, sums)
     )
+
+
+def _switch(chain: Chain, poly: jax.Array, key: jax.Array) -> jax.Array:
+    return key_product(chain, transformed_digits(chain, poly), key)
 
 
 def key_switch_reference(chain: Chain, element: int, x: jax.Array, key: jax.Array) -> jax.Array:

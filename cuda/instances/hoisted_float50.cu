@@ -1,0 +1,6 @@
+#include "cuda/hoisted_kernel.cuh"
+
+namespace jax_he::cuda {
+template bool SchemeKernels<Float50>::hoisted_product(const Launcher&, const HoistedJob&,
+                                                      const Rows&);
+}
