@@ -13,50 +13,57 @@
 namespace jax_he::cuda {
 namespace {
 
-constexpr int kThreads = 128, kWarps = kThreads / 32;
-#ifndef JAX_HE_TILES
-#define JAX_HE_TILES 2
-#endif
-constexpr int kTiles = JAX_HE_TILES,
-              kLogPiece = 3 + kTiles;  // a warp takes a piece of 32 coefficients at a time
+constexpr int kThreads = 128;
+constexpr int kTiles = 2, kValues = 2 * kTiles;  // a warp takes 32 coefficients at a time
+constexpr int kLogSpan = 9;                      // and a block 512 between address calculations
 
-// A lane's residues modulo one prime.
-using Residues = u64[kTiles][2];
+// A lane's residues modulo one prime, in the order of the tensor cores' registers.
+struct Residues {
+  u32 words[kTiles][4];
 
-JAX_HE_INLINE int groups(int primes) { return (primes + 3) / 4; }
+  __device__ void set(int i, u64 x) { words[i / 2][i % 2] = x, words[i / 2][i % 2 + 2] = x >> 32; }
+};
 
-// The constants of one conversion in shared memory, as 1 KiB blocks in the order that lanes read
-// them. Each group of targets has a block for each group of sources, then a diagonal one for what
-// is the target's alone: its own residue, or the correction in the low word and a 1 in the high.
-class ByteMatrix {
- public:
-  JAX_HE_INLINE static int bytes(const Conversion& conversion) {
-    return groups(conversion.targets) * (groups(conversion.sources) + 1) << 10;
-  }
+// A conversion's constants in shared memory, padded with zeros to whole groups.
+template <int kSources, int kTargets>
+struct ByteMatrix {
+  struct alignas(16) Prime {
+    u64 q;
+    u32 minus_inverse, weight;
+  };
 
-  // Needs a barrier before it is used.
-  __device__ ByteMatrix(const Conversion& conversion, bool has_own, std::uint8_t* memory)
-      : memory_(memory), steps_(groups(conversion.sources) + 1) {
+  // In the order that lanes read them. After the groups of sources comes a diagonal block for what
+  // is the target's alone: its own residue, or the correction in the low word and a 1 in the high.
+  Vector<u32, 4> fragments[kTargets][kSources + 1][2][32];
+  Prime sources[4 * kSources], targets[4 * kTargets];
+  Shoup<u64> scales[4 * kSources];
+
+  // Needs a barrier after it.
+  __device__ void fill(const Conversion& conversion, bool has_own) {
+    if (const int i = threadIdx.x; i < 4 * kSources) {
+      const auto source = i < conversion.sources ? conversion.source(i) : Conversion::Source{};
+      sources[i] = {source.q, 0, u32(source.weight)};
+      scales[i] = {source.scale.value, source.scale.quotient};
+    }
     // A thread fills what one half of one source word adds to one target.
-    for (int part = threadIdx.x; part < bytes(conversion) / 32; part += kThreads) {
-      const int half = part % 2, t = part / 2 % 4, column = part / 8 % 4, block = part / 32;
-      const int step = block % steps_, i = 4 * step + t, j = block / steps_ * 4 + column;
-      u64 multiples[4] = {};
-      if (j < conversion.targets) {
-        const Conversion::Target& target = conversion.target(j);
-        const bool diagonal = step == steps_ - 1;
-        u64 constant = i < conversion.sources ? conversion.matrix_row(j)[i] : 0;
-        if (diagonal && t == column)
-          constant = has_own ? target.own : half ? target.bias : target.correction;
-        // The table's factor of 2^64 must become 2^32, times the weight of the byte.
-        const int shift = half && (has_own || !diagonal) ? 64 : 32;
-        multiples[0] =
-            fold(montgomery_reduce(u128(constant) << shift, target.q, target.inverse), target.q);
+    for (int part = threadIdx.x; part < kTargets * (kSources + 1) * 32; part += kThreads) {
+      const int half = part % 2, t = part / 2 % 4, column = part / 8 % 4;
+      const int step = part / 32 % (kSources + 1), group = part / 32 / (kSources + 1);
+      const int i = 4 * step + t, j = 4 * group + column;
+      const bool real = j < conversion.targets, diagonal = step == kSources;
+      const auto target = real ? conversion.target(j) : Conversion::Target{};
+      if (diagonal && !half && !t) targets[j] = {target.q, 0 - u32(target.inverse), 0};
+
+      u64 constant = real && i < conversion.sources ? conversion.matrix_row(j)[i] : 0;
+      if (diagonal && t == column)
+        constant = has_own ? target.own : half ? target.bias : target.correction;
+      // The table's factor of 2^64 must become 2^32, times the weight of the byte.
+      const u128 shifted = u128(constant) << (half && (has_own || !diagonal) ? 64 : 32);
+      u64 multiples[4] = {fold(montgomery_reduce(shifted, target.q, target.inverse), target.q)};
 #pragma unroll
-        for (int b = 1; b < 4; ++b) {
-          multiples[b] = multiples[b - 1];
-          for (int bit = 0; bit < 8; ++bit) multiples[b] = fold(2 * multiples[b], target.q);
-        }
+      for (int b = 1; b < 4; ++b) {
+        multiples[b] = multiples[b - 1];
+        for (int bit = 0; bit < 8; ++bit) multiples[b] = fold(2 * multiples[b], target.q);
       }
 #pragma unroll
       for (int byte = 0; byte < 8; ++byte) {
@@ -64,57 +71,37 @@ class ByteMatrix {
 #pragma unroll
         for (int b = 0; b < 4; ++b) word |= u32(multiples[b] >> 8 * byte & 0xff) << 8 * b;
         const int lane = 4 * (2 * column + byte % 2) + t, product = byte / 2;
-        fragments(block, product / 2)[lane].words[product % 2 * 2 + half] = word;
+        fragments[group][step][product / 2][lane].words[product % 2 * 2 + half] = word;
       }
     }
   }
 
-  // Sets `out` to the residues modulo `target`, this lane's prime in that group of targets.
-  template <int kGroups>
-  __device__ void apply(int group, const Conversion::Target& target,
-                        const Residues (&terms)[kGroups], const Residues& diagonal,
-                        Residues& out) const {
+  // Sets `out` to the residues modulo this lane's prime in one group of targets.
+  __device__ void apply(u32 lane, int group, const Residues (&terms)[kSources],
+                        const Residues& diagonal, u64 (&out)[kValues]) const {
     u32 sums[kTiles][4][4] = {};
-    accumulate((group + 1) * steps_ - 1, diagonal, sums);
 #pragma unroll
-    for (int step = 0; step < kGroups; ++step)
-      if (step < steps_ - 1) accumulate(group * steps_ + step, terms[step], sums);
-
-    // Up to 31 terms of eight byte products each keep two columns together below 2^32.
-#pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i) {
-      const auto pair = [&](int product) {
-        const u32* columns = sums[i / 2][product] + i % 2 * 2;
-        return u64(columns[0] + (columns[1] << 8));
-      };
-      const u64 low = pair(0) + (pair(1) << 16), high = pair(2) + (pair(3) << 16);
-      const u32 m = u32(low) * u32(target.inverse);
-      const u64 multiple = u64(m) * u32(target.q >> 32) + mul_high(m, u32(target.q));
-      out[i / 2][i % 2] = add_if_negative(high + (low >> 32) - multiple, target.q);
-    }
-  }
-
- private:
-  __device__ Vector<u32, 4>* fragments(int block, int half) const {
-    return reinterpret_cast<Vector<u32, 4>*>(memory_) + (2 * block + half) * 32;
-  }
-
-  __device__ void accumulate(int block, const Residues& y, u32 (&sums)[kTiles][4][4]) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Vector<u32, 4> b = fragments(block, half)[threadIdx.x % 32];
+    for (int k = 0; k < 2 * (kSources + 1); ++k) {
+      const int step = k / 2, half = k % 2;
+      const Vector<u32, 4> b = fragments[group][step][half][lane];
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
-        const u64 first = y[tile][0], second = y[tile][1];
-        const u32 a[4] = {u32(first), u32(second), u32(first >> 32), u32(second >> 32)};
+        const auto& a = (step < kSources ? terms[step] : diagonal).words[tile];
         multiply_bytes(sums[tile][2 * half], a, b.words[0], b.words[1]);
         multiply_bytes(sums[tile][2 * half + 1], a, b.words[2], b.words[3]);
       }
     }
+    // 21 terms of eight byte products each keep two columns together below 2^32 - 2^16.
+    const Prime target = targets[4 * group + lane % 4];
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) {
+      u32 digits[4];
+#pragma unroll
+      for (int d = 0; d < 4; ++d)
+        digits[d] = sums[i / 2][d][i % 2 * 2] + (sums[i / 2][d][i % 2 * 2 + 1] << 8);
+      out[i] = fold(digit_montgomery(digits, target.q, target.minus_inverse), target.q);
+    }
   }
-
-  std::uint8_t* memory_;
-  int steps_;
 };
 
 // The correction of each coefficient, summed over the four lanes that hold it.
@@ -125,101 +112,127 @@ class Corrections {
     if (threadIdx.x % 4)
       for (auto& sum : sums_) sum.sum = 0;
   }
-  __device__ void add(const Residues& y, u64 weight) {
+  __device__ void add(int i, u64 y, u32 weight) { sums_[i].add(y, weight); }
+  __device__ Residues diagonal() {
+    Residues diagonal;
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i) sums_[i].add(y[i / 2][i % 2], weight);
-  }
-  __device__ void finish(Residues& diagonal) {
-#pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i) {
+    for (int i = 0; i < kValues; ++i) {
       sums_[i].sum += __shfl_xor_sync(~0u, sums_[i].sum, 1);
       sums_[i].sum += __shfl_xor_sync(~0u, sums_[i].sum, 2);
-      diagonal[i / 2][i % 2] = u64{1} << 32 | sums_[i].value();
+      diagonal.set(i, u64{1} << 32 | sums_[i].value());
     }
+    return diagonal;
   }
 
  private:
-  CorrectionSum<kKind> sums_[2 * kTiles];
+  CorrectionSum<kKind> sums_[kValues];
 };
 
-// Lanes past the last prime of a base repeat it, meet zero constants and store nothing.
-template <int kGroups, bool kRestores>
-__global__ void __launch_bounds__(kThreads, kGroups <= 2 || !kRestores ? 4 : 3)
+// `column` is this lane's place in row t.
+template <int kGroups>
+__device__ void load_groups(const u64* column, int count, int log_degree,
+                            u64 (&x)[kGroups][kTiles][2]) {
+#pragma unroll
+  for (int group = 0; group < kGroups; ++group)
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      x[group][tile][0] = x[group][tile][1] = 0;
+      if (4 * group + threadIdx.x % 4 < count)
+        load_once(column + (4 * group << log_degree) + 16 * tile, x[group][tile]);
+    }
+}
+
+template <int kSources, int kTargets>
+__device__ void store_targets(const ByteMatrix<kSources, kTargets>& matrix, u32 lane,
+                              const Residues (&terms)[kSources], const Residues& diagonal,
+                              u64* column, int count, int log_degree) {
+#pragma unroll
+  for (int group = 0; group < kTargets; ++group) {
+    u64 x[kValues];
+    matrix.apply(lane, group, terms, diagonal, x);
+    auto* pairs = reinterpret_cast<Pair<u64>*>(column + (4 * group << log_degree));
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile)
+      if (4 * group + lane % 4 < count) pairs[8 * tile] = {x[2 * tile], x[2 * tile + 1]};
+  }
+}
+
+// kQ and kB count the groups of Q's primes and of the auxiliary ones.
+template <int kQ, int kB, bool kRestores>
+__global__ void __launch_bounds__(kThreads, kQ <= 1                ? 6
+                                            : kRestores && kQ >= 4 ? 3
+                                                                   : 4)
     byte_conversion_kernel(const __grid_constant__ ConversionJob job,
                            const __grid_constant__ Conversion restore) {
   await_earlier_kernels();
-  const Conversion &first = job.conversion, &last = kRestores ? restore : first;
-  std::uint8_t* memory = shared_memory<std::uint8_t>();
-  const ByteMatrix first_matrix(first, kRestores, memory);
-  const ByteMatrix last_matrix =
-      kRestores ? ByteMatrix(restore, false, memory + ByteMatrix::bytes(first)) : first_matrix;
+  auto& to_b = *shared_memory<ByteMatrix<kQ, kB>>();
+  auto& to_q = *reinterpret_cast<ByteMatrix<kB, kQ>*>(&to_b + 1);
+  to_b.fill(job.conversion, kRestores);
+  if constexpr (kRestores) to_q.fill(restore, false);
   __syncthreads();
 
-  const int t = threadIdx.x % 4, log_pieces = job.log_degree - kLogPiece;
-  const auto prime = [&](int group, int count) { return min(4 * group + t, count - 1); };
-  const auto load = [&](const u64* column, int count, Residues(&x)[kGroups]) {
-#pragma unroll
-    for (int i = 0; i < kGroups * kTiles; ++i)
-      if (i / kTiles < groups(count))
-        load_once(column + (prime(i / kTiles, count) << job.log_degree) + 16 * (i % kTiles),
-                  x[i / kTiles][i % kTiles]);
-  };
-
-  for (i64 piece = blockIdx.x * kWarps + threadIdx.x / 32; piece < job.items << log_pieces;
-       piece += gridDim.x * kWarps) {
-    const i64 item = piece >> log_pieces, element = job.out.element_of(item);
-    const u32 place = ((piece & bit_range(0, log_pieces)) << kLogPiece) + threadIdx.x % 32 / 4 * 2;
+  const int log_degree = job.log_degree, log_spans = log_degree - kLogSpan;
+  const int q_count = job.conversion.sources, b_count = job.conversion.targets;
+  for (i64 span = blockIdx.x; span < job.items << log_spans; span += gridDim.x) {
+    const i64 item = span >> log_spans, element = job.out.element_of(item);
+    const u32 place = ((span & bit_range(0, log_spans)) << kLogSpan) + threadIdx.x / 32 * 32 +
+                      threadIdx.x % 32 / 4 * 2;
     const auto column = [&](const Rows& rows) {
-      return rows.at(element, item - element * job.out.polys, 0) + place;
+      return rows.at(element, item - element * job.out.polys, threadIdx.x % 4) + place;
     };
-    Residues terms[kGroups], quotient[kGroups], diagonal;
-    load(column(job.in), first.sources, terms);
-    if constexpr (kRestores) load(column(job.own), first.targets, quotient);
-
-    Corrections<kRestores ? Correction::kRounded : Correction::kMontgomery> corrections;
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      if (group >= groups(first.sources)) break;
-      const Conversion::Source& source = first.source(prime(group, first.sources));
-#pragma unroll
-      for (int i = 0; i < 2 * kTiles; ++i)
-        terms[group][i / 2][i % 2] = mul_mod(terms[group][i / 2][i % 2], source.scale, source.q);
-      if (!kRestores && 4 * group + t < first.sources) corrections.add(terms[group], source.weight);
-    }
-    if constexpr (kRestores) {
-#pragma unroll
-      for (int group = 0; group < kGroups; ++group) {
-        if (group >= groups(first.targets)) break;
-        const int j = prime(group, first.targets);
-        first_matrix.apply(group, first.target(j), terms, quotient[group], quotient[group]);
-        if (4 * group + t == j) corrections.add(quotient[group], restore.source(j).weight);
-      }
-    }
-    corrections.finish(diagonal);
-
+    const u64 *in = column(job.in), *own = kRestores ? column(job.own) : nullptr;
     u64* out = column(job.out);
+
 #pragma unroll 1
-    for (int group = 0; group < groups(last.targets); ++group) {
-      const int j = prime(group, last.targets);
-      Residues x;
-      last_matrix.apply(group, last.target(j), kRestores ? quotient : terms, diagonal, x);
-      if (4 * group + t != j) continue;
+    for (int offset = 0; offset < 1 << kLogSpan; offset += kThreads) {
+      const u32 lane = unhoisted(threadIdx.x % 32);
+      u64 x[kQ][kTiles][2], z[kB][kTiles][2];
+      load_groups(in + offset, q_count, log_degree, x);
+      if constexpr (kRestores) load_groups(own + offset, b_count, log_degree, z);
+
+      Corrections<kRestores ? Correction::kRounded : Correction::kMontgomery> corrections;
+      Residues terms[kQ];
 #pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile)
-        *reinterpret_cast<Pair<u64>*>(out + (j << job.log_degree) + 16 * tile) = {x[tile][0],
-                                                                                  x[tile][1]};
+      for (int group = 0; group < kQ; ++group) {
+        const auto source = to_b.sources[4 * group + lane % 4];
+        const auto scale = to_b.scales[4 * group + lane % 4];
+#pragma unroll
+        for (int i = 0; i < kValues; ++i) {
+          const u64 y = mul_mod(x[group][i / 2][i % 2], {scale.value, scale.quotient}, source.q);
+          terms[group].set(i, y);
+          if (!kRestores) corrections.add(i, y, source.weight);
+        }
+      }
+
+      if constexpr (kRestores) {
+        Residues quotient[kB];
+#pragma unroll
+        for (int group = 0; group < kB; ++group) {
+          Residues owned;
+          u64 y[kValues];
+#pragma unroll
+          for (int i = 0; i < kValues; ++i) owned.set(i, z[group][i / 2][i % 2]);
+          to_b.apply(lane, group, terms, owned, y);
+          const u32 weight = to_q.sources[4 * group + lane % 4].weight;
+#pragma unroll
+          for (int i = 0; i < kValues; ++i)
+            quotient[group].set(i, y[i]), corrections.add(i, y[i], weight);
+        }
+        store_targets(to_q, lane, quotient, corrections.diagonal(), out + offset, q_count,
+                      log_degree);
+      } else {
+        store_targets(to_b, lane, terms, corrections.diagonal(), out + offset, b_count, log_degree);
+      }
     }
   }
 }
 
-template <int kGroups, bool kRestores>
+template <int kQ, int kB, bool kRestores>
 bool launch_groups(const Launcher& launcher, const ConversionJob& job, const Conversion& restore) {
-  if (groups(job.conversion.sources) > kGroups || groups(job.conversion.targets) > kGroups)
-    return false;
-  constexpr auto kKernel = byte_conversion_kernel<kGroups, kRestores>;
-  Geometry geometry{
-      1, kThreads,
-      ByteMatrix::bytes(job.conversion) + (kRestores ? ByteMatrix::bytes(restore) : 0)};
+  if (job.conversion.sources > 4 * kQ || job.conversion.targets > 4 * kB) return false;
+  constexpr auto kKernel = byte_conversion_kernel<kQ, kB, kRestores>;
+  Geometry geometry{1, kThreads,
+                    sizeof(ByteMatrix<kQ, kB>) + kRestores * sizeof(ByteMatrix<kB, kQ>)};
   if (!fits<kKernel>(launcher, geometry)) return false;
   // Each block builds the matrices once, so there are only as many as can be resident.
   int resident = 1;
@@ -235,13 +248,15 @@ bool launch_bytes(const Launcher& launcher, const ConversionJob& job, const Conv
   // Building the matrices takes a few microseconds, which a short job does not repay.
   const i64 coefficients = job.items << job.log_degree;
   const bool is_short = coefficients * job.sources < i64{4096} * launcher.device.multiprocessors;
-  if (!launcher.device.ampere || job.log_degree < kLogPiece || launcher.avoid & kAvoidFusion ||
+  if (!launcher.device.ampere || job.log_degree < kLogSpan || launcher.avoid & kAvoidFusion ||
       (is_short && !(launcher.avoid & kAvoidLatencyKernels)))
     return false;
-  return launch_groups<1, kRestores>(launcher, job, restore) ||
-         launch_groups<2, kRestores>(launcher, job, restore) ||
-         launch_groups<3, kRestores>(launcher, job, restore) ||
-         launch_groups<5, kRestores>(launcher, job, restore);
+  return launch_groups<1, 1, kRestores>(launcher, job, restore) ||
+         launch_groups<1, 2, kRestores>(launcher, job, restore) ||
+         launch_groups<2, 3, kRestores>(launcher, job, restore) ||
+         launch_groups<3, 4, kRestores>(launcher, job, restore) ||
+         launch_groups<4, 5, kRestores>(launcher, job, restore) ||
+         launch_groups<5, 5, kRestores>(launcher, job, restore);
 }
 
 }  // namespace

@@ -79,6 +79,7 @@ struct Shape {
   static constexpr int kLogCluster = kLogTeam > kLogBlock ? kLogTeam - kLogBlock : 0;
   static constexpr int kLogTeamsPerBlock = kLogBlock + kLogCluster - kLogTeam;
   static constexpr int kPasses = (kStages + kLogValues - 1) / kLogValues;
+  static constexpr int kLead = kStages;  // how many stages before their use twiddles are loaded
   static constexpr int kLogTile = kLogBlock + kLogValues;
   static constexpr int kLogVector = sizeof(Word) == 4 ? 2 : 1;  // words in 16 bytes
 

@@ -36,14 +36,18 @@ class Ntt : public Team<typename A::Word, S> {
 
   // Cooley-Tukey stages, from layout S::kCoefficients to S::kLast.
   __device__ void forward(Values& v) {
+    Twiddles twiddles;
+    fetch<0, S::kLead, false>(twiddles);
     exchange<S::kCoefficients, S::kFirst>(v);
-    forward_from<0>(v);
+    forward_from<0>(v, twiddles);
   }
 
   // Gentleman-Sande stages, from layout S::kLast to S::kCoefficients. If they include stage 0, the
   // results are scaled values.
   __device__ void inverse(Values& v, Input input) {
-    inverse_from<S::kStages - 1>(v, input);
+    Twiddles twiddles;
+    fetch<S::kStages - S::kLead, S::kStages, true>(twiddles, input);
+    inverse_from<S::kStages - 1>(v, twiddles, input);
     exchange<S::kFirst, S::kCoefficients>(v);
   }
 
@@ -58,57 +62,69 @@ class Ntt : public Team<typename A::Word, S> {
     static constexpr bool kEndsPass = (kLocal + 1) % S::kLogValues == 0;
   };
 
-  // Calls `butterfly(x, y, twiddle)` for each pair. The inverse's twiddles are minus the forward
-  // ones in mirrored order, so one table serves both.
-  template <int kLocal, bool kMirrored, class Butterfly>
-  __device__ void for_pairs(Values& v, Butterfly butterfly) const {
-    using Now = Stage<kLocal>;
-    constexpr int kStep = kMirrored ? -1 : 1;
-    const u32 own = part_ << kLocal | Base::template first_index<Now::kLayout>() >> (Now::kBit + 1);
-    // One address serves all four stages of a pass, with constant offsets.
-    const Twiddle* twiddles = opaque(table_ + kStep * int(twiddle_order(Now::kNumber, own))) +
-                              (kMirrored ? (2 << Now::kNumber) - 1 : 1 << Now::kNumber);
+  // For each stage, one for each group of butterflies. Only a few stages' are live at a time.
+  using Twiddles = Twiddle[S::kStages][S::kValues / 2 + 1];
+
+  // Loads the twiddles of those stages in [kBegin, kEnd) that exist. The inverse's are minus the
+  // forward ones in mirrored order, so one table serves both.
+  template <int kBegin, int kEnd, bool kInverse>
+  __device__ void fetch(Twiddles& twiddles, Input input = {}) const {
+    if constexpr (kBegin >= 0 && kBegin < least(kEnd, S::kStages)) {
+      using Now = Stage<kBegin>;
+      if constexpr (kInverse && Now::kNumber == 0) {
+        for (int i = 0; i < 2; ++i) twiddles[0][i] = load_twiddle(spare_ + int(input) + i);
+      } else {
+        constexpr int kStep = kInverse ? -1 : 1, kShift = Now::kBit + 1;
+        const auto order = [](u32 number) {
+          return kStep * int(twiddle_order(Now::kNumber, number));
+        };
+        // One address serves all four stages of a pass, with constant offsets.
+        const u32 own = part_ << kBegin | Base::template first_index<Now::kLayout>() >> kShift;
+        const Twiddle* first =
+            opaque(table_ + order(own)) + (kInverse ? (2 << Now::kNumber) - 1 : 1 << Now::kNumber);
 #pragma unroll
-    for (int group = 0; group < S::kValues; group += 2 * Now::kGap) {
-      const u32 number = deposit<Now::kLayout>(group) >> (Now::kBit + 1);
-      const Twiddle w = load_twiddle(twiddles + kStep * int(twiddle_order(Now::kNumber, number)));
-#pragma unroll
-      for (int i = group; i < group + Now::kGap; ++i) butterfly(v[i], v[i + Now::kGap], w);
+        for (int i = 0; i < S::kValues; i += 2 * Now::kGap)
+          twiddles[kBegin][i / (2 * Now::kGap)] =
+              load_twiddle(first + order(deposit<Now::kLayout>(i) >> kShift));
+      }
     }
+    if constexpr (kBegin + 1 < kEnd) fetch<kBegin + 1, kEnd, kInverse>(twiddles, input);
   }
 
   template <int kLocal>
-  __device__ void forward_from(Values& v) {
+  __device__ void forward_from(Values& v, Twiddles& twiddles) {
     using Now = Stage<kLocal>;
+    fetch<kLocal + S::kLead, kLocal + S::kLead + 1, false>(twiddles);
     arithmetic.template tame_forward<Now::kNumber, Now::kGap>(v);
-    for_pairs<kLocal, false>(v,
-                             [&](Value& x, Value& y, Twiddle w) { arithmetic.forward(x, y, w); });
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i)
+      if (!(i & Now::kGap))
+        arithmetic.forward(v[i], v[i + Now::kGap], twiddles[kLocal][i / (2 * Now::kGap)]);
     if constexpr (kLocal + 1 < S::kStages) {
       exchange<Now::kLayout, Stage<kLocal + 1>::kLayout>(v);
-      forward_from<kLocal + 1>(v);
+      forward_from<kLocal + 1>(v, twiddles);
     }
   }
 
   template <int kLocal>
-  __device__ void inverse_from(Values& v, Input input) {
+  __device__ void inverse_from(Values& v, Twiddles& twiddles, Input input) {
     using Now = Stage<kLocal>;
-    if constexpr (Now::kNumber == 0) {
-      const Twiddle factor = load_twiddle(spare_ + int(input));
-      const Twiddle w = load_twiddle(spare_ + int(input) + 1);
+    fetch<kLocal - S::kLead, kLocal - S::kLead + 1, true>(twiddles, input);
 #pragma unroll
-      for (int i = 0; i < Now::kGap; ++i)
-        arithmetic.last_inverse(v[i], v[i + Now::kGap], factor, w);
-    } else {
-      for_pairs<kLocal, true>(v,
-                              [&](Value& x, Value& y, Twiddle w) { arithmetic.inverse(x, y, w); });
-      if constexpr (Now::kNumber % 2 == 0)
-        arithmetic.template tame_inverse<Now::kNumber, Now::kGap>(v, kLocal + 1 < S::kStages);
+    for (int i = 0; i < S::kValues; ++i) {
+      if (i & Now::kGap) continue;
+      if constexpr (Now::kNumber == 0)
+        arithmetic.last_inverse(v[i], v[i + Now::kGap], twiddles[0][0], twiddles[0][1]);
+      else
+        arithmetic.inverse(v[i], v[i + Now::kGap], twiddles[kLocal][i / (2 * Now::kGap)]);
     }
+    if constexpr (Now::kNumber % 2 == 0 && Now::kNumber > 0)
+      arithmetic.template tame_inverse<Now::kNumber, Now::kGap>(v, kLocal + 1 < S::kStages);
     // One stage into pass 1 the thread has used all that it read from the buffer.
     if constexpr (Now::kPass == 1 && Now::kEndsPass) this->invite();
     if constexpr (kLocal > 0) {
       exchange<Now::kLayout, Stage<kLocal - 1>::kLayout>(v);
-      inverse_from<kLocal - 1>(v, input);
+      inverse_from<kLocal - 1>(v, twiddles, input);
     }
   }
 

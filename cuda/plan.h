@@ -10,23 +10,22 @@ namespace jax_he::cuda {
 
 // Throughput: one kernel keeps the polynomial on chip, 16 coefficients to a thread. A block has
 // 2^kLogBlock threads, and the compiler leaves registers for kResident threads a multiprocessor.
-template <class Word, int kLogDegree, int kLogBlock, int kResident>
+template <class Word, int kLogDegree, int kLogBlock, int kResident, int kLead_ = 0>
 struct Whole : Shape<Word, kLogDegree, 4, kLogBlock> {
-  static constexpr int kMinBlocks = kResident >> kLogBlock;
+  static constexpr int kMinBlocks = kResident >> kLogBlock, kLead = kLead_;
 };
 
-#ifndef JAX_HE_TUNING
 constexpr int plain_log_block(int word_bytes, int log_degree) {
-  return log_degree <= 12 ? 8 : log_degree <= 16 ? 9 : word_bytes == 4 ? 10 : 9;
+  return log_degree == 13 || log_degree == 17 ? 9 : 8;
 }
-constexpr int fused_log_block(int word_bytes, int log_degree) { return log_degree <= 15 ? 8 : 9; }
+constexpr int fused_log_block(int word_bytes, int log_degree) {
+  if (word_bytes == 8 && (log_degree == 14 || log_degree == 15)) return 7;
+  return plain_log_block(word_bytes, log_degree);
+}
 constexpr int plain_resident(int word_bytes, int log_degree) { return 1024; }
 constexpr int fused_resident(int word_bytes, int log_degree) {
   return word_bytes == 4 ? 1024 : 512;
 }
-#else
-JAX_HE_TUNING
-#endif
 
 template <class Word, int kLogDegree>
 using PlainShape = Whole<Word, kLogDegree, plain_log_block(sizeof(Word), kLogDegree),

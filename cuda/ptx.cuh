@@ -50,6 +50,21 @@ __device__ __forceinline__ u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 
   return result;
 }
 
+// (sum_i digits[i] * 2^(16 i) + m * q) / 2^32, likewise. Needs digits[2] below 2^32 - 2^16.
+__device__ __forceinline__ u64 digit_montgomery(const u32 (&digits)[4], u64 q, u32 minus_inverse) {
+  u64 result;
+  asm("{\n .reg .u32 q0, q1, m, s0, s1, s2;\n mov.b64 {q0, q1}, %5;\n"
+      "mad.lo.cc.u32 s0, %2, 65536, %1; madc.hi.u32 s1, %2, 65536, %3;\n"
+      "mul.lo.u32 m, s0, %6;\n"
+      "mad.lo.cc.u32 s0, m, q0, s0; madc.hi.cc.u32 s1, m, q0, s1; addc.u32 s2, 0, 0;\n"
+      "mad.lo.cc.u32 s1, %4, 65536, s1; madc.hi.u32 s2, %4, 65536, s2;\n"
+      "mad.lo.cc.u32 s1, m, q1, s1; madc.hi.u32 s2, m, q1, s2;\n"
+      "mov.b64 %0, {s1, s2};\n}"
+      : "=l"(result)
+      : "r"(digits[0]), "r"(digits[1]), "r"(digits[2]), "r"(digits[3]), "l"(q), "r"(minus_inverse));
+  return result;
+}
+
 // Twiddle loads. Being volatile keeps them inside a fused kernel's loop, where they would otherwise
 // all be hoisted and then spilled.
 __device__ __forceinline__ void load_constant(const void* from, u64 (&to)[1]) {

@@ -8,10 +8,6 @@
 
 namespace jax_he::cuda {
 
-#ifndef JAX_HE_AHEAD
-#define JAX_HE_AHEAD 0
-#endif
-
 template <class S>
 constexpr bool kCompiled = S::kLogCluster == 0 || kCompilingClusters;
 
@@ -62,11 +58,6 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     const Word* in = job.in.at<Word>(item, limb);
     typename A::Value v[S::kValues];
 
-    const auto prefetch = [&] {
-      const i64 kAhead = (i64(JAX_HE_AHEAD) << 20 >> S::kLogSize) / sizeof(Word);
-      if (kAhead && item + kAhead < job.items) ntt.prefetch(job.in.at<Word>(item + kAhead, limb));
-    };
-    prefetch();
     if constexpr (kInverse) {
       ntt.template load<S::kSpectrum>(in,
                                       [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });

@@ -37,8 +37,8 @@ def work():
         for degree in (8, 256):
             named = bfv_cases(degree, scheme, 3)
             yield f"{scheme} BFV N={degree}", named, named, planned
-    for bits, count in ((55, 4), (49, 8), (60, 15), (30, 20)):
-        named = cases.bfv_cases(chain(64, [bits] * count, [bits]), 65537, batch=7)
+    for bits, count in ((55, 4), (49, 8), (49, 11), (55, 15), (30, 20), (60, 20)):
+        named = cases.bfv_cases(chain(512, [bits] * count, [bits]), 65537, batch=2)
         yield f"{count} primes of {bits} bits", named, ["multiply"], throughput
     for scheme, degree, path in [
         ("49-bit", 4096, no_fusion),

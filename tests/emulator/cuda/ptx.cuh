@@ -26,6 +26,12 @@ inline u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 minus_inverse) {
   return (sum + u128(u32(sum) * minus_inverse) * q) >> 32;
 }
 
+inline u64 digit_montgomery(const u32 (&digits)[4], u64 q, u32 minus_inverse) {
+  u128 sum = 0;
+  for (int i = 0; i < 4; ++i) sum += u128(digits[i]) << 16 * i;
+  return (sum + u128(u32(sum) * minus_inverse) * q) >> 32;
+}
+
 inline void multiply_bytes(u32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   const u32 own[6] = {a[0], a[1], a[2], a[3], b0, b1};
   const auto* lanes = reinterpret_cast<const std::uint8_t (*)[6][4]>(emulator::gather_warp(own, 6));
