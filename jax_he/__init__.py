@@ -14,7 +14,7 @@ from jax_he._errors import (
     RangeError,
 )
 from jax_he._files.storage import dumps, load, save
-from jax_he._ops.backend import active_backend, backend
+from jax_he._ops.backend import active_backend, backend, export_checks
 from jax_he._primes import primes
 from jax_he._ring import Poly, Ring, automorphism, intt, ntt
 
@@ -37,6 +37,7 @@ __all__ = [
     "backend",
     "bfv",
     "dumps",
+    "export_checks",
     "intt",
     "load",
     "ntt",

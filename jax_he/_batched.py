@@ -133,7 +133,7 @@ class Batched:
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same values under another batch shape."""
         try:
-            batch = np.broadcast_to(False, self.shape).reshape(*shape).shape  # type: ignore[call-overload]
+            batch = np.broadcast_to(False, self.shape).reshape(*shape).shape  # type: ignore[arg-type]
         except (TypeError, ValueError):
             raise MismatchError(
                 f"The batch shape {self.shape} holds {math.prod(self.shape)} values, so it cannot "
@@ -191,6 +191,7 @@ def where(condition: Any, x: Value, y: Value) -> Value:
     broadcast_batches(mask.shape, x.shape, y.shape)
 
     def select(rank: int, a: jax.Array, b: jax.Array) -> jax.Array:
-        return jnp.where(*jnp.broadcast_arrays(mask.reshape(mask.shape + (1,) * rank), a, b))
+        spread, a, b = jnp.broadcast_arrays(mask.reshape(mask.shape + (1,) * rank), a, b)
+        return jnp.where(spread, a, b)
 
     return x._map(select, y)

@@ -30,7 +30,10 @@ def as_integers(values: Any, role: str) -> Array:
     if isinstance(values, jax.Array) and values.dtype.kind in "biu":
         return values
     if words.is_traced(values):
-        raise NotIntegerError(f"{role} must be integers, but have dtype {values.dtype}. {_REMEDY}")
+        raise NotIntegerError(
+            f"{role} must be integers, but have dtype {values.dtype}. {_REMEDY} Arithmetic modulo "
+            "an integer has no derivative, so if this is under jax.grad, train in the clear."
+        )
     if np.ma.is_masked(values):
         raise NotIntegerError(f"{role} have masked entries. Replace them with .filled(0).")
     if hasattr(values, "_leaves"):
@@ -72,11 +75,11 @@ def pad(values: Array, degree: int, role: str) -> Array:
         )
     if values.shape[-1] == degree:
         return values
-    missing = (*values.shape[:-1], degree - values.shape[-1])
+    missing = degree - values.shape[-1]
     if isinstance(values, np.ndarray):
-        return np.concatenate([values, np.zeros(missing, values.dtype)], -1)
+        return np.concatenate([values, np.zeros((*values.shape[:-1], missing), values.dtype)], -1)
     with jax.enable_x64(True):
-        return jnp.concatenate([values, jnp.zeros(missing, values.dtype)], -1)
+        return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, missing)])
 
 
 def first_where(values: np.ndarray, faulty: np.ndarray) -> str:
@@ -134,7 +137,7 @@ def from_words(array: Array, dtype: type) -> Array:
     With x64 off, JAX cuts a 64-bit array to 32 bits at its next use, so a concrete one comes back
     as a NumPy array.
     """
-    if array.shape[-1] == 2 and not words.is_traced(array) and not jax.config.jax_enable_x64:
+    if array.shape[-1] == 2 and not words.is_traced(array) and not jax.enable_x64.value:
         return np.array(array, order="C").view(dtype)[..., 0]
     with jax.enable_x64(True):
         return _from_words(array, dtype)

@@ -84,8 +84,12 @@ def _bind(seed: jax.Array, data: jax.Array, rank: int) -> jax.Array:
     blocks = count // 16 + 2
     at = jnp.tile(position(Nonce.HASH_KEY), (blocks, 1, 1))
     at = at.at[:, 0, 0].set(jnp.arange(blocks, dtype=jnp.uint32))
-    stream = sampling.chacha20(seed[..., None, :, :], at).reshape(*seed.shape[:-2], 16 * blocks, 1)
-    digest = sampling.digest(stream, data.reshape(*data.shape[: data.ndim - rank], count, 1))
+    stream = sampling.chacha20(seed[..., None, :, :], at)[..., 0]
+    # The word axis is added apart: JAX cannot type a sharded reshape that ends in an axis of 1.
+    digest = sampling.digest(
+        stream.reshape(*seed.shape[:-2], 16 * blocks)[..., None],
+        data.reshape(*data.shape[: data.ndim - rank], count)[..., None],
+    )
     seed = derive(seed, position(Nonce.BINDING))
     return derive(derive(seed, digest[..., :1]), digest[..., 1:])
 
@@ -115,7 +119,7 @@ def seeds(rng: Key | None, purpose: Purpose, label: bytes, inputs: Sequence[Oper
     """
     shapes: list[Shape] = [x.shape[: x.ndim - rank] for x, rank in inputs]
     if rng is None:
-        return entropy.fresh_seeds(broadcast_batches(*shapes), inputs[-1][0] if inputs else None)
+        return entropy.fresh_seeds(broadcast_batches(*shapes), inputs[-1] if inputs else None)
     require_key(rng)
     batch = broadcast_batches(rng.shape, *shapes)
     seed = _refuse_shared_key(rng._seed, [x for x, _ in inputs])

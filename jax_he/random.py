@@ -51,7 +51,6 @@ def fold_in(rng: Key, data: _Any) -> Key:
         )
     else:
         index = _words.split_on_host(_np.asarray(values.astype(object) % (1 << 64), object))
-    prefix = _jnp.broadcast_to(_np.array([0, _seeds.Nonce.FOLD_IN], _np.uint32), index.shape)
-    return Key._make(
-        _seed=_seeds.derive(rng._seed, _jnp.concatenate([prefix, index], -1)[..., None])
-    )
+    at = _jnp.pad(index, [(0, 0)] * (index.ndim - 1) + [(2, 0)])[..., None]
+    at |= _seeds.position(_seeds.Nonce.FOLD_IN)[(None,) * (index.ndim - 1)]
+    return Key._make(_seed=_seeds.derive(rng._seed, at))

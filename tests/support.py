@@ -59,6 +59,15 @@ CUDA_PATHS = [Path("native", "gpu")] + [
 ]
 
 
+@functools.cache
+def quickly_compiled(function):
+    """Compiling takes the reference far longer than running. Other tests use XLA's defaults."""
+    options = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(function, compiler_options=options)
+
+
 def has_gpu():
     return jax.default_backend() == "gpu"
 

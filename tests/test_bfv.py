@@ -207,7 +207,7 @@ def test_too_deep_a_circuit_is_refused():
     square = bfv.multiply(x, x, client.keys)
     assert (client.decrypt(square) == client.wrap(client.values() ** 2)).all()
     fourth = bfv.multiply(square, square, client.keys)
-    with pytest.raises(he.DecryptionError, match="budget of 0 bits.*larger degree"):
+    with pytest.raises(he.DecryptionError, match=r"budget of 0 bits.*larger degree"):
         client.decrypt(fourth)
     assert bfv.decrypt(client.sk, fourth, min_budget=0).valid
 

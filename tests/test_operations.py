@@ -1,16 +1,22 @@
 """Three implementations, one answer: integers judge the reference, which judges the kernels."""
 
-import functools
 import math
 
 import cases
-import jax
 import numpy as np
 import oracle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import REFERENCE, assert_none, chain, differences, native_paths, primes_above
+from support import (
+    REFERENCE,
+    assert_none,
+    chain,
+    differences,
+    native_paths,
+    primes_above,
+    quickly_compiled,
+)
 
 import jax_he as he
 from jax_he._ops import ring
@@ -51,15 +57,6 @@ for label, description in RINGS.items():
 for label, description in SCHEMES.items():
     for name, case in cases.bfv_cases(*description).items():
         CASES[f"bfv {label}: {name}"] = case
-
-
-@functools.cache
-def quickly_compiled(function):
-    """Compiling takes the reference far longer than running. Other tests use XLA's defaults."""
-    options = {"xla_backend_optimization_level": 0}
-    if jax.__version_info__ < (0, 11):
-        options["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(function, compiler_options=options)
 
 
 def check(name, case, arrays):

@@ -38,6 +38,15 @@ def target_name(operation: str) -> str:
     return f"jax_he_v{INTERFACE_VERSION}_{operation}"
 
 
+def export_checks() -> list[jax.export.DisabledSafetyCheck]:
+    """The `disabled_checks` with which `jax.export.export` accepts jax-he's custom calls.
+
+    Calling this also registers them, which a process must do before it runs such a program.
+    """
+    names = map(target_name, extension().targets["cpu"])
+    return [jax.export.DisabledSafetyCheck.custom_call(name) for name in names]
+
+
 def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jax_he._ops import backend
-from jax_he._ops.words import Table
+from jax_he._ops.words import Table, make_constant
 from jax_he._primes import has_transform, smallest_root
 
 # Tables are rebuilt on demand, so bounded caches keep memory flat however many parameter sets
@@ -94,9 +94,9 @@ def make_twiddles(limbs: jax.Array, degree: int, bits: int, arithmetic: Arithmet
 
 @functools.lru_cache(maxsize=CACHED_BASES)
 def _stored_twiddles(basis: Basis, arithmetic: Arithmetic) -> jax.Array:
-    with jax.core.eval_context(), jax.default_device(jax.local_devices()[0]):
-        limbs = np.asarray(limb_table(basis).words)
-        return make_twiddles(limbs, basis.degree, basis.bits, arithmetic)
+    limbs = np.asarray(limb_table(basis).words)
+    make = functools.partial(make_twiddles, limbs, basis.degree, basis.bits, arithmetic)
+    return make_constant(make, jax.local_devices()[0])
 
 
 def stored_twiddles(basis: Basis, traced: bool) -> jax.Array | None:

@@ -14,9 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import batching, mlir, partial_eval
 
+from jax_he._errors import MismatchError
 from jax_he._ops import backend
+from jax_he._ops.mechanism import Operand, vary_over
 from jax_he._ops.sampling import SEED_SHAPE
 from jax_he._ops.words import Array
 
@@ -42,40 +44,84 @@ def _result_type(anchor: Any, *, shape: tuple[int, ...], native: bool) -> Any:
 def _add_batch_axis(
     axis: Any, operands: Any, _axes: Any, *, shape: tuple[int, ...], native: bool
 ) -> tuple[jax.Array, int]:
-    return _entropy.bind(operands[0].sum(), shape=(axis.size, *shape), native=native), 0
+    anchor = operands[0].sum(dtype=jnp.uint32)
+    seeds = _entropy.bind(anchor, shape=(axis.size, *shape), native=native)
+    if axis.explicit_mesh_axis:
+        whole = jax.typeof(seeds).sharding
+        seeds = jax.reshard(seeds, whole.update(spec=jax.P(axis.explicit_mesh_axis)))
+    return seeds, 0
+
+
+def _refuse_hoisting(trace: Any, anchor: Any, **parameters: Any) -> Any:
+    if anchor.is_known():
+        raise MismatchError(
+            "In a differentiated loop, JAX would draw this randomness once and use it in every "
+            "step. Sample outside the differentiated function, or pass "
+            "rng=he.random.fold_in(key, step)."
+        )
+    return trace.default_process_primitive(_entropy, [anchor], parameters)
 
 
 def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) -> Any:
     context = context.replace(avals_in=[])
     # In a partitioned program every device would draw its own "replicated" seeds. A callback runs
     # on one device, and XLA shares its result.
-    if native and getattr(context.module_context.axis_context, "num_devices", 1) == 1:
+    devices = context.module_context.axis_context
+    alone = getattr(devices, "num_devices", 1) == 1
+    if native and alone:
         lower = jax.ffi.ffi_lowering(backend.target_name("entropy"), has_side_effect=True)
         return lower(context, avoid=np.int64(0))
-    result = jax.ShapeDtypeStruct(shape + SEED_SHAPE, np.uint32)
-    call = functools.partial(io_callback, functools.partial(_draw, shape), result)
+
+    def call() -> jax.Array:
+        result = jax.ShapeDtypeStruct(shape + SEED_SHAPE, np.uint32)
+        seeds = io_callback(functools.partial(_draw, shape), result)
+        if alone:
+            return seeds
+        # Otherwise "on one device" spreads to the users of the seeds, where JAX cannot express it.
+        mesh = devices.abstract_mesh or jax.sharding.AbstractMesh((devices.num_devices,), ("all",))
+        mesh = mesh.update_axis_types(dict.fromkeys(mesh.axis_names, jax.sharding.AxisType.Auto))
+        with jax.sharding.use_abstract_mesh(mesh):
+            return jax.lax.with_sharding_constraint(seeds, jax.P())
+
     return mlir.lower_fun(call, multiple_results=False)(context)
 
 
 batching.fancy_primitive_batchers[_entropy] = _add_batch_axis
+partial_eval.custom_partial_eval_rules[_entropy] = _refuse_hoisting
 mlir.register_lowering(_entropy, _lower)
 
 
-def _seeds(anchor: Array | None, shape: tuple[int, ...], native: bool) -> jax.Array:
-    scalar = jnp.ravel(0 if anchor is None else anchor)[:1].astype(jnp.uint32).sum(dtype=jnp.uint32)
-    varying = jax.typeof(scalar).manual_axis_type.varying
-    if axes := tuple(a for a in jax.sharding.get_abstract_mesh().manual_axes if a not in varying):
-        scalar = jax.lax.pcast(scalar, axes, to="varying")
-    return _entropy.bind(scalar, shape=shape, native=native)
+def _seeds(anchor: Array, rank: int, shape: tuple[int, ...], native: bool) -> jax.Array:
+    mesh = jax.sharding.get_abstract_mesh()
+
+    def draw(scalar: jax.Array) -> jax.Array:
+        varying = vary_over(mesh.axis_names if mesh.manual_axes else (), scalar)
+        return _entropy.bind(varying, shape=shape, native=native)
+
+    scalar = anchor[..., :0].sum(dtype=jnp.uint32)
+    if mesh.manual_axes and (rest := (*mesh.auto_axes, *mesh.explicit_axes)):
+        # Devices along the other axes hold copies of one value, so they must agree on its seeds.
+        return jax.shard_map(
+            lambda x: jax.lax.psum(draw(x), rest),
+            in_specs=jax.P(),
+            out_specs=jax.P(),
+            axis_names=set(rest),
+        )(scalar)
+    layout = jax.typeof(anchor).sharding
+    if not any(batch := tuple(layout.spec)[: anchor.ndim - rank]):
+        return draw(scalar)
+    spec = jax.P(*[None] * (len(shape) - len(batch)), *batch)
+    return jax.reshard(draw(scalar), layout.update(spec=spec))
 
 
-_compiled_seeds = jax.jit(_seeds, static_argnums=(1, 2))
+_compiled_seeds = jax.jit(_seeds, static_argnums=(1, 2, 3))
 
 
-def fresh_seeds(shape: tuple[int, ...], anchor: Array | None) -> jax.Array:
+def fresh_seeds(shape: tuple[int, ...], anchor: Operand | None) -> jax.Array:
     """Independent seeds, shaped [*shape, 8, 1].
 
     `anchor` is what they are for. Depending on it keeps a differentiated `scan` from hoisting the
     draw out of the loop.
     """
-    return _compiled_seeds(anchor, shape, backend.active_backend() == "native")
+    array, rank = anchor or (np.zeros(1, np.uint32), 1)
+    return _compiled_seeds(array, rank, shape, backend.active_backend() == "native")

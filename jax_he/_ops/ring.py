@@ -10,7 +10,7 @@ from jax import lax
 
 from jax_he._ops import backend, modular
 from jax_he._ops.basis import Basis
-from jax_he._ops.mechanism import Target, run
+from jax_he._ops.mechanism import Carried, Target, run
 from jax_he._ops.modular import Moduli
 from jax_he._ops.words import Array
 from jax_he._primes import smallest_root
@@ -44,7 +44,7 @@ def _twiddles(degree: int, moduli: tuple[int, ...], sign: int) -> jax.Array:
     )
 
 
-def _stage_twiddles(table: jax.Array, stage: jax.Array) -> jax.Array:
+def _stage_twiddles(table: jax.Array, stage: Array) -> jax.Array:
     groups = 1 << stage
     return table[:, groups + (jnp.arange(table.shape[-1] // 2, dtype=jnp.int32) & (groups - 1))]
 
@@ -54,7 +54,7 @@ def forward_reference(basis: Basis, x: jax.Array) -> jax.Array:
     m, half = moduli_of(basis, x), basis.degree // 2
     table = _twiddles(basis.degree, basis.moduli[: x.shape[-2]], 1)
 
-    def butterflies(x: jax.Array, stage: jax.Array) -> tuple[jax.Array, None]:
+    def butterflies(x: jax.Array, stage: Array) -> tuple[jax.Array, None]:
         a, b = x[..., :half], modular.multiply(x[..., half:], _stage_twiddles(table, stage), m)
         pairs = jnp.stack([modular.add(a, b, m), modular.subtract(a, b, m)], -1)
         return pairs.reshape(x.shape), None
@@ -67,7 +67,7 @@ def inverse_reference(basis: Basis, x: jax.Array) -> jax.Array:
     moduli, m = basis.moduli[: x.shape[-2]], moduli_of(basis, x)
     table = _twiddles(basis.degree, moduli, -1)
 
-    def butterflies(x: jax.Array, stage: jax.Array) -> tuple[jax.Array, None]:
+    def butterflies(x: jax.Array, stage: Array) -> tuple[jax.Array, None]:
         a, b = x[..., 0::2], x[..., 1::2]
         difference = modular.multiply(modular.subtract(a, b, m), _stage_twiddles(table, stage), m)
         return jnp.concatenate([modular.add(a, b, m), difference], -1), None
@@ -124,9 +124,11 @@ def _total(basis: Basis, axes: tuple[int, ...], x: jax.Array) -> jax.Array:
 
 def total(basis: Basis, x: Array, axes: tuple[int, ...]) -> jax.Array:
     """Sums over leading axes, given as non-negative numbers."""
-    core = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    core = tuple(x.shape[axis] for axis in kept)
+    carried = [Carried(0, axis - x.ndim, i - len(kept)) for i, axis in enumerate(kept[:-3])]
     from_end = tuple(axis - (x.ndim - 1) for axis in axes)
-    return run(_total, (basis, from_end), [(x, x.ndim)], [core])[0]
+    return run(_total, (basis, from_end), [(x, x.ndim)], [core], carried=carried)[0]
 
 
 def _pointwise(basis: Basis, a: jax.Array, b: jax.Array) -> jax.Array:
@@ -201,6 +203,7 @@ def matrix_product(basis: Basis, weights: Array, x: Array) -> jax.Array:
         [(weights, 4), (x, 5)],
         [(weights.shape[-4], *x.shape[-4:])],
         lambda: Target("matrix_product", bases=[basis]),
+        [Carried(1, -4, -4)],
     )[0]
 
 

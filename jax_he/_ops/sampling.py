@@ -76,6 +76,7 @@ def small_reference(
     basis: Basis, distribution: Distribution, count: int, seed: jax.Array
 ) -> jax.Array:
     """`count` small polynomials, as residues [..., count, limbs, N]."""
+    minus: jax.Array | int
     if distribution == Distribution.TERNARY:
         # 2^32 = 1 mod 3, so the words add.
         plus, minus = _streams(seed, distribution, count, basis.degree, 4).sum(-1) % 3, 1

@@ -1,6 +1,8 @@
 """64-bit integers as pairs of uint32, which no setting of `jax_enable_x64` can truncate."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -34,10 +36,23 @@ def split_on_host(values: np.ndarray, count: int = 2) -> np.ndarray:
     return np.array(values[..., None], kind, order="C").view("<u4")
 
 
+def make_constant(make: Callable[[], jax.Array], device: Any) -> jax.Array:
+    """Makes an array that any program can use, whatever is being traced and under whichever mesh.
+
+    JAX keeps that state per thread, and offers no other way to leave a mesh while tracing.
+    """
+
+    def on_device() -> jax.Array:
+        with jax.default_device(device):
+            return make()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(on_device).result()
+
+
 class Table:
     """Constant 64-bit words for a native target, put on the device once."""
 
     def __init__(self, values: Iterable[int], shape: tuple[int, ...] = (-1,)) -> None:
         words = split_on_host(np.array(list(values), np.uint64).reshape(shape))
-        with jax.core.eval_context():
-            self.words = jax.device_put(words)
+        self.words = make_constant(lambda: jax.device_put(words), jax.default_device.value)

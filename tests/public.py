@@ -1,0 +1,97 @@
+"""Every public operation as a function of two batched values and what they share."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from support import toy
+
+import jax_he as he
+from jax_he import bfv
+
+
+class Item(NamedTuple):
+    """One of each kind of value. Items stack into batches."""
+
+    ct: bfv.Ciphertext
+    pt: bfv.Plaintext
+    poly: he.Poly
+    rng: he.random.Key
+    values: np.ndarray
+    scalar: np.ndarray
+
+
+class Shared(NamedTuple):
+    sk: bfv.SecretKey
+    pk: bfv.PublicKey
+    keys: bfv.EvaluationKeys
+
+
+def shared():
+    return Shared(toy().sk, toy().pk, toy().keys)
+
+
+@functools.cache
+def items(*batch, seed=0):
+    client = toy()
+    values = client.values(*batch, seed=seed).astype(np.int32)
+    pt = bfv.encode(client.params, values)
+    poly = he.Poly.from_integers(he.Ring(16, he.primes(16, [30, 20])), values)
+    keys = he.random.fold_in(he.random.key(bytes(32)), values[..., 0])
+    return jax.device_get(Item(bfv.encrypt(client.pk, pt), pt, poly, keys, values, values[..., 1]))
+
+
+def on_rings(a, b, _shared):
+    p, q = a.poly, b.poly
+    transformed = he.intt(he.automorphism(he.ntt(p), 3) * he.ntt(q))
+    result = he.automorphism(p * q - transformed, 5) * a.scalar + b.scalar
+    return he.Poly(p.ring, (-result).residues) + he.Poly.from_integers(p.ring, b.values[..., :9])
+
+
+def on_messages(a, b, _shared):
+    params = a.pt.params
+    slots, coefficients = bfv.decode(a.pt), bfv.decode_coefficients(b.pt)
+    return bfv.encode(params, coefficients), bfv.encode_coefficients(params, slots)
+
+
+def on_encryption(a, b, s):
+    keys = he.random.fold_in(a.rng, b.scalar)
+    cts = [bfv.encrypt(key, b.pt, rng=keys) for key in (s.pk, s.sk)]
+    return cts, bfv.decrypt(s.sk, a.ct), bfv.noise_budget(s.sk, a.ct)
+
+
+def on_linear_operations(a, b, _shared):
+    x = a.scalar * (a.ct - b.ct) + b.pt * a.ct - a.pt + b.scalar
+    pair = he.stack([x, he.where(a.scalar > 0, -x, b.ct)])
+    return (np.array([[1, -2], [3, 4], [5, 0]]) @ pair)[1:].sum(0)
+
+
+def on_evaluation_keys(a, b, s):
+    x = bfv.multiply(a.ct, b.ct, s.keys) + bfv.relinearize(a.ct * a.ct, s.keys)
+    x = bfv.swap_rows(bfv.rotate(bfv.mod_switch(x), 1, s.keys), s.keys)
+    return x, bfv.sum_slots(x, s.keys)
+
+
+def on_key_generation(a, _b, _shared):
+    sk = bfv.secret_key(a.pt.params, rng=a.rng)
+    keys = bfv.public_key(sk, rng=a.rng), bfv.evaluation_keys(sk, rng=a.rng)
+    return sk, keys, he.random.split(a.rng)
+
+
+GROUPS = {
+    "rings": on_rings,
+    "messages": on_messages,
+    "encryption": on_encryption,
+    "linear": on_linear_operations,
+    "evaluation": on_evaluation_keys,
+    "keys": on_key_generation,
+}
+
+
+def element(tree, *index):
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[index], tree)
+
+
+def stacked(trees):
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
