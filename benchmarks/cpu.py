@@ -134,6 +134,8 @@ def measure(options: argparse.Namespace) -> Timings:
     libraries = {"jax-he": our_cases}
     if not options.scaling and importlib.util.find_spec("seal"):
         libraries["SEAL"] = seal_cases
+    # On one core, processor time leaves out whatever else the machine is running.
+    clock = time.perf_counter if options.scaling else time.process_time
     timings: Timings = {}
     for degree in options.degrees:
         shape = (2, options.batch, degree)
@@ -144,9 +146,9 @@ def measure(options: argparse.Namespace) -> Timings:
             best = timings[f"{degree} {OPERATIONS[index]}"] = dict.fromkeys(cases, np.inf)
             for repeat in range(options.repeats + 1):
                 for name, own in cases.items():
-                    start = time.perf_counter()
+                    start = clock()
                     result = own[index].run()
-                    seconds = (time.perf_counter() - start) / options.batch
+                    seconds = (clock() - start) / options.batch
                     if repeat:  # The first call compiles, or fills SEAL's memory pool.
                         best[name] = min(best[name], seconds)
                     if repeat == options.repeats:
@@ -198,7 +200,7 @@ def main() -> None:
     )
     parser.add_argument("--degrees", type=int, nargs="+", choices=PRIME_BITS, default=[*PRIME_BITS])
     parser.add_argument("--batch", type=int, default=16, help="ciphertexts in one call")
-    parser.add_argument("--repeats", type=int, default=5, help="timed calls; the best counts")
+    parser.add_argument("--repeats", type=int, default=3, help="timed calls; the best counts")
     parser.add_argument("--instruction-set", choices=INSTRUCTION_SETS, default="best")
     parser.add_argument("--scaling", action="store_true", help="time jax-he on 1, 2, 4, ... cores")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
