@@ -29,13 +29,10 @@ struct IntegerArithmetic {
   static constexpr int kWordBits = 8 * sizeof(W);
 
   const Limb& limb;
-  Word q, montgomery_inverse, bound;
+  Word q, bound;
 
   __device__ IntegerArithmetic(const Limb& limb, int)
-      : limb(limb),
-        q(limb.q),
-        montgomery_inverse(limb.inverse),
-        bound(opaque(Word(Derived::kProductBound * q))) {}
+      : limb(limb), q(limb.q), bound(opaque(Word(Derived::kProductBound * q))) {}
 
   __device__ static u64 radix(const Limb& limb) { return reduce(u128(1) << kWordBits, limb); }
   __device__ static Word to_bits(Value x) { return x; }
@@ -60,16 +57,6 @@ struct IntegerArithmetic {
   __device__ void meet_residues(Value (&)[kCount]) const {}
 
   __device__ Value factor(Value x) const { return self().finish_forward(x); }
-
-  // Takes any x and a factor below q, returns (0, 2q).
-  __device__ Value multiply(Value x, Value factor) const {
-    if constexpr (kWordBits == 64) {
-      return montgomery_reduce(u128(x) * factor, q, montgomery_inverse);
-    } else {
-      const u64 product = u64(x) * factor;
-      return u32(product >> 32) + q - mul_high(u32(product) * montgomery_inverse, q);
-    }
-  }
 
  private:
   __device__ const Derived& self() const { return static_cast<const Derived&>(*this); }
@@ -101,6 +88,11 @@ struct Harvey : IntegerArithmetic<Harvey<W>, W, Shoup<W>> {
   template <int kStage, int kGap, int kCount>
   __device__ void tame_forward(W (&)[kCount]) const {}
 
+  // Takes any x and a factor below q, returns (0, 2q).
+  __device__ W multiply(W x, W factor) const {
+    return mul_high(x, factor) + q - mul_high(W(x * factor * W(this->limb.inverse)), q);
+  }
+
   __device__ W finish_forward(W x) const { return fold(fold(x, bound), q); }
   __device__ W finish_scaled(W x) const { return fold(x, q); }
 };
@@ -117,7 +109,7 @@ struct alignas(16) SplitTwiddle {
 struct Wide60 : IntegerArithmetic<Wide60, u64, SplitTwiddle> {
   static constexpr u64 kProductBound = 4;
   static constexpr bool kServesSchemes = true;
-  static constexpr int kTerms = 6;
+  static constexpr int kTerms = 4;
 
   u32 minus_inverse;
   int bits;
@@ -137,6 +129,12 @@ struct Wide60 : IntegerArithmetic<Wide60, u64, SplitTwiddle> {
   // give a sum below 2^33 * q, which one 32-bit Montgomery step brings down.
   __device__ Value scale(Value x, Twiddle w) const {
     return split_montgomery(x, w.for_low, w.for_high, q, minus_inverse);
+  }
+
+  // Takes any x and a factor below q, returns [0, 3q). x / 2^32 and x act as a twiddle, and two
+  // products with one x share the step that makes it.
+  __device__ Value multiply(Value x, Value factor) const {
+    return scale(factor, {short_montgomery(x, q, minus_inverse), x});
   }
 
   // Each stage adds 3q. Up to 58 bits there is room for all 52q. Above that five stages reach 16q,
@@ -163,7 +161,7 @@ struct Wide60 : IntegerArithmetic<Wide60, u64, SplitTwiddle> {
   }
   __device__ Word finish_scaled(Value x) const { return fold(fold(x, 2 * q), q); }
 
-  // Takes 4q + 6 * 2q = 16q, returns [0, 4q).
+  // Takes 4q + 4 * 3q = 16q, returns [0, 4q).
   __device__ Value settle(Value x) const { return fold(fold(x, 8 * q), 4 * q); }
 
   // Takes a scaled value and a difference of magnitude below 2^61, returns something to scale.

@@ -7,15 +7,16 @@
 // Primes go in groups of four. Lane 4g + t holds the residues modulo prime t of each group, for
 // coefficients 2g and 2g + 1 of each tile of 16. Results come out in the same places, so a second
 // conversion follows in registers.
+#include <algorithm>
+
 #include "cuda/elementwise.cuh"
 #include "cuda/steps.h"
 
 namespace jax_he::cuda {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kLogThreads = 7, kThreads = 1 << kLogThreads;
 constexpr int kTiles = 2, kValues = 2 * kTiles;  // a warp takes 32 coefficients at a time
-constexpr int kLogSpan = 9;                      // and a block 512 between address calculations
 
 // A lane's residues modulo one prime, in the order of the tensor cores' registers.
 struct Residues {
@@ -157,25 +158,26 @@ __device__ void store_targets(const ByteMatrix<kSources, kTargets>& matrix, u32 
   }
 }
 
-// kQ and kB count the groups of Q's primes and of the auxiliary ones.
+// kQ and kB count the groups of Q's primes and of the auxiliary ones. A block takes a span of
+// coefficients between address calculations.
 template <int kQ, int kB, bool kRestores>
 __global__ void __launch_bounds__(kThreads, kQ <= 1                ? 6
                                             : kRestores && kQ >= 4 ? 3
                                                                    : 4)
     byte_conversion_kernel(const __grid_constant__ ConversionJob job,
-                           const __grid_constant__ Conversion restore) {
-  await_earlier_kernels();
+                           const __grid_constant__ Conversion restore, int log_span) {
   auto& to_b = *shared_memory<ByteMatrix<kQ, kB>>();
   auto& to_q = *reinterpret_cast<ByteMatrix<kB, kQ>*>(&to_b + 1);
   to_b.fill(job.conversion, kRestores);
   if constexpr (kRestores) to_q.fill(restore, false);
   __syncthreads();
+  await_earlier_kernels();
 
-  const int log_degree = job.log_degree, log_spans = log_degree - kLogSpan;
+  const int log_degree = job.log_degree, log_spans = log_degree - log_span;
   const int q_count = job.conversion.sources, b_count = job.conversion.targets;
   for (i64 span = blockIdx.x; span < job.items << log_spans; span += gridDim.x) {
     const i64 item = span >> log_spans, element = job.out.element_of(item);
-    const u32 place = ((span & bit_range(0, log_spans)) << kLogSpan) + threadIdx.x / 32 * 32 +
+    const u32 place = ((span & bit_range(0, log_spans)) << log_span) + threadIdx.x / 32 * 32 +
                       threadIdx.x % 32 / 4 * 2;
     const auto column = [&](const Rows& rows) {
       return rows.at(element, item - element * job.out.polys, threadIdx.x % 4) + place;
@@ -184,7 +186,7 @@ __global__ void __launch_bounds__(kThreads, kQ <= 1                ? 6
     u64* out = column(job.out);
 
 #pragma unroll 1
-    for (int offset = 0; offset < 1 << kLogSpan; offset += kThreads) {
+    for (int offset = 0; offset < 1 << log_span; offset += kThreads) {
       const u32 lane = unhoisted(threadIdx.x % 32);
       u64 x[kQ][kTiles][2], z[kB][kTiles][2];
       load_groups(in + offset, q_count, log_degree, x);
@@ -238,18 +240,17 @@ bool launch_groups(const Launcher& launcher, const ConversionJob& job, const Con
   int resident = 1;
   cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kKernel, kThreads,
                                                 geometry.shared_bytes);
-  geometry.grid.x = resident * launcher.device.multiprocessors;
-  launch<kKernel>(launcher, geometry, job, restore);
+  const i64 blocks = resident * launcher.device.multiprocessors,
+            coefficients = job.items << job.log_degree;
+  const int log_span = coefficients > blocks << 12 ? least(9, job.log_degree) : kLogThreads;
+  geometry.grid.x = std::min(blocks, coefficients >> log_span);
+  launch<kKernel>(launcher, geometry, job, restore, log_span);
   return true;
 }
 
 template <bool kRestores>
 bool launch_bytes(const Launcher& launcher, const ConversionJob& job, const Conversion& restore) {
-  // Building the matrices takes a few microseconds, which a short job does not repay.
-  const i64 coefficients = job.items << job.log_degree;
-  const bool is_short = coefficients * job.sources < i64{4096} * launcher.device.multiprocessors;
-  if (!launcher.device.ampere || job.log_degree < kLogSpan || launcher.avoid & kAvoidFusion ||
-      (is_short && !(launcher.avoid & kAvoidLatencyKernels)))
+  if (!launcher.device.ampere || job.log_degree < kLogThreads || launcher.avoid & kAvoidFusion)
     return false;
   return launch_groups<1, 1, kRestores>(launcher, job, restore) ||
          launch_groups<1, 2, kRestores>(launcher, job, restore) ||

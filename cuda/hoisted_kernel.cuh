@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 #pragma unroll
         for (int i = 0; i < 2 * kPairs; ++i) sums[0][i] = arithmetic.multiply(v[i], factor);
       }
-      // A product of two residues is at most 0.75q in floats and 2q in integers, so the first sum
+      // A product of two residues is at most 0.75q in floats and 3q in integers, so the first sum
       // has room for kTerms more.
       const u64 *digit = digit_row, *key = key_row;
 #pragma unroll 1

@@ -25,6 +25,8 @@ struct Launcher {
   Stream stream;
   u32 avoid;
   const Device& device;
+  // The first kernel waits for all earlier work, which may have written the tables.
+  mutable bool started = false;
 
   Launcher(const Work& work, Stream stream)
       : stream(stream), avoid(work.avoid), device(current_device()) {}
@@ -46,7 +48,7 @@ class LaunchConfig {
                 0} {
     if (geometry.cluster > 1)
       add(cudaLaunchAttributeClusterDimension).clusterDim = {u32(geometry.cluster), 1, 1};
-    if (launcher.device.hopper)
+    if (launcher.device.hopper && launcher.started)
       add(cudaLaunchAttributeProgrammaticStreamSerialization)
           .programmaticStreamSerializationAllowed = 1;
   }
@@ -93,6 +95,7 @@ bool fits(const Launcher& launcher, const Geometry& geometry) {
 template <auto kKernel, class... Arguments>
 void launch(const Launcher& launcher, const Geometry& geometry, const Arguments&... arguments) {
   cudaLaunchKernelEx(LaunchConfig(launcher, geometry).get(), kKernel, arguments...);
+  launcher.started = true;
 }
 
 }  // namespace jax_he::cuda

@@ -34,21 +34,33 @@ class Ntt : public Team<typename A::Word, S> {
     Base::template exchange<kFrom, kTo, A>(v);
   }
 
-  // Cooley-Tukey stages, from layout S::kCoefficients to S::kLast.
-  __device__ void forward(Values& v) {
+  // Cooley-Tukey stages, from layout S::kCoefficients to S::kLast. `fill` gives v its values, once
+  // the first twiddles have been asked for.
+  template <class Fill>
+  __device__ void forward(Values& v, Fill fill) {
     Twiddles twiddles;
     fetch<0, S::kLead, false>(twiddles);
+    fill();
     exchange<S::kCoefficients, S::kFirst>(v);
     forward_from<0>(v, twiddles);
   }
 
   // Gentleman-Sande stages, from layout S::kLast to S::kCoefficients. If they include stage 0, the
   // results are scaled values.
-  __device__ void inverse(Values& v, Input input) {
+  template <class Fill>
+  __device__ void inverse(Values& v, Input input, Fill fill) {
     Twiddles twiddles;
     fetch<S::kStages - S::kLead, S::kStages, true>(twiddles, input);
+    fill();
     inverse_from<S::kStages - 1>(v, twiddles, input);
     exchange<S::kFirst, S::kCoefficients>(v);
+  }
+
+  __device__ void forward(Values& v) {
+    forward(v, [] {});
+  }
+  __device__ void inverse(Values& v, Input input) {
+    inverse(v, input, [] {});
   }
 
  private:
@@ -94,8 +106,8 @@ class Ntt : public Team<typename A::Word, S> {
   template <int kLocal>
   __device__ void forward_from(Values& v, Twiddles& twiddles) {
     using Now = Stage<kLocal>;
-    fetch<kLocal + S::kLead, kLocal + S::kLead + 1, false>(twiddles);
     arithmetic.template tame_forward<Now::kNumber, Now::kGap>(v);
+    fetch<kLocal + S::kLead, kLocal + S::kLead + 1, false>(twiddles);
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i)
       if (!(i & Now::kGap))

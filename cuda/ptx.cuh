@@ -24,8 +24,8 @@ __device__ __forceinline__ T* shared_memory() {
   return reinterpret_cast<T*>(bytes);
 }
 
-// A kernel may be launched while the one before it drains, so each calls this before it touches
-// memory, and then lets the next one be launched in the same way.
+// Each kernel of an operation but the first may start while the one before it drains. So a kernel
+// calls this before it touches any memory but the operation's tables, and then lets the next start.
 __device__ __forceinline__ void await_earlier_kernels() {
   JAX_HE_HOPPER(
       asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" :: : "memory");)
@@ -47,6 +47,19 @@ __device__ __forceinline__ u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 
       "mov.b64 %0, {s1, s2};\n}"
       : "=l"(result)
       : "l"(x), "l"(a), "l"(b), "l"(q), "r"(minus_inverse));
+  return result;
+}
+
+// (x + m * q) / 2^32, likewise.
+__device__ __forceinline__ u64 short_montgomery(u64 x, u64 q, u32 minus_inverse) {
+  u64 result;
+  asm("{\n .reg .u32 q0, q1, m, s0, s1, s2;\n mov.b64 {s0, s1}, %1; mov.b64 {q0, q1}, %2;\n"
+      "mul.lo.u32 m, s0, %3;\n"
+      "mad.lo.cc.u32 s0, m, q0, s0; madc.hi.cc.u32 s1, m, q0, s1; addc.u32 s2, 0, 0;\n"
+      "mad.lo.cc.u32 s1, m, q1, s1; madc.hi.u32 s2, m, q1, s2;\n"
+      "mov.b64 %0, {s1, s2};\n}"
+      : "=l"(result)
+      : "l"(x), "l"(q), "r"(minus_inverse));
   return result;
 }
 

@@ -88,7 +88,6 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
   using Word = typename A::Word;
   using S = OuterShape<Word>;
   constexpr int kColumns = kLogColumns<Word>;
-  await_earlier_kernels();
   const int limb = blockIdx.y, log_part = job.primes.basis.log_degree - kOuterStages;
   const i64 item = blockIdx.x >> (log_part - kColumns);
   const u32 column = blockIdx.x << kColumns & bit_range(0, log_part);
@@ -106,17 +105,21 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
   Word* out = job.out.at<Word>(item, limb);
   typename A::Value v[S::kValues];
   if constexpr (kInverse) {
+    ntt.inverse(v, Input::kResidues, [&] {
+      await_earlier_kernels();
 #pragma unroll
-    for (int i = 0; i < S::kValues; ++i) v[i] = A::from_bits(out[last(i)]);
-    ntt.inverse(v, Input::kResidues);
+      for (int i = 0; i < S::kValues; ++i) v[i] = A::from_bits(out[last(i)]);
+    });
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) out[first(i)] = ntt.arithmetic.finish_scaled(v[i]);
   } else {
     const Word* in = job.in.at<Word>(item, limb);
+    ntt.forward(v, [&] {
+      await_earlier_kernels();
 #pragma unroll
-    for (int i = 0; i < S::kValues; ++i) v[i] = forward_input(ntt.arithmetic, in[first(i)], job);
-    reduce_digits(ntt.arithmetic, v, job);
-    ntt.forward(v);
+      for (int i = 0; i < S::kValues; ++i) v[i] = forward_input(ntt.arithmetic, in[first(i)], job);
+      reduce_digits(ntt.arithmetic, v, job);
+    });
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) out[last(i)] = A::to_bits(v[i]);
   }
@@ -127,7 +130,6 @@ template <class A, class S, bool kInverse>
 __global__ void __launch_bounds__(1 << S::kLogBlock)
     inner_kernel(const __grid_constant__ TransformJob job) {
   using Word = typename A::Word;
-  await_earlier_kernels();
   const int limb = blockIdx.y;
   const i64 team = Team<Word, S>::number(),
             item = blockIdx.x >> (kOuterStages - S::kLogTeamsPerBlock);
@@ -138,17 +140,22 @@ __global__ void __launch_bounds__(1 << S::kLogBlock)
   typename A::Value v[S::kValues];
   if constexpr (kInverse) {
     const Word* in = job.in.at<Word>(item, limb) + (part << S::kLogSize);
-    ntt.template load<S::kLast>(in, [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });
-    ntt.inverse(v, Input::kResidues);
+    ntt.inverse(v, Input::kResidues, [&] {
+      await_earlier_kernels();
+      ntt.template load<S::kLast>(in, [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });
+    });
     ntt.template store<S::kFirst>(out, [&](int i) { return A::to_bits(v[i]); });
   } else {
-    ntt.template load<S::kFirst>(out, [&](int i, Word x) { v[i] = A::from_bits(x); });
-    ntt.forward(v);
+    ntt.forward(v, [&] {
+      await_earlier_kernels();
+      ntt.template load<S::kFirst>(out, [&](int i, Word x) { v[i] = A::from_bits(x); });
+    });
     ntt.template store<S::kLast>(out, [&](int i) { return arithmetic.finish_forward(v[i]); });
   }
 }
 
-template <class A, class S>
+// With b transformed a thread holds one polynomial at a time, and so fits the plain shapes.
+template <class A, class S, bool kTransformed>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     product_kernel(const __grid_constant__ ProductJob job) {
   if constexpr (kCompiled<S>) {
@@ -159,30 +166,38 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     const A& arithmetic = ntt.arithmetic;
     const bool spare = is_spare<S>(ntt.number(), job.items);
     const i64 item = spare ? job.items - 1 : ntt.number();
-    const Word *a = job.a.at<Word>(item, limb), *b = job.b.at<Word>(item, limb);
-    typename A::Value v[S::kValues], factors[S::kValues];
+    typename A::Value v[S::kValues];
+    ntt.template load<S::kCoefficients>(job.a.at<Word>(item, limb),
+                                        [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });
 
-    ntt.prefetch(b);
-    if (job.addend) ntt.prefetch(job.addend.at<Word>(item, limb));
-#pragma unroll 1
-    for (int operand = 0; operand < 2; ++operand) {
-      const auto take = [&](int i, Word x) { v[i] = arithmetic.from_residue(x); };
-      if (operand == 1 && job.b_transformed) {
-        ntt.template load<S::kSpectrum>(b, take);
-        if constexpr (S::kSpectrum != S::kLast) __syncwarp();
-        ntt.template exchange<S::kSpectrum, S::kLast>(v);
-        break;
-      }
-      if (operand == 1) ntt.invite();
-      ntt.template load<S::kCoefficients>(operand ? b : a, take);
-      if (operand == 1 && !ntt.kClustered) ntt.restart();
+    if constexpr (kTransformed) {
       ntt.forward(v);
-      if (operand == 1) break;
+      ntt.template exchange<S::kLast, S::kSpectrum>(v);
+      arithmetic.meet_residues(v);
+      ntt.template load<S::kSpectrum, 8>(job.b.at<Word>(item, limb), [&](int i, Word x) {
+        v[i] = arithmetic.multiply(v[i], arithmetic.from_residue(x));
+      });
+      ntt.template exchange<S::kSpectrum, S::kLast>(v);
+    } else {
+      // While a is transformed, b arrives in the registers that will then hold a.
+      Word other[S::kValues];
+      ntt.template read<S::kCoefficients>(job.b.at<Word>(item, limb), other);
+#pragma unroll 1
+      for (bool is_a = true;; is_a = false) {
+        ntt.forward(v);
+        if (!is_a) break;
 #pragma unroll
-      for (int i = 0; i < S::kValues; ++i) factors[i] = arithmetic.factor(v[i]);
+        for (int i = 0; i < S::kValues; ++i) {
+          const Word b = other[i];
+          other[i] = A::to_bits(arithmetic.factor(v[i])), v[i] = arithmetic.from_residue(b);
+        }
+        ntt.invite();
+        if (!ntt.kClustered) ntt.restart();
+      }
+#pragma unroll
+      for (int i = 0; i < S::kValues; ++i) v[i] = arithmetic.multiply(v[i], A::from_bits(other[i]));
     }
-#pragma unroll
-    for (int i = 0; i < S::kValues; ++i) v[i] = arithmetic.multiply(v[i], factors[i]);
+    if (job.addend) ntt.prefetch(job.addend.at<Word>(item, limb));
     ntt.inverse(v, Input::kProducts);
 
     if (spare) return;
@@ -190,7 +205,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) sums[i] = arithmetic.finish_scaled(v[i]);
     if (job.addend)
-      ntt.template load<S::kCoefficients>(job.addend.at<Word>(item, limb), [&](int i, Word x) {
+      ntt.template load<S::kCoefficients, 8>(job.addend.at<Word>(item, limb), [&](int i, Word x) {
         sums[i] = fold(Word(sums[i] + x), arithmetic.q);
       });
     ntt.template store<S::kCoefficients>(job.out.at<Word>(item, limb),
@@ -278,15 +293,22 @@ void Kernels<A>::transform(const Launcher& launcher, const TransformJob& job) {
   (job.inverse ? launch_split<A, true> : launch_split<A, false>)(launcher, job);
 }
 
+template <class A, class S, bool kTransformed>
+bool launch_product(const Launcher& launcher, const ProductJob& job) {
+  const Geometry geometry = team_geometry<typename A::Word, S>(job.items, job.primes.count);
+  if (!fits<product_kernel<A, S, kTransformed>>(launcher, geometry)) return false;
+  launch<product_kernel<A, S, kTransformed>>(launcher, geometry, job);
+  return true;
+}
+
 template <class A>
 bool Kernels<A>::product(const Launcher& launcher, const ProductJob& job) {
   if (launcher.avoid & kAvoidFusion || wants_latency(launcher, job.primes, job.items)) return false;
-  return with_log_degree<1, kMaxLogDegree>(job.primes.basis.log_degree, [&](auto log_degree) {
-    using S = FusedShape<typename A::Word, decltype(log_degree)::value>;
-    const Geometry geometry = team_geometry<typename A::Word, S>(job.items, job.primes.count);
-    if (!fits<product_kernel<A, S>>(launcher, geometry)) return false;
-    launch<product_kernel<A, S>>(launcher, geometry, job);
-    return true;
+  return with_log_degree<1, kMaxLogDegree>(job.primes.basis.log_degree, [&](auto size) {
+    constexpr int kLogDegree = decltype(size)::value;
+    return job.b_transformed
+               ? launch_product<A, PlainShape<typename A::Word, kLogDegree>, true>(launcher, job)
+               : launch_product<A, FusedShape<typename A::Word, kLogDegree>, false>(launcher, job);
   });
 }
 

@@ -33,33 +33,37 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       return (poly < 2 ? job.x : job.y).at(element, poly % 2, limb);
     };
     const Parked<A, S> first{0}, second{1};
-    Value v[S::kValues], y0[S::kValues];
+    Value v[S::kValues];
+    u64 other[S::kValues];
 
-    // x0 and x1 are parked as factors, y0 stays in registers, and y1 ends in v.
+    // While one polynomial is transformed the next arrives in `other`. x0 and x1 are parked as
+    // factors; the last two polynomials, y0 and y1, end in `other` and v.
     const int inputs = job.y ? 4 : 2;
+    ntt.template load<S::kCoefficients>(row(0),
+                                        [&](int i, u64 x) { v[i] = arithmetic.from_residue(x); });
 #pragma unroll 1
-    for (int poly = 0; poly < inputs; ++poly) {
-      if (poly) ntt.invite();
-      ntt.template load<S::kCoefficients>(row(poly),
-                                          [&](int i, u64 x) { v[i] = arithmetic.from_residue(x); });
-      if (poly + 1 < inputs) ntt.prefetch(row(poly + 1));
+    for (int poly = 0;; ++poly) {
+      if (poly + 1 < inputs) ntt.template read<S::kCoefficients>(row(poly + 1), other);
       if (poly && !ntt.kClustered) ntt.restart();
       ntt.forward(v);
       if (poly < 2) {
 #pragma unroll
         for (int i = 0; i < S::kValues; ++i) Parked<A, S>{poly}[i] = arithmetic.factor(v[i]);
       }
-      if (poly == inputs - 2) {
+      if (poly + 1 == inputs) break;
+      ntt.invite();
 #pragma unroll
-        for (int i = 0; i < S::kValues; ++i) y0[i] = v[i];
+      for (int i = 0; i < S::kValues; ++i) {
+        const u64 next = other[i];
+        other[i] = A::to_bits(v[i]), v[i] = arithmetic.from_residue(next);
       }
     }
 
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) {
-      const Value x0 = first[i], x1 = second[i], y1 = v[i];
-      v[i] = arithmetic.multiply(y0[i], x0);
-      first[i] = arithmetic.settle(arithmetic.multiply(y1, x0) + arithmetic.multiply(y0[i], x1));
+      const Value x0 = first[i], x1 = second[i], y0 = A::from_bits(other[i]), y1 = v[i];
+      v[i] = arithmetic.multiply(y0, x0);
+      first[i] = arithmetic.settle(arithmetic.multiply(y1, x0) + arithmetic.multiply(y0, x1));
       second[i] = arithmetic.multiply(y1, x1);
     }
 
@@ -156,23 +160,44 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     const u64* digit = job.digits.at(element, 0, 0);
     const u64* key = job.key.at(element, 0, prime);
     const i64 key_stride = job.key.poly_stride / sizeof(u64);
+    u64 words[S::kValues];
+    ntt.template read<S::kCoefficients>(digit, words);
 #pragma unroll 1
     for (int left = job.digits.polys - 1;; --left, key += 2 * key_stride) {
-      ntt.template load<S::kCoefficients>(
-          digit, [&](int i, u64 x) { v[i] = arithmetic.from_digit(x, job.digit_offset); });
       digit += 1 << S::kLogSize;
       if (left) ntt.prefetch(digit);
-      if (!ntt.kClustered) ntt.restart();
-      ntt.forward(v);
+      ntt.forward(v, [&] {
+#pragma unroll
+        for (int i = 0; i < S::kValues; ++i)
+          v[i] = arithmetic.from_digit(words[i], job.digit_offset);
+        if (!ntt.kClustered) ntt.restart();
+      });
+
+      // The registers go through the key in quarters. The key is read two quarters ahead, and the
+      // next digit takes the place of each quarter that is done.
+      constexpr int kQuarter = S::kValues / 4;
+      u64 keys[2][S::kValues];
+      const auto read_key = [&](int quarter) {
+        for (int half = 0; half < 2; ++half)
+          ntt.template read<S::kSpectrum>(key + half * key_stride, keys[half], quarter * kQuarter,
+                                          kQuarter);
+      };
+      read_key(0), read_key(1);
       ntt.template exchange<S::kLast, S::kSpectrum>(v);
       arithmetic.meet_residues(v);
-      ntt.template load<S::kSpectrum>(key, [&](int i, u64 k) {
-        first[i] += arithmetic.multiply(v[i], arithmetic.from_residue(k));
-      });
+#pragma unroll
+      for (int quarter = 0; quarter < 4; ++quarter) {
+#pragma unroll
+        for (int i = quarter * kQuarter; i < (quarter + 1) * kQuarter; ++i) {
+          first[i] += arithmetic.multiply(v[i], arithmetic.from_residue(keys[0][i]));
+          second[i] += arithmetic.multiply(v[i], arithmetic.from_residue(keys[1][i]));
+        }
+        if (quarter < 2) read_key(quarter + 2);
+        // After the last digit this reads it again, which is cheaper than a branch.
+        ntt.template read<S::kCoefficients>(left ? digit : digit - (1 << S::kLogSize), words,
+                                            quarter * kQuarter, kQuarter);
+      }
       if (left) ntt.invite();
-      ntt.template load<S::kSpectrum>(key + key_stride, [&](int i, u64 k) {
-        second[i] += arithmetic.multiply(v[i], arithmetic.from_residue(k));
-      });
       if (left % A::kTerms) continue;
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i)

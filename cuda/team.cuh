@@ -39,17 +39,32 @@ class Team {
     return deposit<~kLayout & bit_range(0, S::kLogSize)>(member());
   }
 
-  // Calls `take(i, word)` for each register.
-  template <u32 kLayout, class Take>
-  __device__ static void load(const Word* row, Take take) {
+  // Loads the words of `count` registers from `begin` on, which are whole vectors.
+  template <u32 kLayout>
+  __device__ static void read(const Word* row, Word (&words)[S::kValues], int begin = 0,
+                              int count = S::kValues) {
     constexpr int kRun = vector_words(kLayout);
     row += first_index<kLayout>();
-    Word words[S::kValues / kRun][kRun];
 #pragma unroll
-    for (int i = 0; i < S::kValues; i += kRun)
-      load_once(row + deposit<kLayout>(i), words[i / kRun]);
+    for (int i = begin; i < begin + count; i += kRun) {
+      Word run[kRun];
+      load_once(row + deposit<kLayout>(i), run);
 #pragma unroll
-    for (int i = 0; i < S::kValues; ++i) take(i, words[i / kRun][i % kRun]);
+      for (int k = 0; k < kRun; ++k) words[i + k] = run[k];
+    }
+  }
+
+  // Calls `take(i, word)` for each register, with at most `kAtOnce` words waiting.
+  template <u32 kLayout, int kAtOnce = S::kValues, class Take>
+  __device__ static void load(const Word* row, Take take) {
+    constexpr int kCount = least(kAtOnce, S::kValues);
+    Word words[S::kValues];
+#pragma unroll
+    for (int begin = 0; begin < S::kValues; begin += kCount) {
+      read<kLayout>(row, words, begin, kCount);
+#pragma unroll
+      for (int i = begin; i < begin + kCount; ++i) take(i, words[i]);
+    }
   }
 
   // Stores `give(i)` for each register.

@@ -122,8 +122,9 @@ cudaError_t cudaOccupancyMaxActiveClusters(int* count, Kernel, const cudaLaunchC
 template <class Kernel, class... Arguments>
 void cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
                         const Arguments&... arguments) {
-  const cudaLaunchAttribute& first = config->attrs[0];
-  const int cluster = first.id == cudaLaunchAttributeClusterDimension ? first.val.clusterDim.x : 1;
+  const cudaLaunchAttribute* first = config->attrs;
+  const bool clustered = config->numAttrs && first->id == cudaLaunchAttributeClusterDimension;
+  const int cluster = clustered ? first->val.clusterDim.x : 1;
   emulator::run_grid(config->gridDim, config->blockDim.x, config->dynamicSmemBytes, cluster,
                      [&] { kernel(arguments...); });
 }

@@ -26,6 +26,10 @@ inline u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 minus_inverse) {
   return (sum + u128(u32(sum) * minus_inverse) * q) >> 32;
 }
 
+inline u64 short_montgomery(u64 x, u64 q, u32 minus_inverse) {
+  return (x + u128(u32(x) * minus_inverse) * q) >> 32;
+}
+
 inline u64 digit_montgomery(const u32 (&digits)[4], u64 q, u32 minus_inverse) {
   u128 sum = 0;
   for (int i = 0; i < 4; ++i) sum += u128(digits[i]) << 16 * i;
