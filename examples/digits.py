@@ -48,21 +48,23 @@ def under_encryption(
 @jax.jit
 def train(pixels: jax.Array, labels: jax.Array) -> Network:
     """Gradient descent with momentum, on pixels scaled to [0, 1]."""
+    mean = pixels.mean(1)
 
     def loss(network: Network) -> jax.Array:
-        scores = jax.nn.log_softmax(in_the_clear(network, pixels), axis=0)
+        scores = jax.nn.log_softmax(in_the_clear(network, pixels - mean[:, None]), axis=0)
         decay = sum((weights**2).sum() for weights in network)
         return 1e-3 * decay - (scores * jax.nn.one_hot(labels, 10, axis=0)).sum(0).mean()
 
     def step(_: int, state: tuple[Network, Network]) -> tuple[Network, Network]:
         network, velocity = state
-        velocity = jax.tree.map(lambda v, g: 0.9 * v - 0.05 * g, velocity, jax.grad(loss)(network))
+        velocity = jax.tree.map(lambda v, g: 0.9 * v - 0.1 * g, velocity, jax.grad(loss)(network))
         return jax.tree.map(jnp.add, network, velocity), velocity
 
     generator = np.random.default_rng(0)
     shapes = (HIDDEN, len(pixels)), (HIDDEN,), (10, HIDDEN)
     start = Network(*(generator.normal(0, 0.1, shape).astype(np.float32) for shape in shapes))
-    return jax.lax.fori_loop(0, 1500, step, (start, jax.tree.map(jnp.zeros_like, start)))[0]
+    network, _ = jax.lax.fori_loop(0, 500, step, (start, jax.tree.map(jnp.zeros_like, start)))
+    return network._replace(bias=network.bias - network.inner @ mean)
 
 
 def quantise(network: Network) -> Network:
