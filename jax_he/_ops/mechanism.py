@@ -17,6 +17,7 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax_he._errors import MismatchError
 from jax_he._ops import backend, words
 from jax_he._ops.basis import Arithmetic, Basis, limb_table, make_twiddles, stored_twiddles
+from jax_he._ops.donation import overwrite_if_donated
 from jax_he._ops.words import Array, Table
 
 Shape = tuple[int, ...]
@@ -43,6 +44,7 @@ class Target:
     transforms: bool = False  # whether the bases come with twiddles
     scratch_rows: int = 0  # for one batch element
     in_place: bool = False  # whether the result takes the first operand's buffer
+    may_overwrite: bool = False  # whether it takes that buffer if it was donated
 
 
 class Carried(NamedTuple):
@@ -93,6 +95,7 @@ class _NativeCall(NamedTuple):
     transforms: bool
     scratch_rows: int
     in_place: bool
+    may_overwrite: bool
 
 
 def broadcast_batches(*shapes: Shape) -> Shape:
@@ -277,15 +280,18 @@ def _native_program(call: _NativeCall, signature: _Signature) -> Callable[..., l
         ] + (operands[dense:])
         if call.scratch_rows:
             shapes.append(_scratch_shape(call, batch))
-        results = jax.ffi.ffi_call(
-            backend.target_name(call.name),
-            [jax.ShapeDtypeStruct(shape, np.uint32) for shape in shapes],
-            input_output_aliases={0: 0} if call.in_place else None,
-        )(
-            *_vary_alike([*operands, *tables]),
-            **{name: np.int64(value) for name, value in call.attributes},
-        )
-        return list(results[: len(signature.results)])
+
+        def custom_call(overwrite: bool, *arrays: Any) -> Any:
+            return jax.ffi.ffi_call(
+                backend.target_name(call.name),
+                [jax.ShapeDtypeStruct(shape, np.uint32) for shape in shapes],
+                input_output_aliases={0: 0} if overwrite else None,
+            )(*arrays, **{name: np.int64(value) for name, value in call.attributes})
+
+        arrays = _vary_alike([*operands, *tables])
+        if call.may_overwrite:
+            return [overwrite_if_donated(lambda *given: custom_call(*given)[0], *arrays)]
+        return list(custom_call(call.in_place, *arrays)[: len(signature.results)])
 
     def body(operands: list[Any], constants: Any) -> list[jax.Array]:
         tables = [*constants[0], *_basis_operands(call, constants[1])]
@@ -305,6 +311,7 @@ def _run_native(target: Target, arrays: list[Array], signature: _Signature) -> l
         target.transforms,
         target.scratch_rows,
         target.in_place,
+        target.may_overwrite,
     )
     traced = words.is_traced(*arrays)
     bases = [

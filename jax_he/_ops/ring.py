@@ -79,7 +79,8 @@ def inverse_reference(basis: Basis, x: jax.Array) -> jax.Array:
 
 def _transform(basis: Basis, x: Array, inverse: bool) -> jax.Array:
     def target() -> Target:
-        return Target("transform", {"inverse": inverse}, bases=[basis], transforms=True)
+        attributes = {"inverse": inverse}
+        return Target("transform", attributes, bases=[basis], transforms=True, may_overwrite=True)
 
     reference = inverse_reference if inverse else forward_reference
     return run(reference, (basis,), [(x, 3)], [x.shape[-3:]], target)[0]
