@@ -1,6 +1,6 @@
 """Homomorphic encryption as ordinary JAX."""
 
-from jax_he import bfv, random, seal
+from jax_he import bfv, random, rns, seal
 from jax_he._batched import stack, where
 from jax_he._errors import (
     BackendError,
@@ -14,9 +14,10 @@ from jax_he._errors import (
     RangeError,
 )
 from jax_he._files.storage import dumps, load, save
+from jax_he._forms import intt, monomial_shift, ntt
 from jax_he._ops.backend import active_backend, backend, export_checks
 from jax_he._primes import primes
-from jax_he._ring import Poly, Ring, automorphism, intt, ntt
+from jax_he._ring import Poly, Ring, automorphism
 
 __version__ = "0.1.0"
 
@@ -40,9 +41,11 @@ __all__ = [
     "export_checks",
     "intt",
     "load",
+    "monomial_shift",
     "ntt",
     "primes",
     "random",
+    "rns",
     "save",
     "seal",
     "stack",

@@ -195,3 +195,14 @@ def where(condition: Any, x: Value, y: Value) -> Value:
         return jnp.where(spread, a, b)
 
     return x._map(select, y)
+
+
+def concatenate(values: Sequence[Value], axis: int) -> Value:
+    """Joins alike values along a batch axis, counted from the end. Earlier axes broadcast."""
+    batch = broadcast_batches(*(value.shape[:axis] for value in values))
+
+    def join(rank: int, *leaves: jax.Array) -> jax.Array:
+        spread = [jnp.broadcast_to(x, batch + x.shape[axis - rank :]) for x in leaves]
+        return jnp.concatenate(spread, axis - rank)
+
+    return values[0]._map(join, *values[1:])

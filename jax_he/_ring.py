@@ -182,20 +182,12 @@ def _check_reduced(values: np.ndarray, moduli: tuple[int, ...]) -> None:
 
 
 def ntt(poly: Poly) -> Poly:
-    """The negacyclic transform, in SEAL's order.
-
-    Output i is the value at root^(2 * rev(i) + 1), where rev reverses log2(N) bits and the root is
-    the smallest primitive 2N-th root of unity.
-    """
-    require_type(poly, Poly, "he.ntt's argument")
     if poly.ntt_form:
         raise MismatchError("This polynomial is already in NTT form; he.intt takes it back.")
     return poly._replace(ntt_form=True, _words=ops.forward(poly.ring._basis, poly._words))
 
 
 def intt(poly: Poly) -> Poly:
-    """The inverse of `ntt`."""
-    require_type(poly, Poly, "he.intt's argument")
     if not poly.ntt_form:
         raise MismatchError(
             "This polynomial is already in coefficient form. To build one from transformed "

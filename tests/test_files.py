@@ -428,6 +428,8 @@ def test_the_format_has_a_place_for_every_field():
         "PublicKey": ("params", "_words", "_mask_seed"),
         "EvaluationKeys": ("params", "_switching", "_mask_seeds"),
         "Plaintext": ("params", "_words", "valid"),
-        "Ciphertext": ("params", "_words"),
+        "Ciphertext": ("params", "ntt_form", "_words"),
+        "NttPlaintext": ("params", "_words", "valid"),  # refused, as is a Matrix
+        "Matrix": ("params", "rows", "columns", "_words"),
         "SeededCiphertext": ("params", "_body", "_mask_seed"),
     }

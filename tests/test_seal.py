@@ -238,7 +238,10 @@ def test_ntt_forms_load_as_what_seal_transformed(both):
     client.evaluator.transform_to_ntt(pt, both.a.parms_id(), transformed)
     assert our_words(seal.load_plaintext(client.dumps(transformed), both.params)) == words(pt)
     data = client.dumps(client.run("transform_to_ntt", both.a))
-    assert our_words(seal.load_ciphertext(data, both.params)) == words(both.a)
+    loaded = seal.load_ciphertext(data, both.params)
+    assert our_words(he.intt(loaded)) == words(both.a)
+    returned = client.load("Ciphertext", seal.dumps(loaded))
+    assert words(client.run("transform_from_ntt", returned)) == words(both.a)
 
 
 def test_a_decrypted_plaintext_without_its_trailing_zeros(both):

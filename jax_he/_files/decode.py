@@ -245,7 +245,10 @@ class _Decoding:
 
     def _ciphertext(self, node: Any) -> _Builder:
         params = self._parameters(node, Parameters)
+        ntt_form = "ntt_form" in node and _field(node, "ntt_form", bool)
         if "seeds" in node:
+            if ntt_form:
+                raise malformed("A seeded ciphertext is in NTT form")
             bodies, batch = self._residues(node, params.moduli, _level(params))
             seeds = self._seeds(node, batch)
             return lambda: SeededCiphertext._make(
@@ -253,7 +256,7 @@ class _Decoding:
             ).expand()
         size = range(2, MAX_SIZE + 1), f"2 to {MAX_SIZE} polynomials"
         words, _ = self._residues(node, params.moduli, [size, *_level(params)])
-        return lambda: Ciphertext._make(params=params, _words=words())
+        return lambda: Ciphertext._make(params=params, ntt_form=ntt_form, _words=words())
 
     def _container(self, node: Any, depth: int) -> _Builder:
         items = [self.node(item, depth + 1) for item in _field(node, "items", list)]

@@ -188,6 +188,7 @@ class Encoding:
                 )
             case Ciphertext():
                 fields = {"type": "ciphertext", "residues": self._residues(value._words)}
+                fields |= {"ntt_form": True} if value.ntt_form else {}
             case SeededCiphertext():
                 fields = {"type": "ciphertext", "residues": self._residues(value._body)}
                 fields["seeds"] = self._seeds(value._mask_seed)

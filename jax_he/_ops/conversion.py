@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import jax
 
 from jax_he._ops import modular
-from jax_he._ops.basis import CACHED_BASES, multiplier
+from jax_he._ops.basis import CACHED_BASES, Basis, multiplier
 from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import Moduli, column
 from jax_he._ops.words import Array, Table
@@ -90,6 +90,28 @@ def pack_fast_conversion(primes: Primes, targets: Primes, padded_sources: int = 
         lambda q, _: product // q,
         padded_sources,
     )
+
+
+@functools.lru_cache(maxsize=4 * CACHED_BASES)
+def _fast_table(primes: Primes, targets: Primes) -> Table:
+    return Table(pack_fast_conversion(primes, targets))
+
+
+def _convert(primes: Primes, targets: Primes, x: jax.Array) -> jax.Array:
+    return fast_convert(x, primes, targets)
+
+
+def convert(source: Basis, target: Basis, x: Array) -> jax.Array:
+    """`fast_convert` as an operation. The kernels take 64-bit words and primes below 2^60."""
+    bases = source.moduli, target.moduli
+    native = all(basis.words == 2 and basis.bits <= 60 for basis in (source, target))
+    return run(
+        _convert,
+        bases,
+        [(x, 3)],
+        [(len(target.moduli), target.degree, target.words)],
+        (lambda: convert_target(_fast_table(*bases))) if native else None,
+    )[0]
 
 
 def divide_reference(kept: Primes, dropped: Primes, x: jax.Array) -> jax.Array:

@@ -191,6 +191,22 @@ def automorphism(basis: Basis, x: Array, element: int, *, transformed: bool) -> 
     )[0]
 
 
+def _shift(basis: Basis, x: jax.Array, power: jax.Array) -> jax.Array:
+    source = (jnp.arange(basis.degree, dtype=jnp.int32) - power.astype(jnp.int32)) % (
+        2 * basis.degree
+    )
+    moved = jnp.take_along_axis(x, source % basis.degree, -1, mode="promise_in_bounds")
+    return jnp.where(source < basis.degree, moved, modular.negate(moved, moduli_of(basis, x)))
+
+
+def shift(basis: Basis, x: Array, power: Array, *, transformed: bool) -> jax.Array:
+    """Multiplies by X^power, for a power [1, 1] below 2N."""
+    if transformed:
+        one = jnp.zeros(x.shape[-3:], jnp.uint32).at[:, 0, 0].set(1)
+        return pointwise(basis, x, forward(basis, shift(basis, one, power, transformed=False)))
+    return run(_shift, (basis,), [(x, 3), (power, 3)], [x.shape[-3:]])[0]
+
+
 def _matrix_product(basis: Basis, weights: jax.Array, x: jax.Array) -> jax.Array:
     spread = weights[..., :, :, None, :, None]
     return modular.dot(spread, x[..., None, :, :, :, :], -4, moduli_of(basis, x))

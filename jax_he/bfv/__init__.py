@@ -5,6 +5,7 @@ from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext, decode, decode_coefficients, encode, encode_coefficients
 from jax_he.bfv._encryption import decrypt, encrypt, noise_budget
 from jax_he.bfv._evaluation import (
+    automorphism,
     evaluation_keys,
     mod_switch,
     multiply,
@@ -13,32 +14,47 @@ from jax_he.bfv._evaluation import (
     sum_slots,
     swap_rows,
 )
+from jax_he.bfv._linear import dot, inner_product
+from jax_he.bfv._matrix import Matrix, encode_matrix, matvec, required_elements
+from jax_he.bfv._ntt_plaintext import NttPlaintext
 from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._powers import evaluate_polynomial, power, square
 from jax_he.bfv._seeded import SeededCiphertext, encrypt_seeded
 
 __all__ = [
     "Ciphertext",
     "EvaluationKeys",
+    "Matrix",
+    "NttPlaintext",
     "Parameters",
     "Plaintext",
     "PublicKey",
     "SecretKey",
     "SeededCiphertext",
+    "automorphism",
     "decode",
     "decode_coefficients",
     "decrypt",
+    "dot",
     "encode",
     "encode_coefficients",
+    "encode_matrix",
     "encrypt",
     "encrypt_seeded",
+    "evaluate_polynomial",
     "evaluation_keys",
+    "inner_product",
+    "matvec",
     "mod_switch",
     "multiply",
     "noise_budget",
+    "power",
     "public_key",
     "relinearize",
+    "required_elements",
     "rotate",
     "secret_key",
+    "square",
     "sum_slots",
     "swap_rows",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 
@@ -16,6 +16,7 @@ from jax_he._ops.plaintext import Level
 from jax_he._ops.words import Array, is_traced
 from jax_he._rlwe.parameters import require_same
 from jax_he.bfv._encoding import Plaintext, valid_flags
+from jax_he.bfv._ntt_plaintext import NttPlaintext, leading_rows
 from jax_he.bfv._parameters import Parameters
 
 
@@ -25,12 +26,19 @@ class Ciphertext(Batched):
     Supports `+`, `-` and `*` with ciphertexts, plaintexts and integers, and `matrix @ ct`. An
     integer is taken modulo t and acts on every slot; an array of them holds one for each element
     of the batch. `x * y` of two ciphertexts is not relinearized: see `bfv.multiply`.
+
+    `he.ntt` gives one in NTT form, which linear operations keep and `decrypt` takes.
     """
 
     _leaves: ClassVar = {"_words": 4}
-    _static = ("params",)
-    _words: Array  # [*batch, size, level, N, 2], in coefficient form
+    _static = ("params", "ntt_form")
+    _words: Array  # [*batch, size, level, N, 2]
     params: Parameters
+    ntt_form: bool
+
+    @classmethod
+    def _make(cls, ntt_form: bool = False, **fields: Any) -> Self:
+        return super()._make(ntt_form=ntt_form, **fields)
 
     @property
     def size(self) -> int:
@@ -53,8 +61,21 @@ class Ciphertext(Batched):
     def _describe(self) -> str:
         return (
             f"degree={self.params.degree}, plain_modulus={self.params.plain_modulus}, "
-            f"size={self.size}, level={self.level}"
+            f"size={self.size}, level={self.level}{', ntt_form=True' * self.ntt_form}"
         )
+
+    def _in_form(self, ntt_form: bool) -> "Ciphertext":
+        if ntt_form == self.ntt_form:
+            return self
+        transform = ring.forward if ntt_form else ring.inverse
+        return self._replace(ntt_form=ntt_form, _words=transform(self._basis, self._words))
+
+    def _require_coefficient_form(self, operation: str) -> None:
+        if self.ntt_form:
+            raise MismatchError(
+                f"{self!r} is in NTT form, but {operation} needs coefficient form. Call he.intt "
+                "first."
+            )
 
     def _require_same_level(self, other: "Ciphertext") -> None:
         require_same(self.params, other.params)
@@ -64,20 +85,32 @@ class Ciphertext(Batched):
                 f"bfv.mod_switch(x, to={min(self.level, other.level)})."
             )
 
+    def _require_factor(self, other: "Ciphertext") -> None:
+        self._require_same_level(other)
+        for factor in (self, other):
+            factor._require_coefficient_form("a product of ciphertexts")
+
     def _padded(self, size: int) -> Array:
         if size <= self.size:
             return self._words
         return jnp.pad(self._words, [(0, 0)] * self.ndim + [(0, size - self.size)] + [(0, 0)] * 3)
 
-    def _message(self, pt: Plaintext) -> Array:
+    def _message(self, pt: Plaintext | NttPlaintext) -> Array:
         require_same(self.params, pt.params)
         broadcast_batches(self.shape, pt.shape)
         pt._require_valid()
         return pt._words
 
-    def _spoilt_if_invalid(self, words: Array, pt: Plaintext) -> "Ciphertext":
-        if is_traced(pt.valid):
-            words = plaintext.spoil(self._level, words, valid_flags(pt))
+    def _factor(self, pt: Plaintext | NttPlaintext) -> Array:
+        """A plaintext as one polynomial [..., 1, level, N, 2] in NTT form."""
+        words = self._message(pt)
+        if isinstance(pt, Plaintext):
+            return ring.forward(self._basis, plaintext.lift(self._level, words[..., None, :, :]))
+        return leading_rows(words, self.level, pt, "he.ntt")[..., None, :, :, :]
+
+    def _spoilt_if_invalid(self, words: Array, valid: Array) -> "Ciphertext":
+        if is_traced(valid):
+            words = plaintext.spoil(self._level, words, valid_flags(valid))
         return self._replace(_words=words)
 
     def _modulo_t(self, values: Any, role: str) -> Array:
@@ -96,9 +129,26 @@ class Ciphertext(Batched):
             ) from None
         return scalars
 
+    def _plus_messages(self, message: Array, subtract: bool = False) -> "Ciphertext":
+        if not self.ntt_form:
+            words = plaintext.add_message(self._level, self._words, message, subtract=subtract)
+            return self._replace(_words=words)
+        zero = self._make(params=self.params, _words=jnp.zeros((1, *self._words.shape[-3:]), "u4"))
+        return self + zero._plus_messages(message, subtract)._in_form(True)
+
     def _add(self, other: Any, subtract: bool) -> "Ciphertext":
+        if isinstance(other, NttPlaintext):
+            raise MismatchError(
+                f"{other!r} can only multiply. Add the plaintext that it was made from, or its "
+                "he.intt."
+            )
         if isinstance(other, Ciphertext):
             self._require_same_level(other)
+            if self.ntt_form != other.ntt_form:
+                raise MismatchError(
+                    "One ciphertext is in NTT form and the other in coefficient form. Convert one "
+                    "with he.ntt or he.intt."
+                )
             broadcast_batches(self.shape, other.shape)
             operands = self._padded(other.size), other._padded(self.size)
             operation = ring.subtract if subtract else ring.add
@@ -106,10 +156,10 @@ class Ciphertext(Batched):
         if not isinstance(other, Plaintext) and not _integers.is_clear_operand(other):
             return NotImplemented
         message = self._message(other) if isinstance(other, Plaintext) else self._scalars(other)
-        words = plaintext.add_message(self._level, self._words, message, subtract=subtract)
+        total = self._plus_messages(message, subtract)
         if isinstance(other, Plaintext):
-            return self._spoilt_if_invalid(words, other)
-        return self._replace(_words=words)
+            return self._spoilt_if_invalid(total._words, other.valid)
+        return total
 
     def __add__(self, other: Any) -> "Ciphertext":
         return self._add(other, subtract=False)
@@ -126,7 +176,7 @@ class Ciphertext(Batched):
         return self._replace(_words=ring.negate(self._basis, self._words))
 
     def _times_ciphertext(self, other: "Ciphertext", key: Array | None = None) -> "Ciphertext":
-        self._require_same_level(other)
+        self._require_factor(other)
         if (size := self.size + other.size - 1) > behz.MAX_SIZE:
             raise MismatchError(
                 f"This product would have {size} polynomials, and the limit is {behz.MAX_SIZE}. "
@@ -138,11 +188,11 @@ class Ciphertext(Batched):
     def __mul__(self, other: Any) -> "Ciphertext":
         if isinstance(other, Ciphertext):
             return self._times_ciphertext(other)
-        if isinstance(other, Plaintext):
-            lifted = plaintext.lift(self._level, self._message(other)[..., None, :, :])
-            factor = ring.forward(self._basis, lifted)
-            words = ring.product(self._basis, self._words, factor, b_transformed=True)
-            return self._spoilt_if_invalid(words, other)
+        if isinstance(other, Plaintext | NttPlaintext):
+            operands = self._basis, self._words, self._factor(other)
+            if self.ntt_form:
+                return self._spoilt_if_invalid(ring.pointwise(*operands), other.valid)
+            return self._spoilt_if_invalid(ring.product(*operands, b_transformed=True), other.valid)
         if not _integers.is_clear_operand(other):
             return NotImplemented
         factor = plaintext.lift(self._level, self._scalars(other)[..., None, :, :])
@@ -154,7 +204,9 @@ class Ciphertext(Batched):
         """Integers [..., K] times a batch [K, ...]: weighted sums over the first batch axis."""
         if not _integers.is_clear_operand(matrix):
             return NotImplemented
-        entries = self._modulo_t(matrix, "Matrix entries")
+        return self._weighted_sums(self._modulo_t(matrix, "Matrix entries"))
+
+    def _weighted_sums(self, entries: Array) -> "Ciphertext":
         shape = entries.shape[:-2]
         if not shape or shape[-1:] != self.shape[:1]:
             raise MismatchError(

@@ -37,13 +37,17 @@ class Plaintext(Batched):
         return f"degree={self.params.degree}, plain_modulus={self.params.plain_modulus}"
 
     def _require_valid(self) -> None:
-        """Raises if the plaintext is concrete and invalid."""
-        if not words.is_traced(self.valid) and not np.all(valid := np.asarray(self.valid)):
-            raise DecryptionError(
-                f"The plaintext{at_index(~valid)} is invalid: under jit or vmap, either its "
-                "decryption was refused (too much noise, or the wrong key) or its values were out "
-                "of range when encoded. Run that step eagerly for the details."
-            )
+        require_valid(self.valid)
+
+
+def require_valid(flags: Array) -> None:
+    """Raises if a plaintext's flags are concrete and one is cleared."""
+    if not words.is_traced(flags) and not np.all(valid := np.asarray(flags)):
+        raise DecryptionError(
+            f"The plaintext{at_index(~valid)} is invalid: under jit or vmap, either its "
+            "decryption was refused (too much noise, or the wrong key) or its values were out "
+            "of range when encoded. Run that step eagerly for the details."
+        )
 
 
 def at_index(faulty: np.ndarray) -> str:
@@ -129,8 +133,8 @@ def _decoded_dtype(t: int) -> type:
     return np.int32 if t < 1 << 31 else np.int64
 
 
-def valid_flags(pt: Plaintext) -> jax.Array:
-    return jnp.asarray(pt.valid, jnp.uint32)[..., None]
+def valid_flags(valid: Array) -> jax.Array:
+    return jnp.asarray(valid, jnp.uint32)[..., None]
 
 
 def _decode(pt: Plaintext, signed: bool, slots: bool) -> Array:
@@ -141,7 +145,7 @@ def _decode(pt: Plaintext, signed: bool, slots: bool) -> Array:
         message = ring.forward(_slot_basis(pt.params), message[..., None, :, :])[..., 0, :, :]
     dtype = _decoded_dtype(t)
     result = (pt.params.degree, np.dtype(dtype).itemsize // 4)
-    operands = [(message, 2), (valid_flags(pt), 1)]
+    operands = [(message, 2), (valid_flags(pt.valid), 1)]
     (values,) = run(_give_values, (t, bool(signed), slots), operands, [result])
     return _integers.from_words(values, dtype)
 

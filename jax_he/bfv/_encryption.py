@@ -47,7 +47,7 @@ def _phase(sk: SecretKey, ct: Ciphertext, function: str) -> jax.Array:
     powers = [sk._use()]
     while len(powers) < ct.size - 1:
         powers.append(ring.pointwise(ct._basis, powers[-1], powers[0]))
-    return rlwe.phase(ct._basis, ct._words, jnp.stack(powers, -4))
+    return rlwe.phase(ct._basis, ct._in_form(False)._words, jnp.stack(powers, -4))
 
 
 def _budget(ct: Ciphertext, phase: jax.Array) -> jax.Array:

@@ -1,11 +1,14 @@
 """Operations that need evaluation keys or change the level."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable
+from typing import NamedTuple, TypeGuard
 
+from jax_he._batched import concatenate
 from jax_he._errors import MismatchError, MissingKeyError, ParameterError, require_type
-from jax_he._ops import conversion, rlwe
+from jax_he._ops import conversion, hoisting, rlwe
 from jax_he._ops.words import Array
 from jax_he._primes import as_int, as_ints
 from jax_he._ring import galois_element
@@ -15,12 +18,14 @@ from jax_he._seeds import Key
 from jax_he.bfv._ciphertext import Ciphertext
 
 
-def _rotation_element(steps: int, degree: int) -> int:
+def rotation_element(steps: int, degree: int) -> int:
     return pow(3, steps % (degree // 2), 2 * degree)
 
 
-def _doubling_steps(degree: int) -> list[int]:
-    return [1 << k for k in range(degree.bit_length() - 2)]
+def doubling_elements(degree: int) -> list[int]:
+    """The rotations by 1, 2, 4, ... and then the row swap. Their products reach every slot."""
+    rotations = [rotation_element(1 << k, degree) for k in range(degree.bit_length() - 2)]
+    return [*rotations, 2 * degree - 1]
 
 
 def evaluation_keys(
@@ -40,26 +45,30 @@ def evaluation_keys(
       rotations: the steps that `rotate` will be given.
       swap_rows: include the key for `swap_rows`.
       sum_slots: include the keys for `sum_slots`.
-      elements: further Galois elements.
+      elements: further Galois elements, for `automorphism` or from `required_elements`.
       relinearization: include the key for `multiply` and `relinearize`.
       rng: makes the keys reproducible.
     """
     require_type(sk, SecretKey, "evaluation_keys' first argument")
     degree = sk.params.degree
-    steps = [*as_ints(rotations, "rotations"), *(_doubling_steps(degree) if sum_slots else [])]
-    wanted = {_rotation_element(step, degree) for step in steps}
+    wanted = {rotation_element(step, degree) for step in as_ints(rotations, "rotations")}
     wanted |= {galois_element(element, degree) for element in as_ints(elements, "elements")}
-    if swap_rows or sum_slots:
+    if sum_slots:
+        wanted.update(doubling_elements(degree))
+    if swap_rows:
         wanted.add(2 * degree - 1)
     if relinearization:
         wanted.add(RELINEARIZATION)
     return switching_keys(sk, wanted - {1}, rng)
 
 
-def _check_operands(x: Ciphertext, keys: EvaluationKeys, function: str) -> None:
-    require_type(x, Ciphertext, f"{function}'s first argument")
+def check_operands(
+    x: Ciphertext, keys: EvaluationKeys, function: str, place: str = "first"
+) -> None:
+    require_type(x, Ciphertext, f"{function}'s {place} argument")
     require_type(keys, EvaluationKeys, f"{function}'s last argument (see bfv.evaluation_keys)")
     require_same(x.params, keys.params)
+    x._require_coefficient_form(function)
 
 
 def _key(keys: EvaluationKeys, element: int, purpose: str, option: str) -> Array:
@@ -76,7 +85,7 @@ def _relinearization_key(keys: EvaluationKeys) -> Array:
 
 def relinearize(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     """Brings a product `x * y` back to two polynomials. One that has two is returned as it is."""
-    _check_operands(x, keys, "relinearize")
+    check_operands(x, keys, "relinearize")
     if x.size == 2:
         return x
     if x.size > 3:
@@ -89,18 +98,22 @@ def relinearize(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
 
 def multiply(x: Ciphertext, y: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     """The slot-wise product of two ciphertexts, relinearized."""
-    _check_operands(x, keys, "multiply")
+    check_operands(x, keys, "multiply")
     require_type(y, Ciphertext, "multiply's second argument (use x * y for clear operands)")
     x, y = relinearize(x, keys), relinearize(y, keys)
     return x._times_ciphertext(y, _relinearization_key(keys))
 
 
-def _apply_galois(x: Ciphertext, element: int, key: Array, purpose: str) -> Ciphertext:
+def _require_pair(x: Ciphertext, purpose: str) -> None:
     if x.size != 2:
         raise MismatchError(
             f"This ciphertext has {x.size} polynomials, but {purpose} needs 2. Call "
             "bfv.relinearize first, or use bfv.multiply for the product."
         )
+
+
+def _apply_galois(x: Ciphertext, element: int, key: Array, purpose: str) -> Ciphertext:
+    _require_pair(x, purpose)
     return x._replace(_words=rlwe.key_switch(x.params._chain, x._words, key, element))
 
 
@@ -122,24 +135,85 @@ def _shortest_route(target: int, elements: tuple[int, ...], degree: int) -> tupl
     return routes.get(target)
 
 
-def rotate(x: Ciphertext, steps: int, keys: EvaluationKeys) -> Ciphertext:
+class _Move(NamedTuple):
+    """An automorphism, and how to speak of it when its key is missing."""
+
+    element: int
+    purpose: str
+    option: str
+
+
+def _composed(x: Ciphertext, move: _Move, keys: EvaluationKeys) -> Ciphertext:
+    route = _shortest_route(move.element, keys.elements, x.params.degree)
+    for element in [move.element] if route is None else route:
+        x = _apply_galois(x, element, _key(keys, element, *move[1:]), move.purpose)
+    return x
+
+
+def _hoisted(x: Ciphertext, moves: list[_Move], keys: EvaluationKeys) -> Ciphertext:
+    """Runs of moves that have their own keys share one decomposition of x."""
+    if not moves:
+        return x[..., None][..., :0]
+    _require_pair(x, moves[0].purpose)
+    parts = []
+    for has_key, run in itertools.groupby(moves, lambda move: move.element in keys._switching):
+        if not has_key:
+            parts += [_composed(x, move, keys)[..., None] for move in run]
+            continue
+        elements = tuple(move.element for move in run)
+        for start in range(0, len(elements), hoisting.MAX_KEYS):
+            group = elements[start : start + hoisting.MAX_KEYS]
+            operands = x._words, *(keys._switching[element] for element in group)
+            parts.append(x._replace(_words=hoisting.switch(x.params._chain, group, *operands)))
+    return concatenate(parts, -1)
+
+
+def _is_list(value: object) -> TypeGuard[Iterable[int]]:
+    return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+
+
+def rotate(x: Ciphertext, steps: int | Iterable[int], keys: EvaluationKeys) -> Ciphertext:
     """Rotates both rows of N / 2 slots left by `steps`, or right if it is negative.
 
-    A step with no key of its own is composed from up to log2(N) that have one.
+    A step with no key of its own is composed from up to log2(N) that have one. A list of steps
+    gives all the rotations, along a new last batch axis; those that have a key are hoisted, which
+    does most of their work once.
     """
-    _check_operands(x, keys, "rotate")
-    steps, degree = as_int(steps, "rotate's steps"), x.params.degree
-    target = _rotation_element(steps, degree)
-    route = _shortest_route(target, keys.elements, degree)
-    for element in [target] if route is None else route:
-        purpose = f"rotating by {steps}"
-        x = _apply_galois(x, element, _key(keys, element, purpose, f"rotations=[{steps}]"), purpose)
-    return x
+    check_operands(x, keys, "rotate")
+
+    def move(step: int) -> _Move:
+        element = rotation_element(step, x.params.degree)
+        return _Move(element, f"rotating by {step}", f"rotations=[{step}]")
+
+    if _is_list(steps):
+        return _hoisted(x, list(map(move, as_ints(steps, "rotate's steps"))), keys)
+    return _composed(x, move(as_int(steps, "rotate's steps")), keys)
+
+
+def automorphism(x: Ciphertext, element: int | Iterable[int], keys: EvaluationKeys) -> Ciphertext:
+    """Substitutes X^element for X in the message, for an odd element.
+
+    Missing keys and lists of elements are treated as by `rotate`.
+    """
+    check_operands(x, keys, "automorphism")
+
+    def move(given: object) -> _Move:
+        checked = galois_element(given, x.params.degree)
+        return _Move(checked, f"the Galois element {checked}", f"elements=[{checked}]")
+
+    if _is_list(element):
+        return _hoisted(x, list(map(move, element)), keys)
+    return _composed(x, move(element), keys)
+
+
+def doubling_step(x: Ciphertext, element: int, keys: EvaluationKeys, function: str) -> Ciphertext:
+    """Applies one of `doubling_elements`."""
+    return _apply_galois(x, element, _key(keys, element, function, "sum_slots=True"), function)
 
 
 def swap_rows(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     """Exchanges the two rows of N / 2 slots."""
-    _check_operands(x, keys, "swap_rows")
+    check_operands(x, keys, "swap_rows")
     element = 2 * x.params.degree - 1
     return _apply_galois(
         x, element, _key(keys, element, "swap_rows", "swap_rows=True"), "swap_rows"
@@ -148,14 +222,9 @@ def swap_rows(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
 
 def sum_slots(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     """Puts the sum of all N slots into every slot. Costs log2(N) bits of noise budget."""
-    _check_operands(x, keys, "sum_slots")
-    degree = x.params.degree
-    for element in [
-        *(_rotation_element(s, degree) for s in _doubling_steps(degree)),
-        2 * degree - 1,
-    ]:
-        key = _key(keys, element, "sum_slots", "sum_slots=True")
-        x = x + _apply_galois(x, element, key, "sum_slots")
+    check_operands(x, keys, "sum_slots")
+    for element in doubling_elements(x.params.degree):
+        x = x + doubling_step(x, element, keys, "sum_slots")
     return x
 
 
@@ -165,6 +234,7 @@ def mod_switch(x: Ciphertext, to: int | None = None) -> Ciphertext:
     The ciphertext gets smaller and faster, and keeps its message if the noise allows.
     """
     require_type(x, Ciphertext, "mod_switch's first argument")
+    x._require_coefficient_form("mod_switch")
     level = x.level - 1 if to is None else as_int(to, "mod_switch's level")
     if not 1 <= level <= x.level:
         raise ParameterError(

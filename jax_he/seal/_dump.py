@@ -84,7 +84,8 @@ def _body(value: _Value, part: str | None) -> Parts:
         value._require_valid()
     if isinstance(value, Plaintext | SecretKey):
         return _plain(value.params, to_host(value._words))
-    return _polynomials(value.params, to_host(value._words), isinstance(value, PublicKey))
+    ntt_form = isinstance(value, PublicKey) or value.ntt_form
+    return _polynomials(value.params, to_host(value._words), ntt_form)
 
 
 def dumps(

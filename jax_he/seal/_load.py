@@ -10,7 +10,6 @@ import numpy as np
 from jax_he._errors import FormatError, MissingKeyError, ParameterError
 from jax_he._files.residues import require_reduced, to_device
 from jax_he._files.security import checked_parameters, require_level
-from jax_he._ops import ring
 from jax_he._ops.behz import MAX_SIZE
 from jax_he._primes import MAX_MODULI
 from jax_he._ring import Poly, Ring, intt
@@ -187,10 +186,7 @@ def load_ciphertext(data: Bytes, params: Parameters) -> Ciphertext:
         raise FormatError("The data is a public key, not a ciphertext. Use seal.load_public_key.")
     if math.prod(params.moduli[: residues.shape[1]]) < params.plain_modulus:
         raise damaged(f"The ciphertext is at level {residues.shape[1]}, too low for any message")
-    words = to_device(residues)
-    return Ciphertext._make(
-        params=params, _words=ring.inverse(params._chain.basis, words) if ntt_form else words
-    )
+    return Ciphertext._make(params=params, ntt_form=ntt_form, _words=to_device(residues))
 
 
 def _read_key_pair(reader: Reader, params: Parameters, expected: str) -> np.ndarray:

@@ -1,0 +1,69 @@
+"""The transform and the monomial shift, for polynomials and for the values made of them."""
+
+from typing import Any, TypeVar, overload
+
+from jax_he import _integers, _ring
+from jax_he._errors import MismatchError, ParameterError, require_type
+from jax_he._ops import ring
+from jax_he._ops.mechanism import broadcast_batches
+from jax_he._ring import Poly
+from jax_he.bfv._ciphertext import Ciphertext
+from jax_he.bfv._encoding import Plaintext
+from jax_he.bfv._ntt_plaintext import NttPlaintext
+
+Value = TypeVar("Value", Poly, Ciphertext)
+
+
+@overload
+def ntt(value: Value) -> Value: ...
+@overload
+def ntt(value: Plaintext, *, level: int | None = None) -> NttPlaintext: ...
+def ntt(value: Any, *, level: int | None = None) -> Any:
+    """The negacyclic transform of a polynomial, a ciphertext or a plaintext, in SEAL's order.
+
+    Output i is the value at root^(2 * rev(i) + 1), where rev reverses log2(N) bits and the root is
+    the smallest primitive 2N-th root of unity.
+
+    A plaintext becomes a `bfv.NttPlaintext`, for ciphertexts at `level` or below: by default, any.
+    """
+    if isinstance(value, NttPlaintext) or (isinstance(value, Ciphertext) and value.ntt_form):
+        raise MismatchError(f"{value!r} is already in NTT form; he.intt takes it back.")
+    require_type(value, (Poly, Ciphertext, Plaintext), "he.ntt's argument")
+    if isinstance(value, Plaintext):
+        return NttPlaintext._of(value, level)
+    if level is not None:
+        raise ParameterError(
+            f"level={level!r} applies only to plaintexts. Lower a ciphertext with bfv.mod_switch."
+        )
+    return _ring.ntt(value) if isinstance(value, Poly) else value._in_form(True)
+
+
+@overload
+def intt(value: Value) -> Value: ...
+@overload
+def intt(value: NttPlaintext) -> Plaintext: ...
+def intt(value: Any) -> Any:
+    """The inverse of `ntt`."""
+    if isinstance(value, Plaintext) or (isinstance(value, Ciphertext) and not value.ntt_form):
+        raise MismatchError(f"{value!r} is already in coefficient form; he.ntt transforms it.")
+    require_type(value, (Poly, Ciphertext, NttPlaintext), "he.intt's argument")
+    if isinstance(value, NttPlaintext):
+        return value._plaintext()
+    return _ring.intt(value) if isinstance(value, Poly) else value._in_form(False)
+
+
+def monomial_shift(value: Value, power: Any) -> Value:
+    """Multiplies a polynomial, or a ciphertext's message, by X^power. That adds no noise.
+
+    Coefficients move up by `power` places, and change sign when they wrap around. The power is any
+    integer, which may be traced; an array holds one for each element of the batch.
+    """
+    require_type(value, (Poly, Ciphertext), "he.monomial_shift's first argument")
+    basis = value.ring._basis if isinstance(value, Poly) else value._basis
+    integers = _integers.expand(_integers.as_integers(power, "Powers of X"), (-2, -1))
+    powers = _integers.reduce(integers, (2 * basis.degree,), 1)
+    if isinstance(value, Ciphertext):
+        broadcast_batches(value.shape, powers.shape[:-3])
+        powers = powers[..., None, :, :, :]
+    shifted = ring.shift(basis, value._words, powers, transformed=value.ntt_form)
+    return value._replace(_words=shifted)

@@ -1,0 +1,137 @@
+"""Exact maps out of an RNS basis, by Garner's algorithm. XLA compiles these on every back end.
+
+The digits of x in [0, Q) are the d_i in [0, q_i) with x = d_0 + q_0 * (d_1 + q_1 * (d_2 + ...)).
+A signed x lies in [-(Q // 2), Q // 2], and takes the digits of x + Q // 2.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_he._ops import modular
+from jax_he._ops.conversion import Primes
+from jax_he._ops.mechanism import run
+from jax_he._ops.modular import LOW_WORD, Moduli, column
+from jax_he._ops.words import Array
+
+
+def _places(primes: Primes) -> list[int]:
+    """What each digit counts."""
+    return [math.prod(primes[:i]) for i in range(len(primes))]
+
+
+def _digits(x: jax.Array, primes: Primes, offset: int) -> jax.Array:
+    """Of x + offset modulo Q. Each step takes a digit off, and divides the rest by its prime."""
+    m = Moduli.of(primes)
+    inverses = column([[pow(q, -1, p) if p != q else 0 for p in primes] for q in primes])
+
+    def take_digit(rest: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
+        digit = lax.dynamic_index_in_dim(rest, step[0], -2)
+        multiple = modular.subtract(rest, modular.reduce(digit, m), m)
+        return modular.multiply(multiple, step[1], m), digit[..., 0, :]
+
+    start = modular.add(x, column([offset % q for q in primes]), m)
+    digits = lax.scan(take_digit, start, (np.arange(len(primes), dtype=np.int32), inverses))[1]
+    return jnp.moveaxis(digits, 0, -2)
+
+
+def _weighted_sum(terms: jax.Array, weights: list[int], targets: Primes) -> jax.Array:
+    factors = column([[weight % p for p in targets] for weight in weights])
+    return modular.dot(terms[..., None, :], factors, -3, Moduli.of(targets))
+
+
+def _quotient(digits: jax.Array, primes: Primes, factor: int, addend: int) -> jax.Array:
+    """(factor * x + addend) // Q, for addend < Q. No carry exceeds the factor."""
+
+    def carry_on(carry: jax.Array, step: Any) -> tuple[jax.Array, None]:
+        digit, added, inverse, m = step
+        low = digit * np.uint64(factor) + (carry + added)
+        high = modular.mul_high(digit, np.uint64(factor)) + (low < carry + added)
+        # The division is exact without the remainder, so it is a product modulo 2^64.
+        return (low - modular.reduce_wide(high, low, m)) * inverse, None
+
+    steps = (
+        jnp.moveaxis(digits, -2, 0),
+        column([addend // place % q for place, q in zip(_places(primes), primes, strict=True)]),
+        column([pow(q, -1, 1 << 64) for q in primes]),
+        Moduli.of(primes),
+    )
+    return lax.scan(carry_on, jnp.zeros_like(digits[..., 0, :]), steps)[0][..., None, :]
+
+
+def _scale(
+    primes: Primes, targets: Primes, factor: int, divisor: int, signed: bool, x: jax.Array
+) -> jax.Array:
+    # With the divisor's primes first, x + offset = low + divisor * high is a split of the digits.
+    lower, upper = (tuple(q for q in primes if (divisor % q == 0) == is_low) for is_low in (1, 0))
+    offset = math.prod(primes) // 2 * signed
+    digits = _digits(x[..., [primes.index(q) for q in lower + upper], :], lower + upper, offset)
+    whole, addend = divmod(divisor // 2 - factor * offset, divisor)
+    terms, weights = digits[..., len(lower) :, :], [factor * place for place in _places(upper)]
+    if lower:
+        quotient = _quotient(digits[..., : len(lower), :], lower, factor, addend)
+        terms, weights = jnp.concatenate([terms, quotient], -2), [*weights, 1]
+    total = _weighted_sum(terms, weights, targets)
+    return modular.add(total, column([whole % p for p in targets]), Moduli.of(targets))
+
+
+def scale(
+    primes: Primes,
+    targets: Primes,
+    x: Array,
+    factor: int = 1,
+    divisor: int = 1,
+    *,
+    signed: bool,
+    word_count: int = 2,
+) -> jax.Array:
+    """round(factor * x / divisor) modulo any targets below 2^62.
+
+    The factor is below 2^62, and the divisor is a product of some of the primes: it is odd, so
+    there are no ties.
+    """
+    result = (len(targets), x.shape[-2], word_count)
+    return run(_scale, (primes, targets, factor, divisor, signed), [(x, 3)], [result])[0]
+
+
+def _to_words(primes: Primes, signed: bool, count: int, x: jax.Array) -> jax.Array:
+    offset = math.prod(primes) // 2 * signed
+    digits = _digits(x, primes, offset)
+    # Halves of digits times 16-bit pieces of their places: a column sums 128 terms below 2^48.
+    halves = jnp.concatenate([digits & LOW_WORD, digits >> 32], -2)
+    places = [place << shift for shift in (0, 32) for place in _places(primes)]
+
+    def pieces(value: int) -> list[int]:
+        return [value >> 16 * i & 0xFFFF for i in range(2 * count)]
+
+    def next_piece(carry: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
+        total = carry + (halves * step[0]).sum(-2) + step[1]
+        return total >> 16, total & 0xFFFF
+
+    steps = column([pieces(place) for place in places]).swapaxes(0, 1), column(pieces(-offset))
+    sums = lax.scan(next_piece, jnp.zeros_like(x[..., 0, :]), steps)[1]
+    return jnp.moveaxis(sums[0::2] | sums[1::2] << 16, 0, -1)
+
+
+def to_words(primes: Primes, x: Array, *, signed: bool) -> jax.Array:
+    """Each coefficient as [words of Q] little-endian 32-bit words, in two's complement."""
+    count = -(-math.prod(primes).bit_length() // 32)
+    result = (x.shape[-2], count, 1)
+    return run(_to_words, (primes, signed, count), [(x, 3)], [result])[0][..., 0]
+
+
+def _from_words(primes: Primes, signed: bool, x: jax.Array) -> jax.Array:
+    count = x.shape[-1]
+    terms = jnp.concatenate([x, x[..., -1:] >> 31], -1).swapaxes(-1, -2)
+    weights = [1 << 32 * i for i in range(count)] + [-(signed << 32 * count)]
+    return _weighted_sum(terms, weights, primes)
+
+
+def from_words(primes: Primes, words: Array, *, signed: bool, word_count: int) -> jax.Array:
+    """The residues of coefficients [N, any number] of little-endian 32-bit words."""
+    result = (len(primes), words.shape[-2], word_count)
+    return run(_from_words, (primes, signed), [(words[..., None], 3)], [result])[0]
