@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support import same_bits
 
 import jax_he as he
+from jax_he import testing
 
 RINGS = [he.Ring(8, he.primes(8, bits)) for bits in ([20, 30], [62, 49, 17])]
 ring_cases = pytest.mark.parametrize("ring", RINGS, ids=["32-bit", "64-bit"])
@@ -67,7 +68,7 @@ def test_arithmetic_is_that_of_integers(ring, data):
 @ring_cases
 @given(data=st.data())
 def test_ring_laws(ring, data):
-    x, y, z = (he.Poly.from_integers(ring, data.draw(coefficients(ring))) for _ in range(3))
+    x, y, z = (data.draw(testing.polys(ring)) for _ in range(3))
     assert same_bits(x * y, y * x)
     assert same_bits((x * y) * z, x * (y * z))
     assert same_bits(x * (y + z), x * y + x * z)
