@@ -79,9 +79,14 @@ def _products(client: _Client, table: Table) -> None:
     result = row(f"{_ROWS} x {_TERMS} matrix @ ct", operator.matmul, jax.device_put(matrix), xs)
     client.check(result[-1], matrix[-1] @ values, "matrix @ ct")
 
-    microseconds, result = timed(bfv.inner_product, xs, xs[::-1], client.keys)
-    client.check(result, (values * values[::-1]).sum(0), "inner product of ciphertexts")
-    table.add(f"{_TERMS} ct by ct", microseconds)
+    functions: dict[str, Any] = {
+        f"{_TERMS} ct by ct": bfv.inner_product,
+        "  as a sum of products": lambda x, y, keys: bfv.relinearize((x * y).sum(), keys),
+    }
+    for name, function in functions.items():
+        microseconds, result = timed(function, xs, xs[::-1], client.keys)
+        client.check(result, (values * values[::-1]).sum(0), name)
+        table.add(name, microseconds)
 
     matrix = client.draw(_SIDE, _SIDE)
     encoded = bfv.encode_matrix(client.params, matrix)

@@ -50,13 +50,23 @@ SCHEMES = {
     "one prime": (chain(4, [60]), 257, None),
 }
 
+# These references mostly compose others, so a few schemes are enough for each.
+SLOW_TO_COMPILE = {
+    "tensor sum": ["60 bits, large t"],
+    "rotate hoisted": ["50 bits, even t, lower level", "hybrid"],
+    "rotate hoisted, batched keys": ["60 bits, large t"],
+    "inner product, shared": ["49 bits"],
+    "inner product, of 3": ["by hand"],
+}
+
 CASES = {"chacha": cases.chacha_case()}
 for label, description in RINGS.items():
     for name, case in cases.ring_cases(cases.basis_of(*description)).items():
         CASES[f"ring {label}: {name}"] = case
 for label, description in SCHEMES.items():
     for name, case in cases.bfv_cases(*description).items():
-        CASES[f"bfv {label}: {name}"] = case
+        if label in SLOW_TO_COMPILE.get(name, SCHEMES):
+            CASES[f"bfv {label}: {name}"] = case
 
 
 def check(name, case, arrays):
@@ -142,7 +152,7 @@ LARGE = {
 
 @pytest.mark.parametrize(
     ("label", "name"),
-    [("4096", name) for name in LARGE["4096"] if "," not in name]
+    [("4096", name) for name in LARGE["4096"] if "," not in name and name != "tensor sum"]
     + [("2048, hybrid", name) for name in ("encrypt zero", "rotate", "multiply")]
     + [("64 primes", "multiply")],
 )

@@ -50,7 +50,8 @@ def _quotient(digits: jax.Array, primes: Primes, factor: int, addend: int) -> ja
     def carry_on(carry: jax.Array, step: Any) -> tuple[jax.Array, None]:
         digit, added, inverse, m = step
         low = digit * np.uint64(factor) + (carry + added)
-        high = modular.mul_high(digit, np.uint64(factor)) + (low < carry + added)
+        high = modular.mul_high(digit, np.uint64(factor))
+        high = jnp.where(low < carry + added, high + 1, high)
         # The division is exact without the remainder, so it is a product modulo 2^64.
         return (low - modular.reduce_wide(high, low, m)) * inverse, None
 
