@@ -10,6 +10,7 @@ import pathlib
 from collections.abc import Callable, Iterator
 
 import jax
+import linear
 import schemes
 import transforms
 from measure import Table
@@ -28,6 +29,7 @@ def main() -> None:
         "bfv": lambda: schemes.throughput(bandwidth),
         "bfv-latency": schemes.latency,
         "bfv-batches": schemes.large_batches,
+        "linear": linear.tables,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=[*sections, "all"], default=_USUAL)

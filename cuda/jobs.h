@@ -72,8 +72,9 @@ struct Kernels {
 template <class A>
 struct SchemeKernels {
   static bool tensor(const Launcher& launcher, const TensorJob& job);
-  // For one special prime. `remainders` is scratch for two rows an element.
-  static bool key_product(const Launcher& launcher, const KeyJob& job, const Rows& remainders);
+  // For one special prime, and only if it suits. `remainders` is scratch for two rows an element.
+  static bool suits_key_product(const Launcher& launcher, const Basis& basis, i64 elements);
+  static void key_product(const Launcher& launcher, const KeyJob& job, const Rows& remainders);
   // The same, with two rows for each element and key. Compiled apart from the others.
   static bool hoisted_product(const Launcher& launcher, const HoistedJob& job,
                               const Rows& remainders);

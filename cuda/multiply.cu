@@ -76,7 +76,8 @@ void run(const Multiply& work, Stream stream) {
     if (!special) return multiply(launcher, work, first, elements, out, arena);
     const Rows product = arena.take(3, work.limbs);
     multiply(launcher, work, first, elements, product, arena);
-    switch_key(launcher, work.basis, work.switching, first, elements, product, out, arena);
+    switch_key(launcher, work.basis, work.switching, first, elements, product, out,
+               fuses_key_product(launcher, work.basis, special, elements), arena);
   });
 }
 

@@ -40,38 +40,6 @@ void combine(const Launcher& launcher, const Primes& primes, i64 items, const Ro
                                                                                 items, a, b, out);
 }
 
-// Reads are scattered over the row, so one block takes all of it and L1 serves them.
-template <class Word>
-__global__ void __launch_bounds__(1024)
-    automorphism_kernel(const __grid_constant__ Primes primes, const __grid_constant__ Rows in,
-                        const __grid_constant__ Rows out, u32 multiplier, bool transformed) {
-  await_earlier_kernels();
-  const int limb = blockIdx.y, log_degree = primes.basis.log_degree;
-  const u32 degree = 1 << log_degree;
-  const u64 q = primes.limb(limb).q;
-  const Word* from = in.at<Word>(blockIdx.x, limb);
-  Word* to = out.at<Word>(blockIdx.x, limb);
-#pragma unroll 4
-  for (u32 i = blockIdx.z * blockDim.x + threadIdx.x; i < degree; i += blockDim.x * gridDim.z) {
-    if (transformed) {
-      const u32 exponent = (2 * reverse_bits(i, log_degree) + 1) * multiplier;
-      to[i] = __ldg(from + reverse_bits(exponent >> 1, log_degree));
-    } else {
-      const u32 source = i * multiplier;
-      const Word x = __ldg(from + (source & (degree - 1)));
-      to[i] = source & degree ? negate_mod(x, q) : x;
-    }
-  }
-}
-
-// The inverse of an odd number modulo 2^32. Each step of Newton's doubles the 3 bits it starts
-// with.
-u32 odd_inverse(u32 x) {
-  u32 inverse = x;
-  for (int step = 0; step < 4; ++step) inverse *= 2 - x * inverse;
-  return inverse;
-}
-
 }  // namespace
 
 void transform(const Launcher& launcher, const TransformJob& job) {
@@ -93,18 +61,6 @@ void product(const Launcher& launcher, const ProductJob& job, const Rows& work) 
   transform(launcher, {job.primes, job.items, result, result, true});
   if (job.addend)
     combine<Combine::kAdd>(launcher, job.primes, job.items, result, job.addend, job.out);
-}
-
-void automorphism(const Launcher& launcher, const Primes& primes, i64 items, const Rows& in,
-                  const Rows& out, u32 element, bool transformed) {
-  const int degree = primes.basis.degree(), threads = least(1024, degree < 32 ? 32 : degree);
-  const bool few = items * primes.count < launcher.device.multiprocessors;
-  const Geometry geometry{dim3(items, primes.count, few ? (degree - 1) / threads + 1 : 1), threads};
-  with_word(primes.basis, [&](auto word) {
-    launch<automorphism_kernel<decltype(word)>>(launcher, geometry, primes, in, out,
-                                                transformed ? element : odd_inverse(element),
-                                                transformed);
-  });
 }
 
 void run(const Twiddles& work, Stream stream) {
@@ -167,13 +123,6 @@ void run(const Product& work, Stream stream) {
                         job.out.from_element(first)},
                        arena.take(1, work.limbs));
              });
-}
-
-void run(const Automorphism& work, Stream stream) {
-  const i64 row = row_bytes(work.basis);
-  automorphism({work, stream}, leading(work.basis, work.limbs), work.batch,
-               rows_of(work.in, 1, work.limbs, row), rows_of(work.out, 1, work.limbs, row),
-               work.element, work.transformed);
 }
 
 // A thread sums one coefficient of eight outputs. Blocks that read the same inputs are neighbours.

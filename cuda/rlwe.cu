@@ -34,19 +34,25 @@ void composed_key_product(const Launcher& launcher, const KeyJob& job, const Row
 }
 
 // For digits that are single rows.
-void key_product(const Launcher& launcher, const KeyJob& job, Arena arena) {
-  const auto fused = [&](auto kernels) {
-    return kernels.key_product(launcher, job, Arena(arena).take(2, 1));
-  };
-  if (job.down.sources == 1 && with_scheme_arithmetic(job.primes.basis, fused)) return;
+void key_product(const Launcher& launcher, const KeyJob& job, bool fused, Arena arena) {
+  if (fused)
+    return with_scheme_arithmetic(job.primes.basis, [&](auto kernels) {
+      kernels.key_product(launcher, job, arena.take(2, 1));
+    });
   const Rows raised = arena.take(job.digits.polys, job.primes.count);
   composed_key_product(launcher, job, raised, arena);
 }
 
 }  // namespace
 
+bool fuses_key_product(const Launcher& launcher, const Basis& basis, int special, i64 elements) {
+  return special == 1 && with_scheme_arithmetic(basis, [&](auto kernels) {
+           return kernels.suits_key_product(launcher, basis, elements);
+         });
+}
+
 void switch_key(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,
-                i64 first, i64 elements, const Rows& in, const Rows& out, Arena arena) {
+                i64 first, i64 elements, const Rows& in, const Rows& out, bool fused, Arena arena) {
   const int limbs = switching.limbs, special = switching.special, digits = switching.digits();
   const Rows switched = in.select(in.polys - 1, 1);
   KeyJob job{{basis, switching.working_limbs(), limbs},
@@ -58,7 +64,7 @@ void switch_key(const Launcher& launcher, const Basis& basis, const SwitchingKey
              switching.down,
              in.select(0, in.polys - 1),
              out};
-  if (special == 1) return key_product(launcher, job, arena);
+  if (special == 1) return key_product(launcher, job, fused, arena);
 
   job.digits = arena.take(digits, job.primes.count);
   for (int d = 0; d < digits; ++d)
@@ -71,8 +77,11 @@ void switch_key(const Launcher& launcher, const Basis& basis, const SwitchingKey
 void run(const KeySwitch& work, Stream stream) {
   const Launcher launcher(work, stream);
   const int limbs = work.switching.limbs;
+  const int special = work.switching.special;
+  // The fused kernels keep no digits, so far larger chunks fit.
+  const bool fused = fuses_key_product(launcher, work.basis, special, work.batch);
   const i64 row = row_bytes(work.basis),
-            rows = KeySwitch::scratch_rows(limbs, work.switching.special);
+            rows = fused ? 2 * limbs + 2 : KeySwitch::scratch_rows(limbs, special);
   for_chunks(work.batch, work.scratch, rows, work.basis, [&](i64 first, i64 elements, Arena arena) {
     Rows in = rows_of(work.in, work.element ? 2 : 3, limbs, row).from_element(first);
     if (work.element) {
@@ -82,7 +91,7 @@ void run(const KeySwitch& work, Stream stream) {
       in = moved;
     }
     switch_key(launcher, work.basis, work.switching, first, elements, in,
-               rows_of(work.out, 2, limbs, row).from_element(first), arena);
+               rows_of(work.out, 2, limbs, row).from_element(first), fused, arena);
   });
 }
 
@@ -105,7 +114,7 @@ void run(const EncryptZero& work, Stream stream) {
                  work.down,
                  {},
                  rows_of(work.out, 2, work.limbs, row).from_element(first)},
-                arena);
+                fuses_key_product(launcher, basis, work.down.sources, elements), arena);
   });
 }
 

@@ -224,22 +224,36 @@ bool SchemeKernels<A>::tensor(const Launcher& launcher, const TensorJob& job) {
       });
 }
 
+template <class A, class S>
+Geometry key_geometry(i64 elements, int limbs) {
+  Geometry geometry = team_geometry<u64, S>(1 << kLogKeyGroup, limbs, Parked<A, S>::kBytes);
+  geometry.grid.z = ((elements - 1) >> kLogKeyGroup) + 1;
+  return geometry;
+}
+
 template <class A>
-bool SchemeKernels<A>::key_product(const Launcher& launcher, const KeyJob& job,
-                                   const Rows& remainders) {
+bool SchemeKernels<A>::suits_key_product(const Launcher& launcher, const Basis& basis,
+                                         i64 elements) {
   // The launch for the special prime has one team an element.
-  if (launcher.avoid & kAvoidFusion ||
-      wants_latency(launcher, leading(job.primes.basis, 1), job.elements))
+  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, leading(basis, 1), elements))
     return false;
   return with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
+      basis.log_degree, [&](auto log_degree) {
+        using S = FusedShape<u64, decltype(log_degree)::value>;
+        return fits<key_kernel<A, S>>(launcher, key_geometry<A, S>(1, 1));
+      });
+}
+
+template <class A>
+void SchemeKernels<A>::key_product(const Launcher& launcher, const KeyJob& job,
+                                   const Rows& remainders) {
+  with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
       job.primes.basis.log_degree, [&](auto log_degree) {
         using S = FusedShape<u64, decltype(log_degree)::value>;
-        Geometry geometry = team_geometry<u64, S>(1 << kLogKeyGroup, 1, Parked<A, S>::kBytes);
-        geometry.grid.z = ((job.elements - 1) >> kLogKeyGroup) + 1;
-        if (!fits<key_kernel<A, S>>(launcher, geometry)) return false;
-        launch<key_kernel<A, S>>(launcher, geometry, job, remainders, true);
-        geometry.grid.y = job.primes.leading;
-        launch<key_kernel<A, S>>(launcher, geometry, job, remainders, false);
+        for (const bool special : {true, false})
+          launch<key_kernel<A, S>>(
+              launcher, key_geometry<A, S>(job.elements, special ? 1 : job.primes.leading), job,
+              remainders, special);
         return true;
       });
 }

@@ -10,6 +10,8 @@ void transform(const Launcher& launcher, const TransformJob& job);
 // `work` has room for the job's rows; it is needed only if there is an addend or b is not
 // transformed.
 void product(const Launcher& launcher, const ProductJob& job, const Rows& work);
+
+// automorphism.cu
 void automorphism(const Launcher& launcher, const Primes& primes, i64 items, const Rows& in,
                   const Rows& out, u32 element, bool transformed);
 
@@ -40,9 +42,11 @@ bool divide_and_restore_in_bytes(const Launcher& launcher, const ConversionJob& 
 void sample_encryption(const Launcher& launcher, int log_degree, i64 elements, const Rows& seeds,
                        const Rows& ternary, const Rows& errors);
 
-// rlwe.cu: switches the last polynomial of `in`, and adds the others to the result.
+// rlwe.cu
+bool fuses_key_product(const Launcher& launcher, const Basis& basis, int special, i64 elements);
+// Switches the last polynomial of `in`, and adds the others to the result.
 void switch_key(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,
-                i64 first, i64 elements, const Rows& in, const Rows& out, Arena arena);
+                i64 first, i64 elements, const Rows& in, const Rows& out, bool fused, Arena arena);
 
 struct Float50;
 struct Wide60;

@@ -28,6 +28,8 @@ def work():
                 named if degree <= 256 else ["forward", "inverse", "product"],
                 throughput,
             )
+            if degree in (8192, 32768):
+                yield label, named, ["automorphism", "transformed automorphism"], throughput
             if degree in (4096, 8192):
                 yield label, named, TRANSFORMS[3:], throughput
             if degree >= 16384:
