@@ -24,7 +24,7 @@ requirements = $(BIN)/python -c 'import tomllib; \
   extras = project["optional-dependencies"]; \
   print(*project["dependencies"], *extras.get("$(1)", []), sep="\n")'
 
-.PHONY: demo test lint bench install clean
+.PHONY: demo test lint bench emulate install clean
 .PRECIOUS: $(VENV)/has-%
 .NOTPARALLEL:
 
@@ -42,6 +42,15 @@ lint: $(VENV)/has-lint
 
 bench: install
 	$(BIN)/python benchmarks/gpu.py
+
+# Runs the CUDA kernels on the host, and compares their results with the CPU kernels'.
+emulate: install $(VENV)/has-test
+	PATH="$(BIN):$$PATH" cmake -S . -B $(VENV)/emulator -G Ninja -DJAX_HE_CUDA=OFF \
+	  -DJAX_HE_EMULATE_CUDA=ON -DPython_EXECUTABLE=$(BIN)/python
+	PATH="$(BIN):$$PATH" cmake --build $(VENV)/emulator
+	JAX_PLATFORMS=cpu $(BIN)/python tests/emulator/digests.py > $(VENV)/cpu.txt
+	JAX_PLATFORMS=cpu JAX_HE_EXTENSION=$(VENV)/emulator $(BIN)/python tests/emulator/digests.py \
+	  | diff $(VENV)/cpu.txt -
 
 install: $(VENV)/built-cuda-$(JAX_HE_CUDA)-$(JAX_HE_CUDA_ARCH)
 

@@ -2,10 +2,14 @@
 
 The output must be the same with the ordinary extension as with one built with
 -DJAX_HE_EMULATE_CUDA=ON, whose "CPU" back end is the CUDA code. That checks the kernels' indexing,
-bounds and barriers without a GPU. Arguments keep only the lines that contain one of them.
+bounds and barriers without a GPU: `make emulate` compares the two. JAX_HE_EXTENSION names a folder
+to load the extension from. Arguments keep only the lines that contain one of them.
 """
 
 import hashlib
+import importlib.machinery
+import importlib.util
+import os
 import pathlib
 import sys
 
@@ -14,6 +18,13 @@ sys.path.insert(0, str(pathlib.Path(__file__).parent.parent))
 import cases
 from support import CUDA_PATHS, chain
 from test_cuda import ARITHMETICS, TRANSFORMS, WITH_SCRATCH, bfv_cases, ring_cases
+
+
+def load_extension(folder):
+    """An editable install would win over any search path."""
+    spec = importlib.machinery.PathFinder.find_spec("_jax_he_native", [folder])
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
 
 
 def work():
@@ -54,6 +65,8 @@ def work():
         yield f"{scheme} BFV N={degree}", named, [n for n in WITH_SCRATCH if n in named], path
 
 
+if folder := os.environ.get("JAX_HE_EXTENSION"):
+    load_extension(folder)
 for label, named, names, path in work():
     for name in names:
         line = f"{label} {name}, avoiding {path.avoid.name}:"
