@@ -38,7 +38,8 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	@echo clang-format
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 
 bench: install
 	$(BIN)/python benchmarks/gpu.py

@@ -36,6 +36,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "sanitize: touches each kind of CUDA kernel, quickly")
     config.addinivalue_line("markers", "quick: the subset that also runs on the newest JAX")
+    # Neighbouring tests share compiled programs, so each worker should take a run of them.
+    if getattr(config.option, "dist", None) == "load":
+        config.option.dist = "worksteal"
 
 
 @pytest.fixture(scope="session", autouse=True)
