@@ -179,13 +179,16 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       });
       ntt.template exchange<S::kSpectrum, S::kLast>(v);
     } else {
-      // While a is transformed, b arrives in the registers that will then hold a.
+      // Where they can be spared, b arrives during a's transform in the registers that then hold a.
+      constexpr bool kEarly = A::kServesSchemes;
+      const Word* b_row = job.b.at<Word>(item, limb);
       Word other[S::kValues];
-      ntt.template read<S::kCoefficients>(job.b.at<Word>(item, limb), other);
+      kEarly ? ntt.template read<S::kCoefficients>(b_row, other) : ntt.prefetch(b_row);
 #pragma unroll 1
       for (bool is_a = true;; is_a = false) {
         ntt.forward(v);
         if (!is_a) break;
+        if (!kEarly) ntt.template read<S::kCoefficients>(b_row, other);
 #pragma unroll
         for (int i = 0; i < S::kValues; ++i) {
           const Word b = other[i];
