@@ -1,0 +1,51 @@
+"""Draws the performance page's figure from the JSON of `gpu.py --sections all`."""
+
+import argparse
+import json
+import pathlib
+from typing import Any
+
+import matplotlib.pyplot as plt
+
+
+def _speedups(axes: Any, title: str, columns: list[int], lines: dict[str, Any]) -> None:
+    for name, (peer, ours) in lines.items():
+        axes.plot(columns, [p / o for p, o in zip(peer, ours, strict=True)], "o-", label=name)
+    axes.axhline(1, color="grey", linewidth=0.8)
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(columns, map(str, columns))
+    axes.set(title=title, xlabel="N", ylabel="times as fast as the best peer", ylim=(0, None))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("json", type=pathlib.Path)
+    parser.add_argument("picture", type=pathlib.Path)
+    options = parser.parse_args()
+    report = json.loads(options.json.read_text())
+    sections = report["sections"]
+    figure, (bfv, ntt, batches) = plt.subplots(1, 3, figsize=(13, 3.8), layout="constrained")
+
+    table = sections["bfv"][0]
+    rows = table["rows"]
+    lines = {
+        name: (rows[f"  peer {name}"], rows[name]) for name in rows if f"  peer {name}" in rows
+    }
+    _speedups(bfv, "BFV, batch of 128", table["columns"], lines)
+
+    lines = {t["title"][:6]: (t["rows"]["peer"], t["rows"]["forward"]) for t in sections["ntt"]}
+    _speedups(ntt, "Forward NTT", sections["ntt"][0]["columns"], lines)
+
+    (table,) = sections["ntt-batches"]
+    for name, times in table["rows"].items():
+        batches.loglog(table["columns"], times, "o-", markersize=3, label=name)
+    batches.set(title="60-bit NTT by batch size", xlabel="polynomials", ylabel="µs a call")
+
+    for axes in (bfv, ntt, batches):
+        axes.legend(frameon=False)
+    figure.suptitle(report["device"])
+    figure.savefig(options.picture, dpi=90)
+
+
+if __name__ == "__main__":
+    main()
