@@ -57,7 +57,7 @@ def valid_calls():
     named = cases.bfv_cases(scheme, 65537, batch=11) | cases.ring_cases(scheme.basis, 11)
     with mock.patch.object(jax.ffi, "ffi_call", recording):
         for case in [*named.values(), cases.chacha_case(11)]:
-            jax.eval_shape(case.run, *case.fill())
+            jax.jit(case.run).lower(*case.fill())
         basis.make_twiddles.trace(SPEC((7, 8, 2), np.uint32), 512, 47, basis.Arithmetic.WIDE)
     entropy = backend.target_name("entropy")
     calls[entropy] = Call(entropy, [], [SPEC((8, 1), np.uint32)], {"avoid": np.int64(0)})
