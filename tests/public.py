@@ -49,6 +49,14 @@ def on_rings(a, b, _shared):
     return he.Poly(p.ring, (-result).residues) + he.Poly.from_integers(p.ring, b.values[..., :9])
 
 
+def on_bases(a, b, _shared):
+    other = he.Ring(16, he.primes(16, [49, 40]))
+    scaled = he.rns.scale_and_round(a.poly, other, 3, a.poly.ring.moduli[1], signed=True)
+    rebuilt = he.rns.from_words(other, he.rns.to_words(a.poly))
+    converted = rebuilt + he.rns.fast_convert(b.poly, other)
+    return scaled, he.rns.fast_convert(converted, he.Ring(16, he.primes(16, [50])))
+
+
 def on_messages(a, b, _shared):
     params = a.pt.params
     slots, coefficients = bfv.decode(a.pt), bfv.decode_coefficients(b.pt)
@@ -73,6 +81,15 @@ def on_evaluation_keys(a, b, s):
     return x, bfv.sum_slots(x, s.keys)
 
 
+def on_linear_algebra(a, b, s):
+    rotations = bfv.rotate(a.ct, [1, 2], s.keys)
+    pair, factors = he.stack([a.ct, b.ct], -1), he.stack([a.pt, b.pt], -1)
+    sums = bfv.inner_product(pair, factors), bfv.inner_product(pair, pair, s.keys)
+    shifted = he.monomial_shift(he.intt(he.ntt(a.ct) * he.ntt(b.pt)), a.scalar)
+    matrix = np.array([[1, -2], [3, 4]])
+    return rotations, sums, shifted, bfv.matvec(matrix, bfv.power(a.ct, 2, s.keys), s.keys)
+
+
 def on_key_generation(a, _b, _shared):
     sk = bfv.secret_key(a.pt.params, rng=a.rng)
     keys = bfv.public_key(sk, rng=a.rng), bfv.evaluation_keys(sk, rng=a.rng)
@@ -81,10 +98,12 @@ def on_key_generation(a, _b, _shared):
 
 GROUPS = {
     "rings": on_rings,
+    "bases": on_bases,
     "messages": on_messages,
     "encryption": on_encryption,
     "linear": on_linear_operations,
     "evaluation": on_evaluation_keys,
+    "algebra": on_linear_algebra,
     "keys": on_key_generation,
 }
 
