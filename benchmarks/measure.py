@@ -9,14 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
-_ROUNDS = 5
-_ROUND_SECONDS = 0.008
+_ROUNDS = 3
+_ROUND_SECONDS = 0.05
 
 
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     """The median microseconds per call of `jit(function)`, and its last result.
 
-    Each round enqueues many calls and then waits, so the host's delay in waking is paid once.
+    Each round enqueues many calls and then waits, so starting and waking, about half a
+    millisecond, add about 1%.
     """
     compiled = jax.jit(function)
 
@@ -27,8 +28,8 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
         jax.block_until_ready(result)
         return (time.perf_counter() - start) / calls, result
 
-    round_of(3)
-    calls = max(3, round(_ROUND_SECONDS / round_of(2)[0]))
+    round_of(2)
+    calls = max(2, round(_ROUND_SECONDS / round_of(6)[0]))
     times = []
     for _ in range(_ROUNDS):
         seconds, result = round_of(calls)
