@@ -1,10 +1,12 @@
 // Lazy arithmetic modulo one prime, in four kinds with one interface and the same final bits.
 //
 //   Word, Value, Twiddle      in memory, in registers, and in the twiddle table
-//   from_residue, from_digit  take a residue; take a residue of any prime of the basis, less an
-//   offset forward, inverse          one butterfly tame_forward              before forward stage
-//   s, on the operands that are not multiplied tame_inverse              after an even inverse
-//   stage, on the sums that grew most finish_forward            a forward output as a residue
+//   from_residue              takes a residue
+//   from_digit                takes a residue of any prime of the basis, less an offset
+//   forward, inverse          one butterfly
+//   tame_forward              before a forward stage, on the operands that are not multiplied
+//   tame_inverse              after an even inverse stage, on the sums that grew most
+//   finish_forward            a forward output as a residue
 //   scale, finish_scaled      a product with a twiddle; that product as a residue
 //   factor, multiply          a forward output made fit to multiply; its product with another,
 //                             which is fit for the inverse transform

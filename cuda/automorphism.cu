@@ -7,8 +7,7 @@ namespace {
 
 constexpr int kThreads = 512;
 
-// The inverse of an odd number modulo 2^32. Each of Newton's steps doubles the 3 bits it starts
-// with.
+// The inverse of an odd number modulo 2^32: Newton's steps double its 3 bits to 48.
 u32 odd_inverse(u32 x) {
   u32 inverse = x;
   for (int step = 0; step < 4; ++step) inverse *= 2 - x * inverse;

@@ -18,8 +18,7 @@ Geometry team_geometry(i64 teams, int limbs, int extra_shared_bytes = 0) {
           1 << S::kLogCluster};
 }
 
-// Teams past the end of a block's work repeat the last item, to keep the barriers, and store
-// nothing.
+// Teams past the end repeat the last item, to keep the barriers, and store nothing.
 template <class S>
 __device__ bool is_spare(i64 team, i64 teams) {
   return S::kLogTeamsPerBlock > 0 && team >= teams;

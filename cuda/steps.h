@@ -7,8 +7,7 @@ namespace jax_he::cuda {
 
 // ring.cu
 void transform(const Launcher& launcher, const TransformJob& job);
-// `work` has room for the job's rows; it is needed only if there is an addend or b is not
-// transformed.
+// `work` has room for the job's rows, and is needed for an addend or an untransformed b.
 void product(const Launcher& launcher, const ProductJob& job, const Rows& work);
 
 // automorphism.cu
