@@ -34,7 +34,7 @@ demo: install $(VENV)/has-examples
 test: install $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 12 $(PYTEST_ARGS)
 
-lint: $(VENV)/has-lint
+lint: $(VENV)/has-lint $(VENV)/has-testing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
