@@ -1,4 +1,4 @@
-"""Draws the performance page's figure from the JSON of `gpu.py --sections all`."""
+"""Draws the performance page's figure from the JSON that gpu.py writes."""
 
 import argparse
 import json
@@ -24,7 +24,10 @@ def main() -> None:
     options = parser.parse_args()
     report = json.loads(options.json.read_text())
     sections = report["sections"]
-    figure, (bfv, ntt, batches) = plt.subplots(1, 3, figsize=(13, 3.8), layout="constrained")
+    sweeps = sections.get("ntt-batches", [])
+    count = 2 + len(sweeps)
+    figure, panels = plt.subplots(1, count, figsize=(4.6 * count, 3.8), layout="constrained")
+    bfv, ntt = panels[:2]
 
     table = sections["bfv"][0]
     rows = table["rows"]
@@ -36,12 +39,12 @@ def main() -> None:
     lines = {t["title"][:6]: (t["rows"]["peer"], t["rows"]["forward"]) for t in sections["ntt"]}
     _speedups(ntt, "Forward NTT", sections["ntt"][0]["columns"], lines)
 
-    (table,) = sections["ntt-batches"]
-    for name, times in table["rows"].items():
-        batches.loglog(table["columns"], times, "o-", markersize=3, label=name)
-    batches.set(title="60-bit NTT by batch size", xlabel="polynomials", ylabel="µs a call")
+    for axes, table in zip(panels[2:], sweeps, strict=True):
+        for name, times in table["rows"].items():
+            axes.loglog(table["columns"], times, "o-", markersize=3, label=name)
+        axes.set(title="60-bit NTT by batch size", xlabel="polynomials", ylabel="µs a call")
 
-    for axes in (bfv, ntt, batches):
+    for axes in panels:
         axes.legend(frameon=False)
     figure.suptitle(report["device"])
     figure.savefig(options.picture, dpi=90)
