@@ -14,7 +14,8 @@ def _speedups(axes: Any, title: str, columns: list[int], lines: dict[str, Any]) 
     axes.axhline(1, color="grey", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.set_xticks(columns, map(str, columns))
-    axes.set(title=title, xlabel="N", ylabel="times as fast as the best peer", ylim=(0, None))
+    axes.set(title=title, xlabel="N", ylabel="times as fast as the best peer")
+    axes.set_ylim(0, 1.3 * axes.get_ylim()[1])  # room for the legend
 
 
 def main() -> None:
@@ -45,7 +46,7 @@ def main() -> None:
         axes.set(title="60-bit NTT by batch size", xlabel="polynomials", ylabel="µs a call")
 
     for axes in panels:
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="upper left", ncols=2, fontsize="small")
     figure.suptitle(report["device"])
     figure.savefig(options.picture, dpi=90)
 
