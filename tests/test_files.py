@@ -420,7 +420,12 @@ def test_seeds_expand_as_the_manual_says(tree):
 
 def test_the_format_has_a_place_for_every_field():
     """A new value or field, such as a form, must be added to the format and to jax_he.seal."""
-    fields = {kind.__name__: (*kind._static, *kind._leaves) for kind in Batched.__subclasses__()}
+    core = ("jax_he._", "jax_he.bfv.")  # Other modules declare their own kinds.
+    fields = {
+        kind.__name__: (*kind._static, *kind._leaves)
+        for kind in Batched.__subclasses__()
+        if kind.__module__.startswith(core)
+    }
     assert fields == {
         "Key": ("_seed",),
         "Poly": ("ring", "ntt_form", "_words"),

@@ -8,9 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_he._errors import FormatError, ParameterError
+from jax_he._errors import ParameterError
 from jax_he._files.container import DTYPES, Reader, malformed, parse_json
 from jax_he._files.encode import MAX_DEPTH, MAX_PARAMETER_SETS, is_dict_key
+from jax_he._files.kinds import kind_named
 from jax_he._files.residues import require_reduced, to_device
 from jax_he._files.security import checked_parameters
 from jax_he._ops.behz import MAX_SIZE
@@ -268,6 +269,11 @@ class _Decoding:
             raise malformed(f"The keys {keys!s:.80} do not name a dict's {len(items)} items")
         return lambda: {key: item() for key, item in zip(keys, items, strict=True)}
 
+    def _declared(self, node: Any, depth: int) -> _Builder:
+        kind, fields = kind_named(node["type"]), _field(node, "fields", dict)
+        builders = {name: self.node(field, depth + 1) for name, field in fields.items()}
+        return lambda: kind.build({name: build() for name, build in builders.items()})
+
     def node(self, node: Any, depth: int) -> _Builder:
         if depth > MAX_DEPTH:
             raise malformed(f"The tree is nested more than {MAX_DEPTH} deep")
@@ -300,10 +306,7 @@ class _Decoding:
                 return self._plaintext(node)
             case "ciphertext":
                 return self._ciphertext(node)
-        raise FormatError(
-            f"This release knows no values of type {kind!r:.40}. If the file is from a newer "
-            "jax-he, upgrade; otherwise it is forged."
-        )
+        return self._declared(node, depth)
 
 
 def _number(kind: str, text: str) -> int | float:

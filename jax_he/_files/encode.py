@@ -11,6 +11,7 @@ import numpy as np
 from jax_he._batched import Batched
 from jax_he._errors import OperandTypeError, ParameterError, RangeError
 from jax_he._files.container import DTYPES, Layout, Tensor
+from jax_he._files.kinds import Kind, kind_of
 from jax_he._files.residues import require_concrete
 from jax_he._ops.words import Array
 from jax_he._ring import Poly, Ring
@@ -83,6 +84,8 @@ class Encoding:
             return {"type": "parameters", "parameters": self._parameters(value)}
         if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic | jax.Array):
             return self._array(value, path)
+        if declared := kind_of(value):
+            return self._declared(declared, value, path, depth)
         if isinstance(value, Batched):
             return self._value(value, path)
         raise _unsupported(
@@ -149,13 +152,24 @@ class Encoding:
                 return {"residues": bodies, "seeds": self._seeds(seeds)}
         return {"residues": self._residues(words)}
 
-    def _admit_secret(self, value: Batched, path: str) -> None:
+    def _admit_secret(self, value: object, path: str) -> None:
         if not self._allow_secret:
             raise ParameterError(
                 f"{path} is a {type(value).__name__}, which is secret: whoever reads the file can "
                 "decrypt. Leave it out, or pass allow_secret=True."
             )
         self.has_secret = True
+
+    def _declared(self, kind: Kind, value: object, path: str, depth: int) -> Node:
+        if isinstance(value, Batched):
+            _require_intact(value, path)
+        if kind.secret:
+            self._admit_secret(value, path)
+        fields = {
+            name: self._node(field, f"{path}.{name}", depth + 1)
+            for name, field in kind.write(value).items()
+        }
+        return {"type": kind.name, "fields": fields}
 
     def _value(self, value: Batched, path: str) -> Node:
         _require_intact(value, path)
