@@ -27,7 +27,7 @@ from jax_he._ops.words import Array
 
 
 class Nonce(enum.IntEnum):
-    """The first nonce word of a derivation. Samplers use 1 to 3."""
+    """The first nonce word of a derivation. Samplers use 1 to 4."""
 
     SPLIT = 16
     FOLD_IN = 17

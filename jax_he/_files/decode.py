@@ -24,7 +24,7 @@ from jax_he._rlwe.keys import (
     unknown_seeds,
     with_mask,
 )
-from jax_he._rlwe.parameters import MAX_MODULUS_BITS
+from jax_he._rlwe.parameters import MAX_MODULUS_BITS, SAMPLING_CHOICES
 from jax_he._seeds import Key
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
@@ -58,7 +58,7 @@ def _parameter_set(node: Any, security: int | None) -> Ring | Parameters:
             return Ring(degree, moduli)
         except ParameterError as error:
             raise ParameterError(f"The data holds an invalid ring. {error}") from None
-    if kind != "bfv":
+    if kind not in ("bfv", "bfv_with_samplers"):
         raise malformed(f"The parameters are for the scheme {kind!r:.40}, not for BFV")
     if (claimed := _field(node, "security", int, type(None))) not in (None, *MAX_MODULUS_BITS):
         raise malformed(f"The parameters claim the security level {claimed}")
@@ -68,6 +68,7 @@ def _parameter_set(node: Any, security: int | None) -> Ring | Parameters:
         moduli=moduli,
         special_moduli=_integers(node, "special_moduli"),
         plain_modulus=_field(node, "plain_modulus", int),
+        **{name: _field(node, name, str) for name in SAMPLING_CHOICES if kind != "bfv"},
     )
 
 

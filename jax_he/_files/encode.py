@@ -16,6 +16,7 @@ from jax_he._files.residues import require_concrete
 from jax_he._ops.words import Array
 from jax_he._ring import Poly, Ring
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey, expand_mask
+from jax_he._rlwe.parameters import SAMPLING_CHOICES
 from jax_he._seeds import Key
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
@@ -104,6 +105,11 @@ class Encoding:
                 "plain_modulus": value.plain_modulus,
                 "security": value.security and int(value.security),
             }
+            samplers = {name: getattr(value, name) for name in SAMPLING_CHOICES}
+            if any(samplers[name] != default for name, (default, *_) in SAMPLING_CHOICES.items()):
+                # A release without these fields would skip them and expand seeds wrongly. It
+                # refuses this type.
+                fields |= {"type": "bfv_with_samplers", **samplers}
         text = json.dumps(fields, separators=(",", ":"))
         index = self._parameter_sets.setdefault(text, len(self._parameter_sets))
         if index == MAX_PARAMETER_SETS:

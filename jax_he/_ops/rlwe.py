@@ -12,17 +12,19 @@ from jax_he._ops.basis import CACHED_BASES, Basis
 from jax_he._ops.conversion import Primes
 from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import Moduli
-from jax_he._ops.sampling import Distribution
+from jax_he._ops.sampling import Distribution, Generator
 from jax_he._ops.words import Array, Table
 
 
 @dataclasses.dataclass(frozen=True)
 class Chain:
-    """The primes of fresh ciphertexts, and the special primes that only keys have."""
+    """The primes of fresh ciphertexts, the special primes that only keys have, and the samplers."""
 
     degree: int
     moduli: Primes
     special: Primes
+    error: Distribution = Distribution.ERROR
+    generator: Generator = "chacha20"
 
     @functools.cached_property
     def basis(self) -> Basis:
@@ -33,19 +35,33 @@ class Chain:
         primes, step = self.moduli[:limbs], len(self.special)
         return [primes[start : start + step] for start in range(0, limbs, step)]
 
+    def sample(self, distribution: Distribution, limbs: int, seed: Array) -> jax.Array:
+        return sampling.sample(self.basis, distribution, limbs, seed, self.generator)
+
 
 def _encrypt_zero(chain: Chain, seed: jax.Array, key: jax.Array) -> jax.Array:
     basis, m = chain.basis, Moduli.of(chain.basis.moduli)
-    u = ring.forward_reference(
-        basis, sampling.small_reference(basis, Distribution.TERNARY, 1, seed)
-    )
+    small = functools.partial(sampling.small_reference, chain.generator, basis)
+    u = ring.forward_reference(basis, small(Distribution.TERNARY, 1, seed))
     masked = ring.inverse_reference(basis, modular.multiply(u, key, m))
-    noisy = modular.add(masked, sampling.small_reference(basis, Distribution.ERROR, 2, seed), m)
+    noisy = modular.add(masked, small(chain.error, 2, seed), m)
     return conversion.divide_reference(chain.moduli, chain.special, noisy)
+
+
+def _encrypt_zero_in_steps(chain: Chain, seed: Array, key: Array) -> jax.Array:
+    """For samplers that the fused kernel lacks. The transforms and the division keep theirs."""
+    basis = chain.basis
+    u = chain.sample(Distribution.TERNARY, len(basis.moduli), seed)
+    masked = ring.product(basis, u[..., None, :, :, :], key, b_transformed=True)
+    errors = sampling.sample_small(chain.generator, basis, chain.error, 2, seed)
+    noisy = ring.add(basis, masked, errors)
+    return conversion.divide(chain.moduli, chain.special, noisy) if chain.special else noisy
 
 
 def encrypt_zero(chain: Chain, seed: Array, key: Array) -> jax.Array:
     """u * key + (e0, e1) under all primes, divided by the special ones."""
+    if not sampling.has_kernel(chain.generator, chain.error):
+        return _encrypt_zero_in_steps(chain, seed, key)
 
     def target() -> Target:
         return Target(

@@ -85,9 +85,9 @@ class EvaluationKeys(Batched):
 def secret_key(params: RlweParameters, *, rng: Key | None = None) -> SecretKey:
     """A new secret key. `rng` makes it reproducible."""
     require_type(params, RlweParameters, "secret_key's argument")
-    basis = params._chain.basis
+    basis = (chain := params._chain).basis
     seed = _seeds.seeds(rng, Purpose.SECRET_KEY, params._label, [])
-    secret = sampling.sample(basis, Distribution.TERNARY, len(basis.moduli), seed)
+    secret = chain.sample(Distribution.TERNARY, len(basis.moduli), seed)
     return SecretKey._make(params=params, _words=ring.forward(basis, secret))
 
 
@@ -98,7 +98,7 @@ def mask_seed(seed: jax.Array) -> jax.Array:
 
 def expand_mask(chain: Chain, limbs: int, public_seed: Array) -> jax.Array:
     """The uniform polynomial of a `mask_seed`. Stored files depend on this never changing."""
-    return sampling.sample(chain.basis, Distribution.UNIFORM, limbs, public_seed)
+    return chain.sample(Distribution.UNIFORM, limbs, public_seed)
 
 
 def with_mask(chain: Chain, body: Array, public_seed: Array) -> jax.Array:
@@ -114,7 +114,7 @@ def encrypt_zero(chain: Chain, secret: Array, seed: jax.Array) -> jax.Array:
     """(-(a * s + e), a) in coefficient form, without the special primes."""
     basis, limbs = chain.basis, len(chain.moduli)
     mask = expand_mask(chain, limbs, mask_seed(seed))
-    error = sampling.sample(basis, Distribution.ERROR, limbs, seed)
+    error = chain.sample(chain.error, limbs, seed)
     masked = ring.product(basis, mask, secret[..., :limbs, :, :], b_transformed=True)
     return jnp.stack([ring.negate(basis, ring.add(basis, masked, error)), mask], -4)
 
@@ -125,7 +125,7 @@ def _encrypt_key(
     """(payload - (a * s + e), a) in NTT form, under every prime, and the seed of a."""
     basis, limbs, public_seed = chain.basis, len(chain.basis.moduli), mask_seed(seed)
     mask = expand_mask(chain, limbs, public_seed)
-    error = sampling.sample(basis, Distribution.ERROR, limbs, seed)
+    error = chain.sample(chain.error, limbs, seed)
     noisy = ring.add(basis, ring.pointwise(basis, mask, secret), ring.forward(basis, error))
     body = ring.negate(basis, noisy) if payload is None else ring.subtract(basis, payload, noisy)
     return jnp.stack([body, mask], -4), public_seed

@@ -6,8 +6,9 @@ from collections import Counter
 
 from jax_he._errors import ParameterError
 from jax_he._ops.plaintext import Level
+from jax_he._ops.sampling import Generator
 from jax_he._primes import as_int, check_degree, largest_primes
-from jax_he._rlwe.parameters import MAX_PRIME_BITS, RlweParameters
+from jax_he._rlwe.parameters import MAX_PRIME_BITS, ErrorName, RlweParameters
 
 # The bit sizes of each preset's primes, the special one last. Up to degree 16384 they are SEAL's
 # defaults. At 32768 SEAL's have 52 to 56 bits; these stay within the floating-point kernels' range
@@ -28,7 +29,7 @@ _PRESET_BITS = {
 _FRESH_NOISE = {True: 3, False: 34}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Parameters(RlweParameters):
     """A checked BFV parameter set. Compares by value; most users want `Parameters.preset`.
 
@@ -41,6 +42,9 @@ class Parameters(RlweParameters):
         that is 1 modulo 2N.
       security: 128, 192 or 256, checked against the HomomorphicEncryption.org table with the
         special primes counted. None turns the check off.
+      error: "binomial", centred with a deviation of 3.24, or "gaussian", discrete with 3.2.
+      generator: the stream cipher that expands seeds into polynomials, "chacha20" or "salsa20".
+        Only the defaults of these two have sampling kernels; XLA compiles the others.
     """
 
     plain_modulus: int
@@ -70,6 +74,8 @@ class Parameters(RlweParameters):
         *,
         plain_bits: int | None = None,
         security: int = 128,
+        error: ErrorName = "binomial",
+        generator: Generator = "chacha20",
     ) -> "Parameters":
         """The deepest secure parameters for a degree of 4096, 8192, 16384 or 32768.
 
@@ -104,7 +110,13 @@ class Parameters(RlweParameters):
                 f"Use at most {room.bit_length() - 1} bits, or a larger degree."
             )
         return cls(
-            degree=degree, moduli=moduli, special_moduli=special, plain_modulus=t, security=security
+            degree=degree,
+            moduli=moduli,
+            special_moduli=special,
+            plain_modulus=t,
+            security=security,
+            error=error,
+            generator=generator,
         )
 
     def _level(self, limbs: int) -> Level:
