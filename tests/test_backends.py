@@ -28,7 +28,8 @@ import jax_he
 from jax_he import bfv
 bfv.Parameters.preset(4096, 65537)
 assert jax.config.values == before
-print(sorted({"_jax_he_native", "hypothesis", "scipy"} & set(sys.modules)))
+optional = {"_jax_he_native", "hypothesis", "jax_he.dgt", "jax_he.transforms", "pyopencl", "scipy"}
+print(sorted(optional & set(sys.modules)))
 """
     assert run_python("-c", script, JAX_PLATFORMS="none_that_exists").strip() == "[]"
 
@@ -81,3 +82,18 @@ def test_without_kernels_the_reference_runs_after_one_warning(install, platform,
         assert not is_native(jax.jit(lambda p: he.ntt(p)))
     with pytest.raises(he.BackendError, match=reason), he.backend("native"):
         pass
+
+
+def test_bad_choices_are_refused():
+    with pytest.raises(he.ParameterError, match=r"'cuda'.*\"opencl\""), he.backend("cuda"):
+        pass
+    with pytest.raises(he.ParameterError, match="device=0"), he.backend("native", device=0):
+        pass
+
+
+def test_opencl_without_pyopencl_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyopencl", None)
+    monkeypatch.delitem(sys.modules, "jax_he._ops.opencl.device", raising=False)
+    with pytest.raises(he.BackendError, match=r"pyopencl.*\[opencl\]"), he.backend("opencl"):
+        pass
+    assert he.active_backend() == "native"

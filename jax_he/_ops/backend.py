@@ -1,4 +1,4 @@
-"""Which implementation runs: the native kernels or the reference."""
+"""Which implementation runs: the native kernels, the OpenCL kernels or the reference."""
 
 import contextlib
 import enum
@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal, get_args
 
 import jax
 import jaxlib.version
@@ -16,6 +16,8 @@ from jax_he._errors import BackendError, ParameterError
 
 # Equals kInterfaceVersion in include/jax_he/operations.h.
 INTERFACE_VERSION = 1
+
+Name = Literal["native", "opencl", "reference"]
 
 
 class Avoid(enum.IntFlag):
@@ -31,6 +33,7 @@ class Avoid(enum.IntFlag):
 
 # User contexts are thread-local and part of every `jit` cache key.
 _requested = jax.make_user_context(None)
+opencl_device = jax.make_user_context(None)
 avoiding = jax.make_user_context(Avoid(0))
 
 
@@ -117,23 +120,52 @@ def _default_backend() -> Literal["native", "reference"]:
     return "reference"
 
 
-def active_backend() -> Literal["native", "reference"]:
+def active_backend() -> Name:
     """The back end that an operation called now would use."""
     return _requested.value or _default_backend()
 
 
+def uses_native() -> bool:
+    """Whether an operation that OpenCL does not take should run its native target."""
+    active = active_backend()
+    return (_default_backend() if active == "opencl" else active) == "native"
+
+
+def _open_opencl(device: Any) -> Any:
+    try:
+        from jax_he._ops.opencl.device import open_device
+    except ImportError as error:
+        raise BackendError(
+            f"The OpenCL back end needs pyopencl, which does not load ({error}). Install it with "
+            '`pip install ".[opencl]"`.'
+        ) from None
+    return open_device(device)
+
+
 @contextlib.contextmanager
-def backend(name: Literal["native", "reference"]) -> Iterator[None]:
+def backend(name: Name, *, device: Any = None) -> Iterator[None]:
     """Selects the implementation for the operations called or traced inside the block.
 
     "native" is the CUDA or CPU kernels, whichever the device needs, and is the default wherever
-    they are built. "reference" is pure JAX. They give the same bits.
+    they are built. "reference" is pure JAX. "opencl" sends transforms and polynomial products to
+    an OpenCL device, and leaves all else to the default. They give the same bits.
+
+    Args:
+      name: the back end.
+      device: for "opencl", a `pyopencl.Device`. By default it is the one that PYOPENCL_CTX names,
+        or else the first GPU, or else the first device.
     """
-    if name not in ("native", "reference"):
-        raise ParameterError(f'There is no back end {name!r}; use "native" or "reference".')
+    if name not in get_args(Name):
+        raise ParameterError(
+            f'There is no back end {name!r}; use "native", "opencl" or "reference".'
+        )
+    if name != "opencl" and device is not None:
+        raise ParameterError(
+            f'device={device!r} applies only to "opencl". For {name!r}, use jax.default_device.'
+        )
     if name == "native" and (reason := _why_not_native()):
         raise BackendError(f"jax-he cannot run native kernels: {reason}.")
-    with _requested(name):
+    with _requested(name), opencl_device(_open_opencl(device) if name == "opencl" else None):
         yield
 
 

@@ -1,4 +1,4 @@
-"""The one place where an operation's reference, native target, batching and sharding meet."""
+"""The one place where an operation's reference, kernels, batching and sharding meet."""
 
 import dataclasses
 import functools
@@ -321,6 +321,26 @@ def _run_native(target: Target, arrays: list[Array], signature: _Signature) -> l
     return _native_program(call, signature)(arrays, ([t.words for t in target.tables], bases))
 
 
+@functools.lru_cache(maxsize=_CACHED_PROGRAMS)
+def _opencl_program(
+    device: Any, name: str, context: tuple[Hashable, ...], signature: _Signature
+) -> Callable[..., list[jax.Array]]:
+    def body(operands: list[Any], _tables: None) -> list[jax.Array]:
+        launch = getattr(device, name)(*context)
+        shapes = [jax.ShapeDtypeStruct(shape, np.uint32) for shape in signature.shapes(operands)]
+
+        def copying(*arrays: Any) -> list[np.ndarray]:
+            results = [np.empty(x.shape, x.dtype) for x in shapes]
+            launch(*results, *map(np.asarray, arrays))
+            return results
+
+        # A callback runs on one device. Without the barrier, that sharding spreads to the results
+        # of a program for several, where JAX cannot express it.
+        return lax.optimization_barrier(jax.pure_callback(copying, shapes, *operands))
+
+    return _program(f"opencl_{name}", signature, body)
+
+
 def run(
     reference: Callable[..., Any],
     context: tuple[Hashable, ...],
@@ -328,6 +348,7 @@ def run(
     results: Sequence[Shape],
     target: Callable[[], Target] | None = None,
     carried: Sequence[Carried] = (),
+    opencl: str | None = None,
 ) -> list[jax.Array]:
     """Applies an operation on the active back end.
 
@@ -340,9 +361,12 @@ def run(
       target: builds the native call. An operation without one is cheap enough that XLA should
         fuse its reference into the neighbours on every back end.
       carried: the core axes that may stay sharded, as the batch axes do.
+      opencl: the method of `Device` in opencl/device.py that takes `context`, if there is one.
     """
     arrays = [array for array, _ in operands]
     signature = _Signature(tuple(rank for _, rank in operands), tuple(results), tuple(carried))
-    if target is not None and backend.active_backend() == "native":
+    if opencl is not None and (device := backend.opencl_device.value):
+        return _opencl_program(device, opencl, context, signature)(arrays, None)
+    if target is not None and backend.uses_native():
         return _run_native(target(), arrays, signature)
     return _reference_program(reference, context, signature)(arrays, None)

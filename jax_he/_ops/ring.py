@@ -82,8 +82,8 @@ def _transform(basis: Basis, x: Array, inverse: bool) -> jax.Array:
         attributes = {"inverse": inverse}
         return Target("transform", attributes, bases=[basis], transforms=True, may_overwrite=True)
 
-    reference = inverse_reference if inverse else forward_reference
-    return run(reference, (basis,), [(x, 3)], [x.shape[-3:]], target)[0]
+    reference, name = (inverse_reference, "inverse") if inverse else (forward_reference, "forward")
+    return run(reference, (basis,), [(x, 3)], [x.shape[-3:]], target, opencl=name)[0]
 
 
 def forward(basis: Basis, x: Array) -> jax.Array:
@@ -164,7 +164,8 @@ def product(basis: Basis, a: Array, b: Array, *, b_transformed: bool = False) ->
             scratch_rows=backend.extension().product_scratch_rows(a.shape[-3]),
         )
 
-    return run(_product, (basis, b_transformed), [(a, 3), (b, 3)], [a.shape[-3:]], target)[0]
+    context, operands = (basis, b_transformed), [(a, 3), (b, 3)]
+    return run(_product, context, operands, [a.shape[-3:]], target, opencl="product")[0]
 
 
 def automorphism_reference(
