@@ -4,19 +4,21 @@ import concurrent.futures
 import contextlib
 import itertools
 import os
+import re
 
 import jax
 import numpy as np
 import oracle
 import pytest
 from hypothesis import given
-from support import rng, run_python, same_bits, toy
+from support import ROOT, rng, run_python, same_bits, toy
 
 import jax_he as he
 from jax_he import bfv, testing
 from jax_he._ops import backend
 from jax_he._ops import ring as ops
 from jax_he._ops.opencl.plan import Limits, make_plan
+from jax_he.transforms import Ntt
 
 # The largest primes of each word, where lazy reduction has the least room.
 NARROW = he.Ring(256, [8380417, *he.primes(256, [30])])
@@ -110,6 +112,23 @@ def test_a_small_device_takes_passes_and_chunks(device):
         assert same_bits(all_three(a, b), expected)
     assert names[:6] == ["forward_pass", "forward_pass", "forward_tiles"] * 2
     assert names.count("product_tiles") == 5
+
+
+def test_the_cyclic_transform_uses_the_device(device):
+    ntt, a = Ntt(WIDE.degree, WIDE.moduli, cyclic=True), random_poly(WIDE).residues
+    expected = ntt.forward(a)
+    with launches(device) as names:
+        assert np.array_equal(ntt.forward(a), expected)
+    assert names == ["forward_tiles"]
+
+
+def test_the_documented_block(device):
+    """It is not marked `python run`, since test_documents.py must pass with no device."""
+    page = (ROOT / "docs/transforms.md").read_text()
+    (block,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    with launches(device) as names, he.backend("native"):
+        exec(block, {"he": he, "jax": jax, "np": np})
+    assert names == ["product_tiles"]
 
 
 def test_bfv_gives_the_same_bits(device):
