@@ -39,19 +39,31 @@ target_include_directories(_jax_he_native SYSTEM PRIVATE "${jaxlib_directory}/in
 target_compile_definitions(_jax_he_native PRIVATE JAX_HE_JAXLIB_VERSION="${jaxlib_version}")
 target_link_libraries(_jax_he_native PRIVATE jax_he_cpu)
 
-if(JAX_HE_CUDA STREQUAL "AUTO")
-  include(CheckLanguage)
-  check_language(CUDA)
-  set(JAX_HE_CUDA ${CMAKE_CUDA_COMPILER})
-endif()
+set(cuda_version "")
+set(cuda_architectures "")
 if(JAX_HE_CUDA)
-  if(JAX_HE_CUDA_ARCH)
-    set(CMAKE_CUDA_ARCHITECTURES ${JAX_HE_CUDA_ARCH})
-  else()
-    # Newer cards compile the PTX of 90 when they first load it.
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  include(CheckLanguage)
+  if(NOT CMAKE_CUDA_COMPILER)
+    unset(CMAKE_CUDA_COMPILER CACHE)  # An earlier failure to find one would be remembered.
   endif()
-  enable_language(CUDA)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    if(JAX_HE_CUDA_ARCH)
+      set(CMAKE_CUDA_ARCHITECTURES ${JAX_HE_CUDA_ARCH})
+    else()
+      # Newer cards compile the PTX of 90 when they first load it.
+      set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+    endif()
+    enable_language(CUDA)
+    set(cuda_version ${CMAKE_CUDA_COMPILER_VERSION})
+    string(REPLACE native "${CMAKE_CUDA_ARCHITECTURES_NATIVE}" cuda_architectures
+           "${CMAKE_CUDA_ARCHITECTURES}")
+  elseif(NOT JAX_HE_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "jax-he: JAX_HE_CUDA is ${JAX_HE_CUDA}, but no nvcc that works with this "
+            "C++ compiler was found. Put one on the PATH, name it in CUDACXX, or set JAX_HE_CUDA=OFF.")
+  endif()
+endif()
+if(cuda_version)
   add_subdirectory(cuda)
   target_compile_definitions(_jax_he_native PRIVATE JAX_HE_CUDA)
   target_link_libraries(_jax_he_native PRIVATE jax_he_cuda)
@@ -59,4 +71,17 @@ else()
   message(STATUS "jax-he: building without CUDA kernels")
 endif()
 
+# jax_he/_ops/cuda_support.py compares this record with the driver and the cards.
+file(CONFIGURE OUTPUT _jax_he_native.json CONTENT
+     [[{"cuda": "@cuda_version@", "architectures": "@cuda_architectures@"}]] @ONLY)
+
 install(TARGETS _jax_he_native LIBRARY DESTINATION .)
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_jax_he_native.json" DESTINATION .)
+# Type checkers find the stubs of a top-level module only in a package of this name.
+install(FILES stubs/_jax_he_native.pyi DESTINATION _jax_he_native-stubs RENAME __init__.pyi)
+
+# For `he.include_dir()`: the arithmetic, and cuda/ring_kernels.cuh with all that it includes.
+install(DIRECTORY include/jax_he DESTINATION jax_he/include FILES_MATCHING PATTERN *.h)
+install(FILES cuda/arithmetic.cuh cuda/jobs.h cuda/launch.cuh cuda/layout.h cuda/ntt.cuh cuda/plan.h
+              cuda/ptx.cuh cuda/ring_kernels.cuh cuda/rows.h cuda/run.h cuda/team.cuh
+        DESTINATION jax_he/include/cuda)

@@ -14,8 +14,8 @@ endif
 JAX_HE_CUDA ?= $(if $(and $(DRIVER),$(NVCC)),ON,OFF)
 JAX_HE_CUDA_ARCH ?= native
 
-NATIVE_FILES := $(shell find cuda ffi include -type f 2>/dev/null)
-CXX_FILES := $(shell find benchmarks cuda ffi include tests -type f 2>/dev/null \
+NATIVE_FILES := $(shell find cuda ffi include stubs -type f 2>/dev/null)
+CXX_FILES := $(shell find benchmarks cuda examples ffi include tests -type f 2>/dev/null \
                | grep -E '\.(cc|h|cu|cuh)$$')
 
 # What pyproject.toml lists for an extra, or for the package itself.
@@ -38,6 +38,7 @@ lint: $(VENV)/has-lint $(VENV)/has-testing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	@echo clang-format
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 

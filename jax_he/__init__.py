@@ -1,6 +1,6 @@
 """Homomorphic encryption as ordinary JAX."""
 
-from jax_he import bfv, random, rns, seal
+from jax_he import _jax_version, bfv, random, rns, seal  # noqa: F401
 from jax_he._batched import stack, where
 from jax_he._errors import (
     BackendError,
@@ -15,6 +15,7 @@ from jax_he._errors import (
 )
 from jax_he._files.storage import dumps, load, save
 from jax_he._forms import intt, monomial_shift, ntt
+from jax_he._headers import include_dir
 from jax_he._ops.backend import active_backend, backend, export_checks
 from jax_he._primes import primes
 from jax_he._ring import Poly, Ring, automorphism
@@ -39,6 +40,7 @@ __all__ = [
     "bfv",
     "dumps",
     "export_checks",
+    "include_dir",
     "intt",
     "load",
     "monomial_shift",

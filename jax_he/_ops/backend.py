@@ -13,6 +13,7 @@ import jax
 import jaxlib.version
 
 from jax_he._errors import BackendError, ParameterError
+from jax_he._ops import cuda_support
 
 # Equals kInterfaceVersion in include/jax_he/operations.h.
 INTERFACE_VERSION = 1
@@ -98,7 +99,7 @@ def _why_not_native() -> str | None:
     if isinstance(native, str):
         return native
     if home_platform() in native.targets:
-        return None
+        return cuda_support.mismatch(native) if home_platform() == "cuda" else None
     if home_platform() == "cuda":
         return (
             "this machine has a GPU, but the build has no CUDA kernels. Put nvcc on the PATH and "

@@ -1,0 +1,1 @@
+"""The commands of `python -m jax_he`. `import jax_he` loads none of this."""
