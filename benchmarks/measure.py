@@ -1,6 +1,7 @@
-"""Timing, checking and tabulating, for the GPU benchmark."""
+"""Timing, checking and tabulating, for the GPU benchmark and the papers' tables."""
 
 import dataclasses
+import functools
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -13,26 +14,28 @@ _ROUNDS = 3
 _ROUND_SECONDS = 0.05
 
 
+def round_of(
+    calls: int, call: Callable[[], Any], clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, Any]:
+    """Enqueues the calls and then waits. Returns the seconds for each, and the last result."""
+    start = clock()
+    for _ in range(calls):
+        result = call()
+    jax.block_until_ready(result)
+    return (clock() - start) / calls, result
+
+
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     """The median microseconds per call of `jit(function)`, and its last result.
 
-    Each round enqueues many calls and then waits, so starting and waking, about half a
-    millisecond, add about 1%.
+    Starting and waking, about half a millisecond a round, add about 1%.
     """
-    compiled = jax.jit(function)
-
-    def round_of(calls: int) -> tuple[float, Any]:
-        start = time.perf_counter()
-        for _ in range(calls):
-            result = compiled(*arguments)
-        jax.block_until_ready(result)
-        return (time.perf_counter() - start) / calls, result
-
-    round_of(2)
-    calls = max(2, round(_ROUND_SECONDS / round_of(6)[0]))
+    call = functools.partial(jax.jit(function), *arguments)
+    round_of(2, call)
+    calls = max(2, round(_ROUND_SECONDS / round_of(6, call)[0]))
     times = []
     for _ in range(_ROUNDS):
-        seconds, result = round_of(calls)
+        seconds, result = round_of(calls, call)
         times.append(seconds)
     return 1e6 * statistics.median(times), result
 
@@ -53,19 +56,28 @@ def size_in_bytes(value: Any) -> int:
     return sum(leaf.nbytes for leaf in jax.tree.leaves(value))
 
 
+def format_cell(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.0f}" if value >= 99.95 or isinstance(value, int) else f"{value:#.3g}"
+
+
 @dataclasses.dataclass
 class Table:
     title: str
-    columns: Sequence[int]
-    rows: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    columns: Sequence[Any]
+    rows: dict[str, list[float | None]] = dataclasses.field(default_factory=dict)
 
-    def add(self, row: str, *values: float) -> None:
+    def add(self, row: str, *values: float | None) -> None:
         self.rows.setdefault(row, []).extend(values)
 
     def __str__(self) -> str:
-        width = max(map(len, self.rows))
-        lines = [self.title, " " * width + "".join(f"{column:>9}" for column in self.columns)]
-        for name, values in self.rows.items():
-            cells = (f"{value:9.0f}" if value >= 100 else f"{value:#9.3g}" for value in values)
-            lines.append(f"{name:{width}}" + "".join(cells))
-        return "\n".join(lines) + "\n"
+        names = max(map(len, self.rows))
+        width = max(9, *(len(str(column)) + 2 for column in self.columns))
+        cells = {"": list(map(str, self.columns))}
+        cells |= {name: list(map(format_cell, values)) for name, values in self.rows.items()}
+        lines = (
+            f"{name:{names}}" + "".join(cell.rjust(width) for cell in row)
+            for name, row in cells.items()
+        )
+        return "\n".join([self.title, *lines]) + "\n"

@@ -1,0 +1,265 @@
+// Times and checks modular products by the reductions of Shivdikar et al.'s Figure 4, and by ours.
+//
+//   reductions STEPS MODULUS...
+//
+// prints "name <tab> modulus <tab> nanoseconds per product" for each method that takes the modulus.
+// Built by nvcc it runs on the GPU; built as C++ it runs the same arithmetic on one core.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <random>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "jax_he/modular.h"
+
+namespace {
+
+using namespace jax_he;
+
+constexpr int kChainsPerThread = 4, kRounds = 9;
+
+int bit_length(u64 x) { return 64 - __builtin_clzll(x); }
+
+[[noreturn]] void fail(const std::string& why) {
+  std::fprintf(stderr, "%s\n", why.c_str());
+  std::exit(1);
+}
+
+// A method takes a Value and a Factor in [0, q), with q of at most kMaxBits, and returns [0, q).
+template <class Word>
+struct OnWords {
+  using Value = Word;
+  using Factor = Word;
+  using Wide = std::conditional_t<sizeof(Word) == 4, u64, u128>;
+  static constexpr int kWordBits = 8 * sizeof(Word), kMaxBits = kWordBits - 2;
+
+  Word q;
+
+  explicit OnWords(u64 q) : q(q) {}
+  Factor factor(u64 w) const { return w; }
+};
+
+template <class Word>
+struct Remainder : OnWords<Word> {
+  using OnWords<Word>::OnWords;
+
+  JAX_HE_INLINE Word multiply(Word x, Word w) const {
+    return typename Remainder::Wide(x) * w % this->q;
+  }
+};
+
+// For q of m bits, the product keeps its leading m + kKept bits and the ratio has m + kExtra + 1.
+// Classical Barrett's quotient can be short by two. With the longer operands of the others it is
+// short by at most one.
+template <class Word, int kKept, int kExtra>
+struct Barrett : OnWords<Word> {
+  using Wide = typename OnWords<Word>::Wide;
+  static constexpr int kMaxBits = 8 * sizeof(Word) - std::max(2, kExtra + 1);
+
+  int bits;
+  Word ratio;
+
+  explicit Barrett(u64 q)
+      : OnWords<Word>(q), bits(bit_length(q)), ratio((u128(1) << (2 * bits + kExtra)) / q) {}
+
+  JAX_HE_INLINE Word multiply(Word x, Word w) const {
+    const Wide product = Wide(x) * w;
+    const Word q = this->q, leading = product >> (bits - kKept);
+    Word rest = Word(product) - Word(Wide(leading) * ratio >> (bits + kKept + kExtra)) * q;
+    if constexpr (kExtra == 0) rest = fold(rest, Word(2 * q));
+    return fold(rest, q);
+  }
+};
+
+// What jax-he's elementwise kernels use when neither operand is a constant.
+struct TwoWordBarrett : OnWords<u64> {
+  Limb limb{};
+
+  explicit TwoWordBarrett(u64 q) : OnWords(q) {
+    const u128 ratio = ~u128(0) / q;  // An odd q does not divide 2^128.
+    limb.q = q, limb.ratio_high = ratio >> 64, limb.ratio_low = ratio;
+  }
+  JAX_HE_INLINE u64 multiply(u64 x, u64 w) const { return mul_mod(x, w, limb); }
+};
+
+// Only for a factor that is known beforehand, such as a twiddle.
+template <class Word>
+struct ByShoup : OnWords<Word> {
+  using OnWords<Word>::OnWords;
+  using Factor = Shoup<Word>;
+
+  Factor factor(u64 w) const { return {Word(w), Word((u128(w) << this->kWordBits) / this->q)}; }
+  JAX_HE_INLINE Word multiply(Word x, Factor w) const {
+    return fold(Word(x * w.value - mul_high(x, w.quotient) * this->q), this->q);
+  }
+};
+
+// `Float50::scale` of cuda/arithmetic.cuh, then made a residue. The quotient is below 2^50, so its
+// roundings leave it within 3/4 of the true one.
+struct ByFloat64 {
+  using Value = double;
+  using Factor = double;
+  static constexpr int kMaxBits = 50;
+
+  double q, reciprocal;
+
+  explicit ByFloat64(u64 q) : q(q), reciprocal(1.0 / q) {}
+  Factor factor(u64 w) const { return w; }
+  JAX_HE_INLINE double multiply(double x, double w) const {
+    constexpr double kRound = 0x1.8p52;
+    const double high = x * w, quotient = fma(high, reciprocal, kRound) - kRound;
+    const double rest = fma(-quotient, q, high) + fma(x, w, -high);
+    return rest + (rest < 0 ? q : 0);
+  }
+};
+
+template <class Method>
+struct Chain {
+  typename Method::Value value;
+  typename Method::Factor factor;
+};
+
+// Multiplies each of a thread's values by its factor `steps` times, in registers.
+template <class Method>
+JAX_HE_INLINE void advance(const Method& method, Chain<Method>* chains, int steps) {
+  Chain<Method> own[kChainsPerThread];
+  for (int i = 0; i < kChainsPerThread; ++i) own[i] = chains[i];
+  for (int step = 0; step < steps; ++step)
+    for (auto& chain : own) chain.value = method.multiply(chain.value, chain.factor);
+  for (int i = 0; i < kChainsPerThread; ++i) chains[i].value = own[i].value;
+}
+
+#ifdef __CUDACC__
+
+// Several waves of blocks on the largest cards.
+constexpr int kChains = 1 << 22, kBlock = 256;
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) fail(std::string("CUDA failed: ") + cudaGetErrorString(status));
+}
+
+template <class Method>
+__global__ void advance_all(Method method, Chain<Method>* chains, int steps) {
+  advance(method, chains + (blockIdx.x * kBlock + threadIdx.x) * kChainsPerThread, steps);
+}
+
+// Returns the seconds that the arithmetic took.
+template <class Method>
+double run(const Method& method, std::vector<Chain<Method>>& chains, int steps) {
+  const size_t bytes = chains.size() * sizeof chains[0];
+  Chain<Method>* on_device;
+  cudaEvent_t start, stop;
+  float milliseconds;
+  check(cudaMalloc(&on_device, bytes));
+  check(cudaEventCreate(&start));
+  check(cudaEventCreate(&stop));
+  check(cudaMemcpy(on_device, chains.data(), bytes, cudaMemcpyHostToDevice));
+  check(cudaEventRecord(start));
+  advance_all<<<kChains / kChainsPerThread / kBlock, kBlock>>>(method, on_device, steps);
+  check(cudaGetLastError());
+  check(cudaEventRecord(stop));
+  check(cudaMemcpy(chains.data(), on_device, bytes, cudaMemcpyDeviceToHost));
+  check(cudaEventSynchronize(stop));
+  check(cudaEventElapsedTime(&milliseconds, start, stop));
+  check(cudaEventDestroy(start));
+  check(cudaEventDestroy(stop));
+  check(cudaFree(on_device));
+  return 1e-3 * milliseconds;
+}
+
+#else
+
+constexpr int kChains = 1 << 12;
+
+template <class Method>
+double run(const Method& method, std::vector<Chain<Method>>& chains, int steps) {
+  const std::clock_t start = std::clock();
+  for (int i = 0; i < kChains; i += kChainsPerThread) advance(method, &chains[i], steps);
+  return double(std::clock() - start) / CLOCKS_PER_SEC;
+}
+
+#endif
+
+// Operands, with their products by 128-bit division: after one step, and after all of them.
+struct Problem {
+  struct Case {
+    u64 value, factor, first, last;
+  };
+
+  u64 q;
+  int steps;
+  std::vector<Case> cases;
+
+  Problem(u64 q, int steps) : q(q), steps(steps) {
+    // Modulo 994705409, the last of these times q - 1 needs classical Barrett's second correction.
+    const u64 edges[] = {0, 1, 2, q / 2, q / 2 + 1, q - 2, q - 1, 994674970 % q};
+    for (u64 value : edges)
+      for (u64 factor : edges) add(value, factor);
+    std::mt19937_64 generator(q);
+    while (cases.size() < kChains) {
+      const u64 value = generator() % q;
+      add(value, generator() % q);
+    }
+  }
+
+  void add(u64 value, u64 factor) {
+    u128 last = value, square = factor;
+    for (int rest = steps; rest; rest >>= 1, square = square * square % q)
+      if (rest & 1) last = last * square % q;
+    cases.push_back({value, factor, u64(u128(value) * factor % q), u64(last)});
+  }
+};
+
+template <class Method>
+void measure(const char* name, const Problem& problem) {
+  if (bit_length(problem.q) > Method::kMaxBits) return;
+  const Method method(problem.q);
+  std::vector<Chain<Method>> start;
+  for (const auto& c : problem.cases)
+    start.push_back({typename Method::Value(c.value), method.factor(c.factor)});
+
+  const auto checked_run = [&](int steps, u64 Problem::Case::* expected) {
+    auto chains = start;
+    const double seconds = run(method, chains, steps);
+    for (int i = 0; i < kChains; ++i)
+      if (chains[i].value != typename Method::Value(problem.cases[i].*expected))
+        fail(std::string(name) + " is wrong for " + std::to_string(problem.cases[i].value) + " * " +
+             std::to_string(problem.cases[i].factor) + "^" + std::to_string(steps) + " modulo " +
+             std::to_string(problem.q));
+    return seconds;
+  };
+  checked_run(1, &Problem::Case::first);
+  double best = INFINITY;
+  for (int round = 0; round < kRounds; ++round)
+    best = std::min(best, checked_run(problem.steps, &Problem::Case::last));
+  std::printf("%s\t%llu\t%g\n", name, static_cast<unsigned long long>(problem.q),
+              1e9 * best / kChains / problem.steps);
+}
+
+template <class Word>
+void measure_all(const Problem& problem) {
+  measure<Remainder<Word>>("%", problem);
+  measure<Barrett<Word, 1, 0>>("classical Barrett", problem);
+  measure<Barrett<Word, 2, 3>>("Dhem-Quisquater", problem);
+  measure<Barrett<Word, 2, 1>>("Shivdikar", problem);
+  measure<TwoWordBarrett>("two-word Barrett", problem);
+  measure<ByShoup<Word>>("Shoup", problem);
+  measure<ByFloat64>("FP64", problem);
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  const int steps = count > 2 ? std::atoi(arguments[1]) : 0;
+  if (steps < 1) fail("Usage: reductions STEPS MODULUS..., with at least one step.");
+  for (int i = 2; i < count; ++i) {
+    const u64 q = std::strtoull(arguments[i], nullptr, 10);
+    if (q < 3 || q % 2 == 0 || q >> 62)
+      fail(std::string("The modulus ") + arguments[i] + " must be odd, and from 3 to below 2^62.");
+    (q >> 30 ? measure_all<u64> : measure_all<u32>)(Problem(q, steps));
+  }
+}
