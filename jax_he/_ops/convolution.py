@@ -1,0 +1,210 @@
+"""Products of long integers: a convolution of their 64-bit digits modulo three or four primes.
+
+1. `forward` reduces each digit modulo each prime and transforms, giving [rows, primes, N, 2].
+2. The ring's own operations multiply and add those.
+3. `inverse` transforms back, rebuilds each coefficient by the CRT, and carries.
+
+A length of rows * N, with an odd number of rows, needs no twiddles between the two dimensions (Good
+and Thomas). X -> u * v maps X^(rows * N) + 1 onto u^rows - 1 and v^N + 1, so digit j * N + i goes
+to column i of row (j * N + i) mod rows, with the sign (-1)^j. The transform over v is the ring's
+NTT, and that over u is a small matrix product.
+"""
+
+import functools
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_he._ops import digits, modular, ring, words
+from jax_he._ops.basis import Basis
+from jax_he._ops.conversion import cofactor_inverse
+from jax_he._ops.digits import DIGIT_BITS, count, span
+from jax_he._ops.mechanism import run
+from jax_he._ops.modular import column
+from jax_he._ops.words import Array
+from jax_he._primes import MAX_DEGREE, is_prime
+
+_ROW_COUNTS = (1, 3, 5, 7, 9)
+# The widest primes that the kernels multiply in floating point.
+_PRIME_BITS = 50
+# How many digits the product of four primes reaches beyond its lowest.
+_REACH = 3
+# What a column borrows from the next, so that subtracting from it cannot make it negative.
+_LOAN = 256
+
+
+def _find_primes() -> tuple[int, ...]:
+    """The four largest that have every root needed. All are within 2^31 of 2^50."""
+    step = 2 * MAX_DEGREE * math.lcm(*_ROW_COUNTS)
+    candidates = range((1 << _PRIME_BITS) // step * step + 1, 0, -step)
+    return tuple(sorted(itertools.islice(filter(is_prime, candidates), 4)))
+
+
+PRIMES = _find_primes()
+
+
+class Plan(NamedTuple):
+    rows: int
+    basis: Basis
+
+    @property
+    def length(self) -> int:
+        return self.rows * self.basis.degree
+
+
+@functools.lru_cache(maxsize=1024)
+def plan(length: int, terms: int, *, compact: bool = False) -> Plan:
+    """For `length` coefficients, each a sum of up to `terms` products of two digits.
+
+    Takes a length up to 9 * 2^17, and up to 2^64 terms. Several rows cost about half as much again
+    for each coefficient, so a length that fits one row gets one. A `compact` plan is for values
+    that stay transformed, where their size matters more.
+    """
+    shapes = [(rows, max(2, 1 << (-(-length // rows) - 1).bit_length())) for rows in _ROW_COUNTS]
+    rows, degree = shapes[0]
+    if degree > (1 << 14 if compact else MAX_DEGREE):
+        fitting = [shape for shape in shapes if shape[1] <= MAX_DEGREE]
+        rows, degree = min(fitting, key=lambda shape: math.prod(shape) * (25 + shape[0]))
+    three_suffice = 100 * terms << 2 * DIGIT_BITS <= 99 * math.prod(PRIMES[:3])
+    return Plan(rows, Basis(degree, PRIMES[: 3 if three_suffice else 4]))
+
+
+@functools.cache
+def _row_transform(rows: int, primes: tuple[int, ...], inverse: bool) -> np.ndarray:
+    """The matrix [rows, rows, primes, 2] of the cyclic transform. Its inverse gives CRT terms."""
+
+    def entries(q: int) -> list[list[int]]:
+        candidates = (pow(base, (q - 1) // rows, q) for base in itertools.count(2))
+        root = next(x for x in candidates if len({pow(x, e, q) for e in range(rows)}) == rows)
+        factor = 1
+        if inverse:
+            root, factor = pow(root, -1, q), pow(rows, -1, q) * cofactor_inverse(primes, q)
+        return [[factor * pow(root, j * k, q) % q for j in range(rows)] for k in range(rows)]
+
+    return words.split_on_host(np.array(list(map(entries, primes)), np.uint64).transpose(1, 2, 0))
+
+
+def _mix_rows(plan: Plan, x: jax.Array, inverse: bool) -> jax.Array:
+    matrix = _row_transform(plan.rows, plan.basis.moduli, inverse)
+    if plan.rows == 1:
+        return ring.pointwise(plan.basis, x, matrix[0, 0, :, None]) if inverse else x
+    return ring.matrix_product(plan.basis, matrix, x[..., None, :, :, :])[..., 0, :, :, :]
+
+
+def _pick_rows(x: jax.Array, row: jax.Array, filled: int) -> jax.Array:
+    """x[row] in each column, or 0 from `filled` on. Selects vectorise, where a gather would not."""
+    picks = (jnp.where(row == k, x[..., k : k + 1, :, :], 0) for k in range(filled))
+    return functools.reduce(jnp.bitwise_or, picks)
+
+
+def _negate_where(odd: jax.Array, x: jax.Array, q: Any) -> jax.Array:
+    return jnp.where(odd, modular.fold(q - x, q), x)
+
+
+def _residues(plan: Plan, x: jax.Array) -> jax.Array:
+    rows, degree, q = plan.rows, plan.basis.degree, column(plan.basis.moduli)
+    grid = span(x, 0, plan.length).reshape(*x.shape[:-1], rows, 1, degree)
+    if rows > 1:
+        row, i = jnp.arange(rows, dtype=jnp.int32), jnp.arange(degree, dtype=jnp.int32)
+        j = (row[:, None, None] + (rows - 1) * i) * pow(degree, -1, rows) % rows
+        grid = _pick_rows(grid, j, -(-x.shape[-1] // degree))
+    # Below 2^50 + 2^14 * (2^50 - q), which is below 2q.
+    residues = modular.fold(grid - (grid >> _PRIME_BITS) * q, q)
+    return _negate_where(j & 1 == 1, residues, q) if rows > 1 else residues
+
+
+def _spread(plan: Plan, x: Array) -> jax.Array:
+    shape = (plan.rows, len(plan.basis.moduli), plan.basis.degree, 2)
+    return _mix_rows(plan, run(_residues, (plan,), [(x, 2)], [shape])[0], inverse=False)
+
+
+def forward(plan: Plan, x: Array) -> jax.Array:
+    return ring.forward(plan.basis, _spread(plan, x))
+
+
+def _coefficients(plan: Plan, first: int, last: int, x: jax.Array) -> list[jax.Array]:
+    """For each prime, coefficients `first` to `last` - 1 in their natural order."""
+    rows, degree = plan.rows, plan.basis.degree
+    if rows > 1:
+        blocks = range(first // degree, -(-last // degree))
+        j = jnp.arange(blocks.start, blocks.stop, dtype=jnp.int32)[:, None, None]
+        row = (j * degree + jnp.arange(degree, dtype=jnp.int32)) % rows
+        x = _pick_rows(x, row, rows)
+        x = _negate_where(j & 1 == 1, x, column(plan.basis.moduli))
+        first, last = first - blocks.start * degree, last - blocks.start * degree
+    flat = (*x.shape[:-3], x.shape[-3] * degree)
+    return [x[..., i, :].reshape(flat)[..., first:last] for i in range(x.shape[-2])]
+
+
+def _columns(primes: tuple[int, ...], terms: list[jax.Array], length: int) -> list[jax.Array]:
+    """Uncarried sums for the even and odd 32-bit words of digits -1 to length - 1.
+
+    A coefficient is sum_i y_i * Q / q_i - a * Q for its CRT terms y_i. As it is below 0.99 * Q, and
+    the primes are so near 2^50, the multiple a is the top of the terms' plain sum.
+    """
+    # Padded once, since XLA fuses slices well and pads badly.
+    terms = [span(y, -_REACH - 1, _REACH + 1 + length) for y in terms]
+    multiple = sum(terms) + (1 << _PRIME_BITS - 10) >> _PRIME_BITS
+    modulus, half = math.prod(primes), _PRIME_BITS // 2
+
+    def products(factor: Any, constant: int, parity: int) -> Any:
+        pieces = [constant >> 32 * k & 0xFFFFFFFF for k in range(parity, 2 * _REACH + 2, 2)]
+        moved = (span(factor, _REACH - k, length + 1) for k in range(_REACH + 1))
+        return sum(x * np.uint64(piece) for x, piece in zip(moved, pieces, strict=True) if piece)
+
+    # At most 24 products of 25 by 32 bits. Each column borrows 2^32 * _LOAN from the next.
+    return [
+        sum(
+            products(y >> shift & (1 << half) - 1, modulus // q << shift, parity)
+            for y, q in zip(terms, primes, strict=True)
+            for shift in (0, half)
+        )
+        + np.uint64((_LOAN << 32) - _LOAN)
+        - products(multiple, modulus, parity)
+        for parity in (0, 1)
+    ]
+
+
+def _recombine(plan: Plan, start: int, bits: int, x: jax.Array) -> jax.Array:
+    # Coefficients are below 2^192, so those left out add up to less than 2^(start - 63).
+    first = max(0, start // DIGIT_BITS - 3)
+    start -= DIGIT_BITS * first
+    length = count(start + bits)
+    terms = _coefficients(plan, first, min(first + length, plan.length), x)
+    even, odd = _columns(plan.basis.moduli, terms, length)
+    # Digit -1 is empty, so it hands on _LOAN - 1: nothing below has repaid its own loan.
+    is_lowest = jnp.arange(length, dtype=jnp.int32) == 0
+    moved = odd[..., 1:] << 32 | (odd[..., :-1] >> 32) + is_lowest.astype(jnp.uint64)
+    total = digits.add_reference(start + bits, even[..., 1:], moved)
+    return digits.window_reference(start, bits, total)
+
+
+def _collect(plan: Plan, x: jax.Array, start: int, bits: int) -> jax.Array:
+    x = _mix_rows(plan, x, inverse=True)
+    return run(_recombine, (plan, start, bits), [(x, 4)], [(count(bits), 2)])[0]
+
+
+def inverse(plan: Plan, x: Array, bits: int) -> jax.Array:
+    return _collect(plan, ring.inverse(plan.basis, x), 0, bits)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def product(a: jax.Array, b: jax.Array, start: int, bits: int) -> jax.Array:
+    """floor(a * b / 2^start - e) modulo 2^bits.
+
+    The error e is 0 if start is, and otherwise in [0, 2^-63): the low digits are not computed.
+    """
+    shorter, longer = sorted((a.shape[-2], b.shape[-2]))
+    if shorter == 1:
+        return digits.scale(a, b, start, bits)
+    chosen = plan(shorter + longer - 1, shorter)
+    b, a = sorted((a, b), key=lambda x: math.prod(x.shape[:-2]))
+    # An operand that a batch shares is transformed once.
+    shared = a.shape[:-2] != b.shape[:-2]
+    other = forward(chosen, b) if shared else _spread(chosen, b)
+    convolved = ring.product(chosen.basis, _spread(chosen, a), other, b_transformed=shared)
+    return _collect(chosen, convolved, start, bits)

@@ -1,0 +1,135 @@
+"""Non-negative integers as 64-bit digits [..., digits, 2], lowest first.
+
+Every operation takes operands of any length, and is told how many bits of the result to keep.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_he._ops import modular
+from jax_he._ops.mechanism import Carried, run
+from jax_he._ops.modular import LOW_WORD
+from jax_he._ops.words import Array
+
+DIGIT_BITS = 64
+_ONES = np.uint64((1 << DIGIT_BITS) - 1)
+
+
+def count(bits: int) -> int:
+    """The digits that hold this many bits."""
+    return -(-bits // DIGIT_BITS)
+
+
+def span(x: jax.Array, start: int, length: int) -> jax.Array:
+    """`length` entries of the last axis from `start` on, with zeros beyond either end."""
+    kept = x[..., max(start, 0) : max(start + length, 0)]
+    before = min(max(-start, 0), length)
+    return jnp.pad(kept, [(0, 0)] * (x.ndim - 1) + [(before, length - before - kept.shape[-1])])
+
+
+def _cut(x: jax.Array, bits: int) -> jax.Array:
+    """Clears what the top digit holds beyond `bits`."""
+    if not (spare := -bits % DIGIT_BITS):
+        return x
+    is_top = jnp.arange(x.shape[-1], dtype=jnp.int32) == x.shape[-1] - 1
+    return jnp.where(is_top, x & (_ONES >> np.uint64(spare)), x)
+
+
+def window_reference(start: int, bits: int, x: jax.Array) -> jax.Array:
+    first, shift = divmod(start, DIGIT_BITS)
+    moved = span(x, first, count(bits))
+    if shift:
+        moved = moved >> shift | span(x, first + 1, count(bits)) << (DIGIT_BITS - shift)
+    return _cut(moved, bits)
+
+
+def window(x: Array, start: int, bits: int) -> jax.Array:
+    """floor(x / 2^start) modulo 2^bits. A negative start shifts left."""
+    return run(window_reference, (start, bits), [(x, 2)], [(count(bits), 2)])[0]
+
+
+def _look_ahead(a: jax.Array, b: jax.Array) -> jax.Array:
+    """a + b, of one length, without the last carry.
+
+    A digit generates a carry, propagates one, or neither. With those flags packed 64 to a digit as
+    G and P, the sum (G | P) + G has a carry into each bit just where a + b has one into that digit.
+    So the carries come from an addition 64 times shorter: 2^24 bits take three such steps.
+    """
+    total, length = a + b, a.shape[-1]
+    if length == 1:
+        return total
+    groups, places = count(length), np.arange(DIGIT_BITS, dtype=np.uint64)
+
+    def pack(flags: jax.Array) -> jax.Array:
+        grouped = span(flags, 0, groups * DIGIT_BITS).reshape(*flags.shape[:-1], groups, DIGIT_BITS)
+        return (grouped.astype(jnp.uint64) << places).sum(-1)
+
+    generate, propagate = pack(total < a), pack(total == _ONES)
+    carries = _look_ahead(generate | propagate, generate) ^ propagate
+    unpacked = (carries[..., None] >> places & 1).reshape(*total.shape[:-1], groups * DIGIT_BITS)
+    return total + unpacked[..., :length]
+
+
+def add_reference(bits: int, a: jax.Array, b: jax.Array) -> jax.Array:
+    return _cut(_look_ahead(span(a, 0, count(bits)), span(b, 0, count(bits))), bits)
+
+
+def add(a: Array, b: Array, bits: int) -> jax.Array:
+    return run(add_reference, (bits,), [(a, 2), (b, 2)], [(count(bits), 2)])[0]
+
+
+def _subtract(bits: int, a: jax.Array, b: jax.Array) -> jax.Array:
+    return _cut(~_look_ahead(~span(a, 0, count(bits)), span(b, 0, count(bits))), bits)
+
+
+def subtract(a: Array, b: Array, bits: int) -> jax.Array:
+    return run(_subtract, (bits,), [(a, 2), (b, 2)], [(count(bits), 2)])[0]
+
+
+def _verdict(a: jax.Array, b: jax.Array) -> jax.Array:
+    """0 if they are equal. Otherwise odd if a is the larger: the highest difference decides."""
+    length = max(a.shape[-1], b.shape[-1])
+    a, b = span(a, 0, length), span(b, 0, length)
+    rank = 2 * jnp.arange(1, length + 1, dtype=jnp.uint32)
+    return jnp.where(a == b, 0, rank + (a > b).astype(jnp.uint32)).max(-1)
+
+
+def compare(a: Array, b: Array) -> jax.Array:
+    """The sign of a - b, as int32."""
+    verdict = run(_verdict, (), [(a, 2), (b, 2)], [(1,)])[0][..., 0].astype(jnp.int32)
+    return 2 * (verdict & 1) - jnp.sign(verdict)
+
+
+def _fold(bits: int, x: jax.Array, bound: jax.Array) -> jax.Array:
+    exceeds = _verdict(bound, x)[..., None] & 1 == 0
+    return _subtract(bits, x, jnp.where(exceeds, bound, 0))
+
+
+def fold(x: Array, bound: Array, bits: int) -> jax.Array:
+    """Takes [0, 2 * bound), returns [0, bound)."""
+    return run(_fold, (bits,), [(x, 2), (bound, 2)], [(count(bits), 2)])[0]
+
+
+def _total(bits: int, axes: tuple[int, ...], x: jax.Array) -> jax.Array:
+    high = window_reference(-32, bits, (x >> 32).sum(axes))
+    return add_reference(bits, (x & LOW_WORD).sum(axes), high)
+
+
+def total(x: Array, axes: tuple[int, ...], bits: int) -> jax.Array:
+    """Sums fewer than 2^32 terms over leading axes, given as non-negative numbers."""
+    kept = [axis for axis in range(x.ndim - 2) if axis not in axes]
+    core = (*(x.shape[axis] for axis in kept), count(bits), 2)
+    carried = [Carried(0, axis - x.ndim, i - len(core)) for i, axis in enumerate(kept)]
+    from_end = tuple(axis - (x.ndim - 1) for axis in axes)
+    return run(_total, (bits, from_end), [(x, x.ndim)], [core], carried=carried)[0]
+
+
+def _scale(start: int, bits: int, a: jax.Array, b: jax.Array) -> jax.Array:
+    high = span(modular.mul_high(a, b), -1, count(start + bits))
+    return window_reference(start, bits, add_reference(start + bits, a * b, high))
+
+
+def scale(a: Array, b: Array, start: int, bits: int) -> jax.Array:
+    """A `window` of a * b, where one of them has a single digit."""
+    return run(_scale, (start, bits), [(a, 2), (b, 2)], [(count(bits), 2)])[0]
