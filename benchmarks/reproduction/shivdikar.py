@@ -59,7 +59,7 @@ def _time_reductions(primes: Sequence[int], steps: int) -> dict[str, dict[int, f
 def reductions(bench: Bench) -> Table:
     primes = [_AWKWARD_PRIME if bits == 30 else he.primes(2, [bits])[0] for bits in REDUCTION_BITS]
     # Only checked: a Barrett quotient loses most to a modulus just above a power of two.
-    smallest = [(1 << bits - 1) + 1 for bits in REDUCTION_BITS]
+    smallest = [(101 << bits - 1) // 100 | 1 for bits in REDUCTION_BITS]
     times = _time_reductions(primes + smallest, 50 if bench.quick else 2000)
     table = Table("Shivdikar, Figure 4: a modular product by bits, ps", REDUCTION_BITS)
     for name, by_prime in times.items():
