@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jax_he._batched import Batched
 from jax_he._errors import MismatchError, RangeError, require_type
@@ -149,6 +150,16 @@ def inverse_transform(x: Transformed) -> Integer:
     require_type(x, Transformed, "inverse_transform's argument")
     bits = result_width(x._term_bits + (x._terms - 1).bit_length())
     return wrap(_inverse(x._domain.plan, x._words, bits), bits)
+
+
+def subset_sums(chosen: jax.Array, x: Transformed) -> Transformed:
+    """The product of uint32 zeros and ones [..., K] with a batch [K]."""
+    basis, flat = x._domain.plan.basis, chosen.reshape(-1, len(x), 1, 1)
+    weights = jnp.tile(jnp.concatenate([flat, jnp.zeros_like(flat)], -1), (len(basis.moduli), 1))
+    sums = x._counting(x._terms * len(x))._replace(
+        _words=ring.matrix_product(basis, weights, x._words)
+    )
+    return sums.reshape(chosen.shape[:-1])
 
 
 _forward = jax.jit(convolution.forward, static_argnums=0)

@@ -1,0 +1,87 @@
+"""Parameters, keys and ciphertexts in files. What a key precomputes is rebuilt when it loads."""
+
+from typing import Any
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpz
+
+from jax_he._files.kinds import Fields, Kind, declare
+from jax_he.bigint import Integer, to_int
+from jax_he.gentry_halevi._ciphertext import Ciphertext, OfKeyPair
+from jax_he.gentry_halevi._keys import PublicKey, SecretKey, public_key, secret_key
+from jax_he.gentry_halevi._parameters import BLOCKS, DIMENSIONS, Ideal, Parameters
+
+
+def _write(value: OfKeyPair, /, **integers: Integer) -> dict[str, Any]:
+    return {"parameters": value.params, "modulus": value._ideal.modulus.value, **integers}
+
+
+def _write_secret_key(sk: SecretKey) -> dict[str, Any]:
+    sk._require_single()
+    return _write(sk, secret=sk._secret)
+
+
+def _write_public_key(pk: PublicKey) -> dict[str, Any]:
+    pk._require_single()
+    return _write(pk, root=pk._root, multipliers=pk._multipliers, selectors=pk._selectors)
+
+
+def _read_parameters(fields: Fields) -> Parameters:
+    return Parameters(dimension=fields.integer("dimension", DIMENSIONS))
+
+
+def _read_ideal(fields: Fields) -> Ideal:
+    params, modulus = fields.value("parameters", Parameters), fields.value("modulus", Integer)
+    fields.require(
+        not modulus.shape and modulus.bits in params._modulus_bits,
+        f"of dimension {params.dimension} cannot have the modulus {modulus!r}",
+    )
+    d = to_int(modulus)
+    fields.require(d % 2 and d.bit_length() == modulus.bits, "has an even or short modulus")
+    return Ideal(params, d)
+
+
+def _residues(fields: Fields, name: str, ideal: Ideal, shape: tuple[int, ...] | None) -> Integer:
+    x = fields.value(name, Integer)
+    fields.require(
+        x.bits == ideal.bits and shape in (None, x.shape), f"cannot have the {name!r} {x!r}"
+    )
+    fields.require(np.all(x < ideal.modulus.value), f"has its {name!r} beyond the modulus")
+    return x
+
+
+def _read_secret_key(fields: Fields) -> SecretKey:
+    ideal = _read_ideal(fields)
+    w = to_int(_residues(fields, "secret", ideal, ()))
+    # An honest one is some 380 bits shorter than d.
+    fields.require(w % 2 and w << 128 < ideal.d, "has an even or long secret")
+    return secret_key(ideal, mpz(w))
+
+
+def _read_public_key(fields: Fields) -> PublicKey:
+    ideal = _read_ideal(fields)
+    root = mpz(to_int(_residues(fields, "root", ideal, ())))
+    multipliers = to_int(_residues(fields, "multipliers", ideal, (BLOCKS,)))
+    selectors = _residues(fields, "selectors", ideal, (BLOCKS, ideal.params._selector_count))
+    is_root = gmpy2.powmod(root, ideal.params.dimension, ideal.d) == ideal.d - 1
+    fields.require(is_root, "has a 'root' whose n-th power is not -1")
+    return public_key(ideal, root, list(map(mpz, multipliers)), selectors)
+
+
+def _read_ciphertext(fields: Fields) -> Ciphertext:
+    ideal = _read_ideal(fields)
+    return Ciphertext._make(_ideal=ideal, _value=_residues(fields, "value", ideal, None))
+
+
+declare(
+    Kind("gentry_halevi.parameters", Parameters, vars, _read_parameters),
+    Kind("gentry_halevi.secret_key", SecretKey, _write_secret_key, _read_secret_key, secret=True),
+    Kind("gentry_halevi.public_key", PublicKey, _write_public_key, _read_public_key),
+    Kind(
+        "gentry_halevi.ciphertext",
+        Ciphertext,
+        lambda ct: _write(ct, value=ct._value),
+        _read_ciphertext,
+    ),
+)
