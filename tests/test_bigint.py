@@ -81,8 +81,8 @@ def test_every_shape_of_transform(rows, primes):
     a, b, x, y = all_pairs(64 * (plan.length - 2), 64 * 3)
 
     def multiply(x, y):
-        forward = [convolution.forward(plan, value._digits) for value in (x, y)]
-        product = convolution.ring.pointwise(plan.basis, *forward)
+        forward = [convolution.forward(plan, value[..., None]._digits) for value in (x, y)]
+        product = convolution.inner_product(plan, *forward)
         bits = x.bits + y.bits
         return x._replace(bits=bits, _digits=convolution.inverse(plan, product, bits))
 

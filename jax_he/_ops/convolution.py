@@ -126,6 +126,14 @@ def forward(plan: Plan, x: Array) -> jax.Array:
     return ring.forward(plan.basis, _spread(plan, x))
 
 
+def inner_product(plan: Plan, a: Array, b: Array) -> jax.Array:
+    """The sum over K of products of [K, rows, primes, N]. The kernel sees rows as more primes."""
+    basis = Basis(plan.basis.degree, plan.basis.moduli * plan.rows)
+    flat = [x.reshape(*x.shape[:-4], 1, len(basis.moduli), *x.shape[-2:]) for x in (a, b)]
+    sums = ring.inner_product(basis, *flat)
+    return sums.reshape(*sums.shape[:-4], *a.shape[-4:])
+
+
 def _coefficients(plan: Plan, first: int, last: int, x: jax.Array) -> list[jax.Array]:
     """For each prime, coefficients `first` to `last` - 1 in their natural order."""
     rows, degree = plan.rows, plan.basis.degree

@@ -104,10 +104,7 @@ class Transformed(Batched):
                 f"but their shapes are {self.shape} and {other.shape}. Use * and .sum(axis)."
             )
         result = self._product_with(other, self.shape[-1])
-        # The kernel takes one row of each term at a time.
-        a, b = (x._words.swapaxes(-5, -4)[..., None, :, :, :] for x in (self, other))
-        sums = ring.inner_product(self._domain.plan.basis, a, b)
-        return result._replace(_words=sums[..., 0, :, :, :])
+        return result._replace(_words=_inner_product(self._domain.plan, self._words, other._words))
 
     def sum(self, axis: int | Sequence[int] | None = None) -> "Transformed":
         """Adds over batch axes."""
@@ -163,4 +160,5 @@ def subset_sums(chosen: jax.Array, x: Transformed) -> Transformed:
 
 
 _forward = jax.jit(convolution.forward, static_argnums=0)
+_inner_product = jax.jit(convolution.inner_product, static_argnums=0)
 _inverse = jax.jit(convolution.inverse, static_argnums=(0, 2))
