@@ -108,6 +108,12 @@ def test_chained_gates_recrypt_as_published(keys):
     assert jax.jit(gh.decrypt)(keys.sk, drowned).tolist() == [-(2**31)] * 4
 
 
+def test_recryption_keeps_a_batch_sharded(keys):
+    with jax.set_mesh(jax.make_mesh((4,), ("batch",), devices=jax.devices("cpu"))):
+        pk, ct = jax.device_put(keys.pk, jax.P()), jax.device_put(keys.ct, jax.P("batch"))
+        assert jax.eval_shape(gh.recrypt, pk, ct)._value._digits.sharding.spec[0] == "batch"
+
+
 def test_a_large_batch_runs_in_chunks(keys):
     values = keys.ct._value[np.arange(6).reshape(2, 3) % 4]
     chunked = _ciphertext.map_in_chunks(lambda x: x.resize(64), 1 << 28, values)

@@ -151,7 +151,7 @@ def inverse_transform(x: Transformed) -> Integer:
 
 def subset_sums(chosen: jax.Array, x: Transformed) -> Transformed:
     """The product of uint32 zeros and ones [..., K] with a batch [K]."""
-    basis, flat = x._domain.plan.basis, chosen.reshape(-1, len(x), 1, 1)
+    basis, flat = x._domain.plan.basis, chosen.reshape(-1, len(x))[..., None, None]
     weights = jnp.tile(jnp.concatenate([flat, jnp.zeros_like(flat)], -1), (len(basis.moduli), 1))
     sums = x._counting(x._terms * len(x))._replace(
         _words=ring.matrix_product(basis, weights, x._words)
