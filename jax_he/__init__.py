@@ -11,6 +11,7 @@ from jax_he._errors import (
     MissingKeyError,
     OperandTypeError,
     ParameterError,
+    PlanError,
     RangeError,
 )
 from jax_he._files.storage import dumps, load, save
@@ -31,6 +32,7 @@ __all__ = [
     "MissingKeyError",
     "OperandTypeError",
     "ParameterError",
+    "PlanError",
     "Poly",
     "RangeError",
     "Ring",

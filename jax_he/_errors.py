@@ -9,6 +9,10 @@ class ParameterError(Error, ValueError):
     """A ring, a parameter set or an option is invalid or insecure."""
 
 
+class PlanError(ParameterError):
+    """A function's values would wrap, or its noise would outgrow the budget."""
+
+
 class MismatchError(Error, ValueError):
     """Operands disagree in ring, parameters, level, form or shape."""
 

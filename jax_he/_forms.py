@@ -59,11 +59,10 @@ def monomial_shift(value: Value, power: Any) -> Value:
     integer, which may be traced; an array holds one for each element of the batch.
     """
     require_type(value, (Poly, Ciphertext), "he.monomial_shift's first argument")
-    basis = value.ring._basis if isinstance(value, Poly) else value._basis
-    integers = _integers.expand(_integers.as_integers(power, "Powers of X"), (-2, -1))
-    powers = _integers.reduce(integers, (2 * basis.degree,), 1)
+    integers = _integers.as_integers(power, "Powers of X")
     if isinstance(value, Ciphertext):
-        broadcast_batches(value.shape, powers.shape[:-3])
-        powers = powers[..., None, :, :, :]
-    shifted = ring.shift(basis, value._words, powers, transformed=value.ntt_form)
+        broadcast_batches(value.shape, integers.shape)
+        return value._shifted(integers)
+    powers = _integers.powers_of_x(integers, value.ring.degree)
+    shifted = ring.shift(value.ring._basis, value._words, powers, transformed=value.ntt_form)
     return value._replace(_words=shifted)

@@ -65,14 +65,18 @@ def expand(values: Array, axes: tuple[int, ...]) -> Array:
         return lax.expand_dims(values, axes)
 
 
+def require_room(shape: tuple[int, ...], degree: int, role: str) -> None:
+    if shape[-1] > degree:
+        raise MismatchError(
+            f"{role} are shaped {shape}, but the last axis holds at most {degree}. Reshape "
+            f"them to [-1, {degree}], or use a larger degree."
+        )
+
+
 def pad(values: Array, degree: int, role: str) -> Array:
     """Pads the last axis with zeros. A scalar counts as one value."""
     values = values if values.ndim else expand(values, (0,))
-    if values.shape[-1] > degree:
-        raise MismatchError(
-            f"{role} are shaped {values.shape}, but the last axis holds at most {degree}. Reshape "
-            f"them to [-1, {degree}], or use a larger degree."
-        )
+    require_room(values.shape, degree, role)
     if values.shape[-1] == degree:
         return values
     missing = degree - values.shape[-1]
@@ -124,6 +128,11 @@ def reduce(values: Array, moduli: tuple[int, ...], word_count: int = 2) -> Array
         return words.split_on_host(residues, word_count)
     result = (len(moduli), values.shape[-1], word_count)
     return run(reduce_reference, (moduli, is_signed(values)), [(to_words(values), 3)], [result])[0]
+
+
+def powers_of_x(powers: Array, degree: int) -> Array:
+    """Integers [...] as the exponents [..., 1, 1, 1] below 2N that `ring.shift` takes."""
+    return reduce(expand(powers, (-2, -1)), (2 * degree,), 1)
 
 
 @functools.partial(jax.jit, static_argnums=1)

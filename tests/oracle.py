@@ -5,6 +5,7 @@ A polynomial is an object array [N] of integers, and its residues an object arra
 
 import functools
 import math
+import types
 
 import numpy as np
 
@@ -180,3 +181,31 @@ def ternary(seed, degree):
 def error(seed, degree, index=0):
     draws = _draws(seed, (3, index), degree, 2)
     return integers([(x % 2**21).bit_count() - ((x >> 32) % 2**21).bit_count() for x in draws])
+
+
+def rotated(values, steps):
+    rows = values.reshape(*values.shape[:-1], 2, -1)
+    return np.roll(rows, -steps, -1).reshape(values.shape)
+
+
+def swapped(values):
+    return np.roll(values, values.shape[-1] // 2, -1)
+
+
+def run_circuit(circuit, values):
+    """Runs the source that a circuit prints on slots [inputs, N], with no modulus."""
+    scheme = types.SimpleNamespace(
+        encode=lambda params, slots: slots.astype(object),
+        multiply=lambda x, y, keys: x * y,
+        relinearize=lambda x, keys: x,
+        rotate=lambda x, steps, keys: rotated(x, steps),
+        sum_slots=lambda x, keys: 0 * x + x.sum(),
+        swap_rows=lambda x, keys: swapped(x),
+    )
+
+    class Batch(list):
+        params = types.SimpleNamespace(degree=values.shape[-1])
+
+    names = {"bfv": scheme, "np": np}
+    exec(repr(circuit), names)
+    return names["circuit"](Batch(values.astype(object)), None)

@@ -10,19 +10,11 @@ import oracle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from oracle import rotated
 from support import REFERENCE, Client, same_bits, toy, toy_parameters
 
 import jax_he as he
-from jax_he import bfv
-
-
-def rotated(values, steps):
-    rows = values.reshape(*values.shape[:-1], 2, -1)
-    return np.roll(rows, -steps, -1).reshape(values.shape)
-
-
-def swapped(values):
-    return np.roll(values, values.shape[-1] // 2, -1)
+from jax_he import bfv, testing
 
 
 def two_times_three_plus_one():
@@ -57,53 +49,26 @@ def test_decryption_and_the_budget_are_the_textbooks():
         assert client.budget(ct) == oracle.noise_budget(phase, t, primes) > 0
 
 
-# Each gate under encryption, then in the clear. `c` holds the client and the clear operands.
-GATES = {
-    "add": (lambda x, y, c: x + y, lambda x, y, c: x + y),
-    "subtract": (lambda x, y, c: x - y, lambda x, y, c: x - y),
-    "negate": (lambda x, y, c: -x, lambda x, y, c: -x),
-    "add scalar": (lambda x, y, c: x + c["k"], lambda x, y, c: x + c["k"]),
-    "from scalar": (lambda x, y, c: c["k"] - x, lambda x, y, c: c["k"] - x),
-    "scale": (lambda x, y, c: c["k"] * x, lambda x, y, c: c["k"] * x),
-    "add plaintext": (lambda x, y, c: c["pt"] + x, lambda x, y, c: c["v"] + x),
-    "from plaintext": (lambda x, y, c: c["pt"] - x, lambda x, y, c: c["v"] - x),
-    "times plaintext": (lambda x, y, c: c["pt"] * x, lambda x, y, c: c["v"] * x),
-    "multiply": (lambda x, y, c: bfv.multiply(x, y, c["keys"]), lambda x, y, c: x * y),
-    "multiply and add": (
-        lambda x, y, c: bfv.relinearize(x * y + x, c["keys"]),
-        lambda x, y, c: x * y + x,
-    ),
-    "rotate": (
-        lambda x, y, c: bfv.rotate(x, c["k"], c["keys"]),
-        lambda x, y, c: rotated(x, c["k"] % 8),
-    ),
-    "swap": (lambda x, y, c: bfv.swap_rows(x, c["keys"]), lambda x, y, c: swapped(x)),
-    "sum": (lambda x, y, c: bfv.sum_slots(x, c["keys"]), lambda x, y, c: 0 * x + x.sum()),
-}
-
-
 @pytest.fixture(scope="module", params=[(49,), (60, 60)], ids=["one special prime", "hybrid"])
 def deep(request):
     return Client(toy_parameters(bits=[request.param[0]] * 5, special_bits=request.param))
 
 
-@given(
-    st.lists(
-        st.tuples(st.sampled_from(list(GATES)), st.integers(0, 9), st.integers(-(2**70), 2**70)),
-        min_size=1,
-        max_size=6,
-    ),
-    st.integers(0, 2**32),
-)
-def test_random_circuits(deep, gates, seed):
-    first, second, third = deep.values(3, seed=seed).astype(object)
-    wires = [(deep.encrypt(values), values) for values in (first, second)]
-    clear = {"keys": deep.keys, "v": third, "pt": bfv.encode(deep.params, third)}
-    for name, other, scalar in gates:
-        operands = zip(GATES[name], wires[-1], wires[other % len(wires)], strict=True)
-        wires.append([gate(x, y, clear | {"k": scalar}) for gate, x, y in operands])
-    ct, values = wires[-1]
-    assert deep.decrypt(ct).tolist() == deep.wrap(values).tolist()
+@given(testing.circuits(max_gates=6, max_depth=3), st.integers(0, 2**32))
+def test_random_circuits(deep, circuit, seed):
+    values = deep.values(2, seed=seed)
+    result = circuit(deep.encrypt(values), deep.keys)
+    assert deep.decrypt(result).tolist() == deep.wrap(oracle.run_circuit(circuit, values)).tolist()
+
+
+@given(st.integers(-(2**70), 2**70))
+def test_clear_operands_of_any_size_on_either_side(deep, k):
+    values, others = deep.values(2).astype(object)
+    x, pt = deep.encrypt(values), bfv.encode(deep.params, others)
+    results = [x + k, k - x, k * x, pt + x, pt - x, pt * x, bfv.rotate(x, k, deep.keys)]
+    wanted = [values + k, k - values, k * values, others + values, others - values]
+    wanted += [others * values, rotated(values, k % 8)]
+    assert deep.decrypt(he.stack(results)).tolist() == deep.wrap(np.array(wanted)).tolist()
 
 
 def test_evaluation_at_lower_levels(deep):

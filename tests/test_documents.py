@@ -27,7 +27,7 @@ def test_page(page, tmp_path, monkeypatch):
 
 def test_every_public_name_is_documented():
     text = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    names = {*he.__all__, *bfv.__all__, *he.random.__all__, *testing.__all__}
+    names = {*he.__all__, *bfv.__all__, *bfv.clear.__all__, *he.random.__all__, *testing.__all__}
     assert not {name for name in names if not re.search(rf"\b{name}\b", text)}
 
 

@@ -6,6 +6,7 @@ import oracle
 import pytest
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
+from hypothesis.errors import NoSuchExample
 from support import Client, toy
 
 import jax_he as he
@@ -54,8 +55,62 @@ def test_large_shapes_can_be_drawn(values):
         lambda: testing.parameters(depth=31),
         lambda: testing.polys(8),
         lambda: testing.messages(8),
+        lambda: testing.values(8),
+        lambda: testing.circuits(inputs=0),
     ],
 )
 def test_bad_arguments_fail_before_any_draw(make):
     with pytest.raises(he.Error):
         make()
+
+
+def test_circuits_shrink_and_keep_to_their_limits():
+    product = find(testing.circuits(), lambda circuit: circuit.depth == 2)
+    assert len(product.gates) == 2
+    assert "w0 = xs[1] + xs[0]" in repr(find(testing.circuits(), lambda _: True))
+    with pytest.raises(NoSuchExample):
+        find(
+            testing.circuits(max_gates=5, max_depth=1),
+            lambda circuit: circuit.depth > 1 or len(circuit.gates) > 5,
+            settings=settings(max_examples=100),
+        )
+
+
+@given(testing.values(bfv.Encrypted((2, 3), [0, -5, 7], [[9], [8]])))
+def test_values_keep_to_each_bound(values):
+    assert values.shape == (2, 3)
+    assert (values >= [0, -5, 7]).all() and (values <= [[9], [8]]).all()
+
+
+def check(function, **options):
+    arguments = {"x": bfv.Encrypted((2, 3), -99, 99)}, bfv.Integers(2, 0, 9), bfv.EvaluationKeys
+    return testing.check(function, *arguments, params=toy().params, **options)
+
+
+def weighted_squares(inputs, weights, keys):
+    return bfv.square(inputs["x"], keys).sum(), weights @ inputs["x"]
+
+
+def test_check_passes_a_right_function():
+    plan = check(weighted_squares, expected=lambda i, w: ((i["x"] ** 2).sum(0), w @ i["x"]))
+    assert plan.high == 2 * 99**2
+
+
+def test_check_shrinks_a_wrong_expectation():
+    def expected(inputs, weights):
+        return (inputs["x"] ** 2).sum(0), weights @ abs(inputs["x"])
+
+    with pytest.raises(
+        AssertionError, match=r"Result 1 at \[\d\] decrypts to -(\d), but is \1 from"
+    ):
+        check(weighted_squares, expected=expected)
+
+
+def test_check_compares_with_the_clear_and_refuses_what_wraps():
+    def two_faced(inputs, weights, keys):
+        return inputs["x"] + int(type(inputs["x"]) is bfv.Ciphertext)
+
+    with pytest.raises(AssertionError, match="decrypts to 1, but is 0 in the clear"):
+        check(two_faced)
+    with pytest.raises(he.PlanError, match="plain_modulus 65537 holds only"):
+        check(lambda inputs, weights, keys: 1000 * inputs["x"])

@@ -7,9 +7,15 @@ import numpy as np
 
 from jax_he._errors import FormatError, OperandTypeError
 from jax_he._ops.words import Array, is_traced
+from jax_he.bfv._stand_in import StandIn, StandInKeys, StandInPublicKey
 
 
 def require_concrete(value: object) -> None:
+    if isinstance(value, StandIn | StandInKeys | StandInPublicKey):
+        raise OperandTypeError(
+            f"{value!r} only stands in for a real one, and hides nothing. Write its "
+            "bfv.clear.plaintext, or use real keys and bfv.encrypt."
+        )
     if is_traced(*jax.tree.leaves(value)):
         raise OperandTypeError(
             "A traced value has no bytes to write. Return it from jit, vmap or scan, and write it "

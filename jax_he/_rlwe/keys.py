@@ -153,14 +153,18 @@ def _switching_key(
     return _encrypt_key(chain, secret[..., None, :, :, :], seeds, payload)
 
 
-def switching_keys(sk: SecretKey, elements: Iterable[int], rng: Key | None) -> EvaluationKeys:
-    """A key for each checked Galois element, or for RELINEARIZATION."""
-    chain, secret = sk.params._chain, sk._use()
-    if not chain.special:
+def require_special_prime(params: RlweParameters) -> None:
+    if not params.special_moduli:
         raise ParameterError(
             "Relinearization and rotation need a special prime, and these parameters have none. "
             "Set special_moduli, or use a preset."
         )
+
+
+def switching_keys(sk: SecretKey, elements: Iterable[int], rng: Key | None) -> EvaluationKeys:
+    """A key for each checked Galois element, or for RELINEARIZATION."""
+    require_special_prime(sk.params)
+    chain, secret = sk.params._chain, sk._use()
     seed = _seeds.seeds(rng, Purpose.EVALUATION_KEYS, sk.params._label, [(secret, 3)])
     keys, mask_seeds = {}, {}
     for element in sorted(set(elements)):

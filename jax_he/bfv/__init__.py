@@ -1,6 +1,7 @@
 """The BFV scheme: exact arithmetic on encrypted integers modulo t."""
 
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey, public_key, secret_key
+from jax_he.bfv import clear
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext, decode, decode_coefficients, encode, encode_coefficients
 from jax_he.bfv._encryption import decrypt, encrypt, noise_budget
@@ -14,24 +15,33 @@ from jax_he.bfv._evaluation import (
     sum_slots,
     swap_rows,
 )
+from jax_he.bfv._fixed_point import FixedPoint
 from jax_he.bfv._linear import dot, inner_product
 from jax_he.bfv._matrix import Matrix, encode_matrix, matvec, required_elements
 from jax_he.bfv._ntt_plaintext import NttPlaintext
 from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._plan import Plan, plan
+from jax_he.bfv._planning.inputs import Encoded, Encrypted, Integers
 from jax_he.bfv._powers import evaluate_polynomial, power, square
 from jax_he.bfv._seeded import SeededCiphertext, encrypt_seeded
 
 __all__ = [
     "Ciphertext",
+    "Encoded",
+    "Encrypted",
     "EvaluationKeys",
+    "FixedPoint",
+    "Integers",
     "Matrix",
     "NttPlaintext",
     "Parameters",
     "Plaintext",
+    "Plan",
     "PublicKey",
     "SecretKey",
     "SeededCiphertext",
     "automorphism",
+    "clear",
     "decode",
     "decode_coefficients",
     "decrypt",
@@ -48,6 +58,7 @@ __all__ = [
     "mod_switch",
     "multiply",
     "noise_budget",
+    "plan",
     "power",
     "public_key",
     "relinearize",

@@ -9,13 +9,23 @@ import numpy as np
 
 from jax_he import _integers
 from jax_he._batched import Batched
-from jax_he._errors import DecryptionError, ParameterError, RangeError, require_type
+from jax_he._errors import (
+    DecryptionError,
+    OperandTypeError,
+    ParameterError,
+    RangeError,
+    require_type,
+)
 from jax_he._ops import ring, words
 from jax_he._ops.basis import Basis
 from jax_he._ops.mechanism import run
 from jax_he._ops.words import Array
 from jax_he._primes import has_transform
 from jax_he.bfv._parameters import Parameters
+
+# While `plan` traces a function, this is _planning/tracing.py's `Planner`. It makes the plaintexts,
+# since their values may be known only by their range, and need not fit the t that is being tried.
+planner = jax.make_user_context(None)
 
 
 class Plaintext(Batched):
@@ -54,7 +64,7 @@ def at_index(faulty: np.ndarray) -> str:
     return f" at batch index {np.argwhere(faulty)[0].tolist()}" if faulty.ndim else ""
 
 
-def _interval(t: int, signed: bool) -> tuple[int, int]:
+def message_range(t: int, signed: bool) -> tuple[int, int]:
     return (-((t - 1) // 2), t // 2) if signed else (0, t - 1)
 
 
@@ -78,7 +88,7 @@ def _slot_basis(params: Parameters) -> Basis:
 def _take_values(
     t: int, signed: bool, signed_input: bool, slots: bool, x: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    low, high = _interval(t, signed)
+    low, high = message_range(t, signed)
     value = x.astype(jnp.int64)
     fits = (value >= (low if signed_input else 0)) & (value <= high)
     message = jnp.where(fits, jnp.where(value < 0, value + t, value), 0)
@@ -88,10 +98,10 @@ def _take_values(
 
 
 def _require_in_range(values: np.ndarray, t: int, signed: bool) -> None:
-    low, high = _interval(t, signed)
+    low, high = message_range(t, signed)
     faulty = (values < low) | (values > high)
     if faulty.any():
-        other_low, other_high = _interval(t, not signed)
+        other_low, other_high = message_range(t, not signed)
         fits_other = other_low <= values.min() and values.max() <= other_high
         remedy = f"Pass signed={not signed}" if fits_other else "Reduce it modulo t on purpose"
         raise RangeError(
@@ -104,6 +114,8 @@ def _encode(params: Parameters, values: Any, signed: bool, slots: bool) -> Plain
     require_type(params, Parameters, "The first argument of encoding")
     basis, t = _slot_basis(params) if slots else None, params.plain_modulus
     integers = _integers.as_integers(values, "Values to encode")
+    if planner.value:
+        return planner.value.encode(params, integers, bool(signed), slots)
     if isinstance(integers, np.ndarray):
         _require_in_range(integers, t, signed)
         integers = integers.astype(np.int64, copy=False)
@@ -125,7 +137,7 @@ def _encode(params: Parameters, values: Any, signed: bool, slots: bool) -> Plain
 
 def _give_values(t: int, signed: bool, slots: bool, x: jax.Array, valid: jax.Array) -> jax.Array:
     value = (x[..., _slot_positions(x.shape[-1])] if slots else x).astype(jnp.int64)
-    value = jnp.where(value > _interval(t, signed)[1], value - t, value)
+    value = jnp.where(value > message_range(t, signed)[1], value - t, value)
     return jnp.where(valid[..., None] != 0, value, np.iinfo(_decoded_dtype(t)).min)
 
 
@@ -139,6 +151,10 @@ def valid_flags(valid: Array) -> jax.Array:
 
 def _decode(pt: Plaintext, signed: bool, slots: bool) -> Array:
     require_type(pt, Plaintext, "The argument of decoding (see bfv.decrypt)")
+    if planner.value:
+        raise OperandTypeError(
+            "Decoding cannot be planned. Plan only the part of a program that the evaluator runs."
+        )
     pt._require_valid()
     message, t = pt._words, pt.params.plain_modulus
     if slots:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_he import _seeds
-from jax_he._errors import DecryptionError, ParameterError, require_type
+from jax_he._errors import DecryptionError, OperandTypeError, ParameterError, require_type
 from jax_he._ops import plaintext, ring, rlwe
 from jax_he._ops.words import is_traced
 from jax_he._primes import as_int
@@ -17,7 +17,9 @@ from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
 from jax_he._seeds import Key, Purpose
 from jax_he.bfv._ciphertext import Ciphertext
-from jax_he.bfv._encoding import Plaintext, at_index
+from jax_he.bfv._clear import ClearCiphertext
+from jax_he.bfv._encoding import Plaintext, at_index, planner
+from jax_he.bfv._stand_in import StandIn, StandInPublicKey
 
 
 def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None) -> Ciphertext:
@@ -29,6 +31,10 @@ def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None
     require_type(key, (PublicKey, SecretKey), "encrypt's first argument")
     require_type(pt, Plaintext, "encrypt's second argument (see bfv.encode)")
     require_same(key.params, pt.params)
+    if planner.value:
+        return planner.value.encrypt(pt)
+    if isinstance(key, StandInPublicKey):
+        return ClearCiphertext._of(pt)
     chain, label, message = pt.params._chain, pt.params._label, (pt._words, 2)
     if isinstance(key, PublicKey):
         seeds = _seeds.seeds(rng, Purpose.PUBLIC_ENCRYPTION, label, [(key._words, 4), message])
@@ -44,6 +50,11 @@ def _phase(sk: SecretKey, ct: Ciphertext, function: str) -> jax.Array:
     require_type(sk, SecretKey, f"{function}'s first argument")
     require_type(ct, Ciphertext, f"{function}'s second argument")
     require_same(sk.params, ct.params)
+    if isinstance(ct, StandIn):
+        raise OperandTypeError(
+            f"{function} got {ct!r}, which is not encrypted. Read a clear one with "
+            "bfv.clear.plaintext, and plan only the part of a program that needs no secret key."
+        )
     powers = [sk._use()]
     while len(powers) < ct.size - 1:
         powers.append(ring.pointwise(ct._basis, powers[-1], powers[0]))

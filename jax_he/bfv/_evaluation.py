@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeGuard
 
 from jax_he._batched import concatenate
 from jax_he._errors import MismatchError, MissingKeyError, ParameterError, require_type
-from jax_he._ops import conversion, hoisting, rlwe
+from jax_he._ops import hoisting
 from jax_he._ops.words import Array
 from jax_he._primes import as_int, as_ints
 from jax_he._ring import galois_element
@@ -16,6 +16,7 @@ from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, SecretKey, switch
 from jax_he._rlwe.parameters import require_same
 from jax_he._seeds import Key
 from jax_he.bfv._ciphertext import Ciphertext
+from jax_he.bfv._stand_in import require_usable
 
 
 def rotation_element(steps: int, degree: int) -> int:
@@ -68,6 +69,7 @@ def check_operands(
     require_type(x, Ciphertext, f"{function}'s {place} argument")
     require_type(keys, EvaluationKeys, f"{function}'s last argument (see bfv.evaluation_keys)")
     require_same(x.params, keys.params)
+    require_usable(keys, x)
     x._require_coefficient_form(function)
 
 
@@ -93,7 +95,7 @@ def relinearize(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
             f"This ciphertext has {x.size} polynomials, and only 3 can be relinearized. "
             "Relinearize after each product, or use bfv.multiply."
         )
-    return x._replace(_words=rlwe.key_switch(x.params._chain, x._words, _relinearization_key(keys)))
+    return x._switched(_relinearization_key(keys), RELINEARIZATION)
 
 
 def multiply(x: Ciphertext, y: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
@@ -114,7 +116,7 @@ def _require_pair(x: Ciphertext, purpose: str) -> None:
 
 def _apply_galois(x: Ciphertext, element: int, key: Array, purpose: str) -> Ciphertext:
     _require_pair(x, purpose)
-    return x._replace(_words=rlwe.key_switch(x.params._chain, x._words, key, element))
+    return x._switched(key, element)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -144,7 +146,9 @@ class _Move(NamedTuple):
 
 
 def _composed(x: Ciphertext, move: _Move, keys: EvaluationKeys) -> Ciphertext:
-    route = _shortest_route(move.element, keys.elements, x.params.degree)
+    route: tuple[int, ...] | None = None
+    if move.element not in keys._switching:
+        route = _shortest_route(move.element, keys.elements, x.params.degree)
     for element in [move.element] if route is None else route:
         x = _apply_galois(x, element, _key(keys, element, *move[1:]), move.purpose)
     return x
@@ -163,8 +167,7 @@ def _hoisted(x: Ciphertext, moves: list[_Move], keys: EvaluationKeys) -> Ciphert
         elements = tuple(move.element for move in run)
         for start in range(0, len(elements), hoisting.MAX_KEYS):
             group = elements[start : start + hoisting.MAX_KEYS]
-            operands = x._words, *(keys._switching[element] for element in group)
-            parts.append(x._replace(_words=hoisting.switch(x.params._chain, group, *operands)))
+            parts.append(x._hoisted([keys._switching[element] for element in group], group))
     return concatenate(parts, -1)
 
 
@@ -211,6 +214,14 @@ def doubling_step(x: Ciphertext, element: int, keys: EvaluationKeys, function: s
     return _apply_galois(x, element, _key(keys, element, function, "sum_slots=True"), function)
 
 
+def doubling_sum(x: Ciphertext, start: int, keys: EvaluationKeys, function: str) -> Ciphertext:
+    """Puts into each slot the sum of those whose numbers equal its own modulo 2^start."""
+    elements = doubling_elements(x.params.degree)[start:]
+    for element in elements:
+        x = x + doubling_step(x, element, keys, function)
+    return x._gathered(len(elements))
+
+
 def swap_rows(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     """Exchanges the two rows of N / 2 slots."""
     check_operands(x, keys, "swap_rows")
@@ -223,9 +234,7 @@ def swap_rows(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
 def sum_slots(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     """Puts the sum of all N slots into every slot. Costs log2(N) bits of noise budget."""
     check_operands(x, keys, "sum_slots")
-    for element in doubling_elements(x.params.degree):
-        x = x + doubling_step(x, element, keys, "sum_slots")
-    return x
+    return doubling_sum(x, 0, keys, "sum_slots")
 
 
 def mod_switch(x: Ciphertext, to: int | None = None) -> Ciphertext:
@@ -247,6 +256,6 @@ def mod_switch(x: Ciphertext, to: int | None = None) -> Ciphertext:
             f"At level {level} the ciphertext modulus would be below the plain modulus "
             f"{x.params.plain_modulus}. Keep more moduli."
         )
-    for kept in range(x.level - 1, level - 1, -1):
-        x = x._replace(_words=conversion.divide(primes[:kept], primes[kept : kept + 1], x._words))
+    while x.level > level:
+        x = x._without_last_prime()
     return x

@@ -4,7 +4,6 @@ import jax.numpy as jnp
 
 from jax_he._batched import Value
 from jax_he._errors import MismatchError, require_type
-from jax_he._ops import behz, ring
 from jax_he._ops.mechanism import broadcast_batches
 from jax_he._ops.words import is_traced
 from jax_he._primes import as_int
@@ -24,11 +23,8 @@ def _axis_last(value: Value, axis: int) -> Value:
 
 
 def _with_plaintexts(x: Ciphertext, y: Plaintext | NttPlaintext) -> Ciphertext:
-    words = ring.inner_product(x._basis, x._in_form(True)._words, x._factor(y))
-    total = x._replace(_words=words, ntt_form=True)._in_form(x.ntt_form)
-    if is_traced(y.valid):
-        return total._spoilt_if_invalid(total._words, jnp.all(y.valid, -1))
-    return total
+    total = x._sum_of_products(x._factor(y))
+    return total._spoilt_if_invalid(jnp.all(y.valid, -1)) if is_traced(y.valid) else total
 
 
 def _with_ciphertexts(x: Ciphertext, y: Ciphertext) -> Ciphertext:
@@ -37,8 +33,7 @@ def _with_ciphertexts(x: Ciphertext, y: Ciphertext) -> Ciphertext:
             f"The ciphertexts have {x.size} and {y.size} polynomials, but an inner product needs "
             "2. Pass the evaluation keys, or call bfv.relinearize first."
         )
-    chain, t = x.params._chain, x.params.plain_modulus
-    return x._replace(_words=behz.inner_product(chain, t, x._words, y._words))
+    return x._sum_of_products(y)
 
 
 def inner_product(

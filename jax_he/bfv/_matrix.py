@@ -29,18 +29,19 @@ from jax_he._primes import as_ints
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he._rlwe.parameters import require_same
 from jax_he.bfv._ciphertext import Ciphertext
-from jax_he.bfv._encoding import _slot_basis, _slot_positions
+from jax_he.bfv._encoding import _slot_basis, _slot_positions, planner
 from jax_he.bfv._evaluation import (
     check_operands,
     doubling_elements,
     doubling_step,
+    doubling_sum,
     relinearize,
     rotate,
     rotation_element,
     sum_slots,
 )
 from jax_he.bfv._linear import dot
-from jax_he.bfv._ntt_plaintext import checked_level, leading_rows
+from jax_he.bfv._ntt_plaintext import NttPlaintext, checked_level, leading_rows
 from jax_he.bfv._parameters import Parameters
 
 
@@ -83,14 +84,19 @@ def _steps(degree: int, size: Sequence[int]) -> tuple[int, int]:
     return (1 << bits) // babies, babies
 
 
+def diagonal_entry(slot: Any, giant: Any, baby: Any, degree: int, period: int) -> tuple[Any, Any]:
+    """The row and column that a slot holds, in the diagonal for these two steps."""
+    half = degree // 2
+    row = ((slot ^ giant) & half | (slot - giant) % half) % period
+    return row, slot & half | (slot + baby) % half
+
+
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _diagonals(entries: Array, degree: int, giants: int, babies: int) -> jax.Array:
     """From [..., rows, columns, 2], the slots [..., giants, babies, N, 2] in transform order."""
-    half = degree // 2
     slot = jnp.asarray(np.argsort(_slot_positions(degree)), jnp.int32)[None, None]
     giant, baby, _ = jnp.ogrid[0 : giants * babies : babies, 0:babies, 0:1]
-    row = ((slot ^ giant) & half | (slot - giant) % half) % (giants * babies)
-    column = slot & half | (slot + baby) % half
+    row, column = diagonal_entry(slot, giant, baby, degree, giants * babies)
     return jnp.asarray(entries).at[..., row, column, :].get(mode="fill", fill_value=0)
 
 
@@ -103,11 +109,14 @@ def encode_matrix(params: Parameters, matrix: Any, *, level: int | None = None) 
     require_type(params, Parameters, "encode_matrix's first argument")
     values, slots = _integers.as_integers(matrix, "Matrix entries"), _slot_basis(params)
     steps, limbs = _steps(params.degree, values.shape[-2:]), checked_level(params, level)
-    entries = _integers.reduce(_integers.expand(values, (-2,)), slots.moduli)[..., 0, :, :]
-    messages = ring.inverse(slots, _diagonals(entries, params.degree, *steps)[..., None, :, :])
-    lifted = plaintext.lift(params._level(limbs), messages[..., 0, :, :])
+    if planner.value:
+        words = planner.value.diagonals(params, values, steps, limbs)
+    else:
+        entries = _integers.reduce(_integers.expand(values, (-2,)), slots.moduli)[..., 0, :, :]
+        messages = ring.inverse(slots, _diagonals(entries, params.degree, *steps)[..., None, :, :])
+        lifted = plaintext.lift(params._level(limbs), messages[..., 0, :, :])
+        words = ring.forward(params._chain.basis, lifted)
     rows, columns = values.shape[-2:]
-    words = ring.forward(params._chain.basis, lifted)
     return Matrix._make(params=params, rows=rows, columns=columns, _words=words)
 
 
@@ -117,7 +126,7 @@ def _with_step_axis(keys: EvaluationKeys) -> EvaluationKeys:
 
 def _baby_steps(x: Ciphertext, count: int, keys: EvaluationKeys) -> Ciphertext:
     degree = x.params.degree
-    if all(rotation_element(step, degree) in keys.elements for step in range(1, count)):
+    if all(rotation_element(step, degree) in keys._switching for step in range(1, count)):
         return rotate(x, range(count), keys)
     steps = x[..., None]
     for element in doubling_elements(degree)[: count.bit_length() - 1]:
@@ -145,17 +154,15 @@ def matvec(matrix: Any, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     low, high = babies.bit_length() - 1, (giants * babies).bit_length() - 1
 
     moved = _baby_steps(relinearize(x, keys), babies, keys)._in_form(True)[..., None, :]
-    words = ring.inner_product(x._basis, moved._words, diagonals[..., None, :, :, :])
-    sums = moved._replace(_words=words)._in_form(False)
+    valid = np.ones(diagonals.shape[:-3], bool)
+    factors = NttPlaintext._make(params=x.params, _words=diagonals, valid=valid)
+    sums = moved._sum_of_products(factors)._in_form(False)
     for element in reversed(elements[low:high]):
         middle = sums.shape[-1] // 2
         sums = sums[..., :middle] + doubling_step(
             sums[..., middle:], element, _with_step_axis(keys), "matvec"
         )
-    total = sums[..., 0]
-    for element in elements[high:]:
-        total += doubling_step(total, element, keys, "matvec")
-    return total
+    return doubling_sum(sums[..., 0], high, keys, "matvec")
 
 
 def required_elements(

@@ -8,7 +8,7 @@ from jax_he._errors import MismatchError, ParameterError
 from jax_he._ops import mixed_radix, plaintext, ring
 from jax_he._ops.words import Array
 from jax_he._primes import as_int
-from jax_he.bfv._encoding import Plaintext, require_valid
+from jax_he.bfv._encoding import Plaintext, planner, require_valid
 from jax_he.bfv._parameters import Parameters
 
 
@@ -65,11 +65,16 @@ class NttPlaintext(Batched):
     @classmethod
     def _of(cls, pt: Plaintext, level: int | None) -> "NttPlaintext":
         pt._require_valid()
-        lifted = plaintext.lift(pt.params._level(checked_level(pt.params, level)), pt._words)
+        limbs = checked_level(pt.params, level)
+        if planner.value:
+            return planner.value.transform(pt, limbs)
+        lifted = plaintext.lift(pt.params._level(limbs), pt._words)
         words = ring.forward(pt.params._chain.basis, lifted)
         return cls._make(params=pt.params, _words=words, valid=pt.valid)
 
     def _plaintext(self) -> Plaintext:
+        if planner.value:
+            return planner.value.untransform(self)
         chain, t = self.params._chain, self.params.plain_modulus
         lifted = ring.inverse(chain.basis, self._words)
         message = mixed_radix.scale(chain.moduli[: self.level], (t,), lifted, signed=True)

@@ -1,0 +1,98 @@
+"""Real numbers as scaled integers."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_he import _integers
+from jax_he._errors import OperandTypeError, ParameterError, RangeError
+from jax_he._ops.words import Array, is_traced
+from jax_he._primes import as_int
+from jax_he.bfv._encoding import Plaintext, decode, encode, message_range
+from jax_he.bfv._parameters import Parameters
+
+# Beyond every plain modulus, and within int64.
+_TOO_LARGE = 2.0**62
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _rounded(values: jax.Array, scale: int) -> jax.Array:
+    scaled = jnp.round(values.astype(jnp.float64) * float(scale))
+    return jnp.where(abs(scaled) < _TOO_LARGE, scaled, _TOO_LARGE).astype(jnp.int64)
+
+
+@dataclasses.dataclass(frozen=True)
+class FixedPoint:
+    """Holds a real number x as the integer nearest to `scale * x`.
+
+    Sums keep their scale. The scale of a product is the product of the scales, which `a * b` and
+    `a ** n` give.
+    """
+
+    scale: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scale", as_int(self.scale, "The scale"))
+        if not 1 <= self.scale < _TOO_LARGE:
+            raise ParameterError(
+                f"The scale is {self.scale}, but must be from 1 to below 2^62: for instance 100 "
+                "for two decimals, or 2**10 for ten bits."
+            )
+
+    def __mul__(self, other: "FixedPoint") -> "FixedPoint":
+        if not isinstance(other, FixedPoint):
+            return NotImplemented
+        return FixedPoint(self.scale * other.scale)
+
+    def __pow__(self, exponent: int) -> "FixedPoint":
+        return FixedPoint(self.scale ** as_int(exponent, "The exponent"))
+
+    def integers(self, values: Any) -> Array:
+        """The scaled values as int64, for scalar operands, matrices and bounds.
+
+        One that is not finite raises. When traced it becomes 2^62, which `encode` refuses.
+        """
+        if is_traced(*jax.tree.leaves(values)):
+            with jax.enable_x64(True):
+                return _rounded(jnp.asarray(values), self.scale)
+        try:
+            if np.iscomplexobj(values) or np.ma.is_masked(values):
+                raise TypeError("they are complex or masked")
+            reals = np.asarray(values, np.float64)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise OperandTypeError(f"Fixed-point values must be real numbers: {error}.") from None
+        if (faulty := ~(abs(reals) < _TOO_LARGE / self.scale)).any():
+            raise RangeError(
+                f"The value {_integers.first_where(reals, faulty)} has no fixed-point form at "
+                f"scale {self.scale}. Replace what is not finite, or use a smaller scale."
+            )
+        return np.asarray(np.round(reals * self.scale), np.int64)
+
+    def encode(self, params: Parameters, values: Any) -> Plaintext:
+        """Like `bfv.encode`, for real numbers."""
+        integers = self.integers(values)
+        try:
+            return encode(params, integers)
+        except RangeError:
+            low, high = message_range(params.plain_modulus, True)
+            faulty = np.asarray((integers < low) | (integers > high))
+            value = _integers.first_where(np.asarray(values), faulty)
+            raise RangeError(
+                f"The value {value} is outside [{low / self.scale}, {high / self.scale}], the "
+                f"range of plain_modulus {params.plain_modulus} at scale {self.scale}. Use a "
+                "larger plain modulus or a smaller scale."
+            ) from None
+
+    def decode(self, pt: Plaintext) -> Array:
+        """Like `bfv.decode`, as float64. When traced: JAX's default float, and NaN if invalid."""
+        integers = decode(pt)
+        if not is_traced(integers):
+            return np.asarray(integers) / self.scale
+        dtype = jnp.result_type(float)
+        with jax.enable_x64(True):
+            reals = (integers.astype(jnp.float64) / float(self.scale)).astype(dtype)
+        return jnp.where(jnp.asarray(pt.valid)[..., None], reals, jnp.nan)

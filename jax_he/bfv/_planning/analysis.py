@@ -1,0 +1,256 @@
+"""One function under one parameter set: trace it, bound every step, and find what fails."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jax_he import _integers
+from jax_he._batched import Batched
+from jax_he._errors import MismatchError, OperandTypeError, PlanError
+from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey
+from jax_he.bfv._ciphertext import Ciphertext
+from jax_he.bfv._encoding import _slot_basis, planner
+from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._planning import noise, tracing
+from jax_he.bfv._planning.estimates import Estimate, Estimator, Fault, earliest
+from jax_he.bfv._planning.inputs import Encodable, Encrypted, Input, Integers
+from jax_he.bfv._planning.interpreter import Interpreter, as_interval, steps_of
+from jax_he.bfv._planning.intervals import Interval
+from jax_he.bfv._planning.tracing import PlannedCiphertext, Site, Step
+from jax_he.bfv._stand_in import StandInKeys, StandInPublicKey
+
+_INPUTS = Site("inputs", "", 0)
+_RESULTS = Site("results", "", 0)
+
+
+def _is_value(x: Any) -> bool:
+    return isinstance(x, Batched)
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """A function, its arguments, and what its results must meet."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    signed: bool
+    wrap: bool
+    min_budget: int
+
+    def __post_init__(self) -> None:
+        for leaf in self.leaves:
+            if isinstance(leaf, Ciphertext | SecretKey):
+                raise OperandTypeError(
+                    f"bfv.plan got {leaf!r}, but takes no ciphertext or secret key. Describe a "
+                    "ciphertext as bfv.Encrypted(shape, low, high)."
+                )
+        if not any(isinstance(leaf, Encrypted) or leaf is PublicKey for leaf in self.leaves):
+            raise OperandTypeError(
+                "bfv.plan got no encrypted argument. Describe each as bfv.Encrypted(shape, low, "
+                "high), and pass the class bfv.EvaluationKeys for the keys."
+            )
+
+    @functools.cached_property
+    def leaves(self) -> list[Any]:
+        return jax.tree.leaves(self.arguments, _is_value)
+
+    @property
+    def encodables(self) -> list[Encodable]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, Encodable)]
+
+    @property
+    def slots(self) -> bool:
+        """Whether values are bounded as slots. The first encrypted argument decides."""
+        encrypted = [leaf for leaf in self.encodables if isinstance(leaf, Encrypted)]
+        return not (encrypted and encrypted[0].coefficients)
+
+    def call(self, replace: Callable[[Any], Any]) -> Any:
+        """Calls the function, with each leaf of the arguments replaced."""
+        return self.function(*jax.tree.map(replace, self.arguments, is_leaf=_is_value))
+
+
+class Row(NamedTuple):
+    """The worst of all the ciphertexts that one call in the source makes."""
+
+    low: int
+    high: int
+    budget: int
+
+    def __or__(self, other: "Row") -> "Row":
+        return Row(
+            min(self.low, other.low), max(self.high, other.high), min(self.budget, other.budget)
+        )
+
+
+def _least_modulus(low: int, high: int, signed: bool) -> float:
+    if signed:
+        return max(1 - 2 * low, 2 * high)
+    return high + 1 if low >= 0 else math.inf
+
+
+def _core_values(array: Any, rank: int) -> np.ndarray:
+    """An object for each element of the batch. Equal ones are mostly the same object."""
+    objects = np.empty(array.shape[: len(array.shape) - rank], object)
+    known: dict[Any, Any] = {}
+    for index in np.ndindex(objects.shape):
+        if isinstance(array, Interval):
+            value = array[index]
+            objects[index] = known.setdefault((value.low.tobytes(), value.high.tobytes()), value)
+        elif array.dtype == object:
+            objects[index] = known.setdefault(terms := tuple(array[index]), terms)
+        else:
+            objects[index] = array[index]
+    return objects
+
+
+class Analysis:
+    """Made by running the whole analysis.
+
+    Attributes:
+      rows: for each call in the source, in order, and for the inputs and the results.
+      least_modulus: the smallest t that holds all that is encoded and, unless it may wrap, decoded.
+      keys: the Galois elements that the function uses, with 0 for relinearization.
+      wrapped, exhausted: what first makes a result wrap, and run out of noise budget.
+    """
+
+    def __init__(self, problem: Problem, params: Parameters) -> None:
+        self.problem, self.params = problem, params
+        self.rows: dict[Site, Row] = {}
+        self.least_modulus: float = 2
+        self.wrapped: Fault | None = None
+        self.exhausted: Fault | None = None
+        self._clock = itertools.count()
+        self._estimator = Estimator(params, problem.slots, problem.signed)
+        self._interpreter = Interpreter(self._take_step, self._estimator.zero())
+
+        inputs = [leaf for leaf in problem.leaves if isinstance(leaf, Input)]
+        program = self._trace(inputs)
+        self.steps = list(steps_of(program.eqns))
+        self.keys = {step.options["element"] for step in self.steps if step.name == "key_switch"}
+        # Nothing here belongs to a program that is being traced, or to the function's context.
+        with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+            outputs = self._interpreter.run(program, list(map(self._initial, inputs)))
+        for result, marks in zip(self.results, outputs, strict=True):
+            for estimate in dict.fromkeys(self._interpreter.as_objects(marks).flat):
+                self._finish(estimate, result.level)
+
+    def _trace(self, inputs: Sequence[Input]) -> Any:
+        params = self.params
+        for spec in self.problem.encodables:
+            _integers.require_room(spec._shape, params.degree, f"The {type(spec).__name__} values")
+            if not spec.coefficients:
+                _slot_basis(params)
+
+        def traced(*arrays: jax.Array) -> list[Any]:
+            remaining = iter(arrays)
+
+            def stand_in(leaf: Any) -> Any:
+                if leaf is EvaluationKeys or leaf is PublicKey:
+                    kind = StandInKeys if leaf is EvaluationKeys else StandInPublicKey
+                    return kind._make(params=params)
+                if isinstance(leaf, Encrypted):
+                    return PlannedCiphertext._fresh(params, _marks=next(remaining))
+                if isinstance(leaf, Encodable):
+                    return tracing.planned_plaintext(params, next(remaining))
+                return next(remaining) if isinstance(leaf, Integers) else leaf
+
+            with jax.enable_x64(x64):
+                returned = jax.tree.leaves(self.problem.call(stand_in), _is_value)
+            self.results = [x for x in returned if isinstance(x, PlannedCiphertext)]
+            if not self.results:
+                raise MismatchError(
+                    "The function returns no ciphertext that it computed from its arguments, so "
+                    "there is nothing to plan. Return them in tuples, lists or dictionaries."
+                )
+            return [x._marks for x in self.results]
+
+        types = [
+            jax.ShapeDtypeStruct(spec._shape, spec._dtype)
+            if isinstance(spec, Integers)
+            else jax.ShapeDtypeStruct(spec._shape[:-1], np.uint32)
+            for spec in inputs
+        ]
+        x64 = jax.enable_x64.value
+        with planner(tracing.Planner(params)), jax.enable_x64(True):
+            return jax.make_jaxpr(traced)(*types)
+
+    def _initial(self, spec: Input) -> Any:
+        bounds, shape = spec._bounds, spec._shape
+        if not isinstance(spec, Encodable):
+            return bounds.moved(lambda end: np.broadcast_to(end, shape))
+        values = bounds.moved(lambda end: np.broadcast_to(end, end.shape[:-1] + shape[-1:]))
+        options = {"signed": self.problem.signed, "slots": not spec.coefficients}
+        marks = self._take_step(Step("encode", options, (1,), (), _INPUTS), [values])
+        if isinstance(spec, Encrypted):
+            step = Step("encrypt", {"level": len(self.params.moduli)}, (0,), (), _INPUTS)
+            marks = self._take_step(step, [marks])
+        return np.broadcast_to(marks, shape[:-1])
+
+    def _take_step(self, step: Step, operands: list[Any]) -> Any:
+        if step.name == "integers":
+            return as_interval(operands[0] if operands else step.options["constant"])
+        if step.name == "real_plaintext" and isinstance(operands[0], Interval):
+            raise PlanError("A plaintext is chosen by unknown integers. Describe it as Encoded.")
+        if step.name == "encode":
+            self._require_encodable(operands[0], step)
+        arrays = []
+        for operand, rank in zip(operands, step.ranks, strict=True):
+            if step.name != "real_plaintext" and not isinstance(operand, Interval):
+                operand = self._interpreter.as_objects(operand)
+            plain = not rank and not isinstance(operand, Interval)
+            arrays.append(operand if plain else _core_values(operand, rank))
+
+        together = np.broadcast(*arrays)
+        results = np.empty((together.size, *step.core), object)
+        method, known = getattr(self._estimator, step.name), {}
+        for position, values in enumerate(together):
+            if (key := tuple(map(id, values))) not in known:
+                result = method(*values, **step.options)
+                is_ciphertext = isinstance(result, Estimate)
+                known[key] = self._checked(result, values, step) if is_ciphertext else result
+            results[position] = known[key]
+        return results.reshape(together.shape + step.core)
+
+    def _require_encodable(self, values: Interval, step: Step) -> None:
+        encoded = *values.extremes, step.options["signed"]
+        self.least_modulus = max(self.least_modulus, _least_modulus(*encoded))
+        if _least_modulus(*encoded) > self.params.plain_modulus:
+            self.wrapped = self.wrapped or Fault(next(self._clock), step.site, encoded)
+
+    def _add_row(self, site: Site, estimate: Estimate, level: int) -> Row:
+        row = Row(*estimate.values.extremes, noise.budget(estimate.noise, self.params, level))
+        self.rows[site] = self.rows.get(site, row) | row
+        return row
+
+    def _checked(self, result: Estimate, operands: Sequence[Any], step: Step) -> Estimate:
+        """Blames a step, or what it inherits. Values may wrap on the way, if they come back."""
+        level = step.options["level"] - (step.name == "drop_prime")
+        low, high, budget = self._add_row(step.site, result, level)
+        groups = (x if isinstance(x, tuple) else (x,) for x in operands)
+        parents = [x for group in groups for x in dict.fromkeys(group) if isinstance(x, Estimate)]
+        here, wrapped, exhausted = Fault(next(self._clock), step.site), None, None
+        if _least_modulus(low, high, self.problem.signed) > self.params.plain_modulus:
+            wrapped = earliest([here, *(x.wrapped for x in parents)])
+        if budget < self.problem.min_budget:
+            exhausted = earliest([here, *(x.exhausted for x in parents)])
+        return dataclasses.replace(result, wrapped=wrapped, exhausted=exhausted)
+
+    def _finish(self, result: Estimate, level: int) -> None:
+        low, high, _ = self._add_row(_RESULTS, result, level)
+        self.exhausted = earliest([self.exhausted, result.exhausted])
+        if not self.problem.wrap:
+            needed = _least_modulus(low, high, self.problem.signed)
+            self.least_modulus = max(self.least_modulus, needed)
+            self.wrapped = earliest([self.wrapped, result.wrapped])
+
+    @property
+    def outcome(self) -> Row:
+        """Of all the results together."""
+        level = min(result.level for result in self.results)
+        return self.rows.get(_RESULTS) or Row(0, 0, noise.budget(noise.NONE, self.params, level))

@@ -1,0 +1,223 @@
+"""Each step of a planned function, on what is known about one ciphertext or plaintext."""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jax_he._ops.words import Array
+from jax_he.bfv._encoding import Plaintext, decode, decode_coefficients
+from jax_he.bfv._matrix import diagonal_entry
+from jax_he.bfv._ntt_plaintext import NttPlaintext
+from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._planning import noise
+from jax_he.bfv._planning.intervals import Interval
+from jax_he.bfv._planning.noise import Factor, Noise
+from jax_he.bfv._planning.tracing import Site
+
+
+class Fault(NamedTuple):
+    """Where a value first left its range or its budget. The earlier of two is the smaller."""
+
+    time: int
+    site: Site
+    encoded: tuple[int, int, bool] | None = None  # the range, and whether it was encoded signed
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Estimate:
+    """Of a ciphertext."""
+
+    values: Interval  # [N]
+    noise: Noise
+    wrapped: Fault | None = None
+    exhausted: Fault | None = None
+
+    def __or__(self, other: "Estimate") -> "Estimate":
+        faults = (
+            earliest([self.wrapped, other.wrapped]),
+            earliest([self.exhausted, other.exhausted]),
+        )
+        return Estimate(self.values | other.values, self.noise | other.noise, *faults)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Message:
+    """Of a plaintext."""
+
+    values: Interval  # [N]
+    factor: Factor
+
+    def __or__(self, other: "Message") -> "Message":
+        return Message(self.values | other.values, self.factor | other.factor)
+
+
+def earliest(faults: Sequence[Fault | None]) -> Fault | None:
+    return min(filter(None, faults), default=None)
+
+
+@functools.lru_cache(maxsize=8)
+def _slot_exponents(degree: int) -> tuple[np.ndarray, np.ndarray]:
+    """The power of the root that each slot is the value at, and the slot of each odd power."""
+    row = np.array([pow(3, j, 2 * degree) for j in range(degree // 2)])
+    exponents = np.concatenate([row, 2 * degree - row])
+    return exponents, np.argsort(exponents)
+
+
+def _merged(weights: Interval) -> list[Interval]:
+    """Adds up the weights of terms that have equal bounds, as far as they pull the same way.
+
+    Equal bounds are not equal values, so weights of opposite signs must not cancel.
+    """
+    positive, negative = weights.low >= 0, (weights.low < 0) & (weights.high <= 0)
+    either = weights[~positive & ~negative]
+    ends, counts = np.unique([either.low, either.high], axis=1, return_counts=True)
+    return [weights[group].sum(0) for group in (positive, negative) if group.any()] + [
+        Interval(low, high) * Interval.exactly(count)
+        for low, high, count in zip(*ends, counts, strict=True)
+    ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimator:
+    """The steps that tracing.py records. Values are bounded as slots, or else as coefficients.
+
+    Whatever has no meaning in that encoding, such as a monomial shift of slots, is unbounded.
+    """
+
+    params: Parameters
+    slots: bool
+    signed: bool
+
+    @property
+    def _unbounded(self) -> Interval:
+        return Interval.unbounded((self.params.degree,))
+
+    def zero(self) -> Estimate:
+        return Estimate(Interval.exactly(np.zeros(self.params.degree, int)), noise.NONE)
+
+    def _centred(self, values: Interval) -> np.ndarray:
+        """The magnitudes of integers once they are reduced modulo t."""
+        t = self.params.plain_modulus
+        # Equal bounds are below 2^53, so their remainder is exact.
+        remainder = np.where(values.low == values.high, values.magnitude, 0).astype(np.int64) % t
+        reduced = np.where(values.low == values.high, np.minimum(remainder, t - remainder), t // 2)
+        return np.minimum(values.magnitude, reduced)
+
+    def encode(self, values: Interval, *, slots: bool, signed: bool = True) -> Message:
+        degree = self.params.degree
+        padded = values.moved(lambda end: np.pad(end, (0, degree - len(end))))
+        if not slots:
+            factor = Factor(float(self._centred(padded).sum()), random=False)
+        elif padded.low.min() == padded.high.max():  # The same in all slots is a constant.
+            factor = Factor(float(self._centred(padded[0])), random=False)
+        else:
+            factor = Factor(degree * self.params.plain_modulus / 2, random=True)
+        return Message(padded if slots == self.slots else self._unbounded, factor)
+
+    def real_plaintext(self, words: Array, *, transformed: bool) -> Message:
+        fields = {"params": self.params, "_words": words, "valid": np.True_}
+        pt = NttPlaintext._make(**fields)._plaintext() if transformed else Plaintext._make(**fields)
+        values = (decode if self.slots else decode_coefficients)(pt, signed=self.signed)
+        return self.encode(Interval.exactly(np.asarray(values)), slots=self.slots)
+
+    def diagonals(self, matrix: Interval, *, steps: tuple[int, int]) -> np.ndarray:
+        (giants, babies), degree = steps, self.params.degree
+        rows, columns = matrix.shape
+        padded = matrix.moved(lambda end: np.pad(end, [(0, 1), (0, 1)]))
+        messages = np.empty(steps, object)
+        for giant, baby in np.ndindex(steps):
+            slots = np.arange(degree)
+            row, column = diagonal_entry(slots, giant * babies, baby, degree, giants * babies)
+            entries = padded[np.minimum(row, rows), np.minimum(column, columns)]
+            messages[giant, baby] = self.encode(entries, slots=True)
+        return messages
+
+    def encrypt(self, message: Message, *, level: int) -> Estimate:
+        return Estimate(message.values, noise.fresh(self.params))
+
+    def negate(self, x: Estimate, *, level: int) -> Estimate:
+        return Estimate(-x.values, x.noise)
+
+    def add(self, x: Estimate, y: Estimate, *, level: int) -> Estimate:
+        return Estimate(x.values + y.values, x.noise + y.noise)
+
+    def _plus(self, x: Estimate, values: Interval, subtract: bool, level: int) -> Estimate:
+        total = x.values - values if subtract else x.values + values
+        return Estimate(total, noise.plus_message(x.noise, self.params, level))
+
+    def add_plaintext(self, x: Estimate, y: Message, *, subtract: bool, level: int) -> Estimate:
+        return self._plus(x, y.values, subtract, level)
+
+    def add_scalar(self, x: Estimate, y: Interval, *, subtract: bool, level: int) -> Estimate:
+        values = y if self.slots else self.encode(y[None], slots=False).values
+        return self._plus(x, values, subtract, level)
+
+    def weighted_sum(self, terms: Sequence[Estimate], weights: Interval, *, level: int) -> Estimate:
+        """Terms with the same bounds are taken together, which makes large batches cheap."""
+        places: dict[Estimate, list[int]] = {}
+        for place, term in enumerate(terms):
+            places.setdefault(term, []).append(place)
+        if not places:
+            return self.zero()
+        parts = [term.values * w for term, own in places.items() for w in _merged(weights[own])]
+        magnitudes = self._centred(weights)
+        scales = [magnitudes[own].sum() for own in places.values()]
+        total = noise.weighted_sum([term.noise for term in places], scales)
+        return Estimate(functools.reduce(operator.add, parts), total)
+
+    def _times(self, x: Interval, y: Interval) -> Interval:
+        if self.slots:
+            return x * y
+        # A coefficient is a signed sum with one term for each coefficient of either factor.
+        a, b = (Interval(-z.magnitude, z.magnitude) for z in (x, y))
+        bounds = [p.sum(0) * q[q.high.argmax()] for p, q in ((a, b), (b, a))]
+        return min(bounds, key=lambda bound: bound.high).moved(
+            lambda end: np.broadcast_to(end, x.shape)
+        )
+
+    def multiply_plaintext(self, x: Estimate, y: Message, *, level: int) -> Estimate:
+        values = self._times(x.values, y.values)
+        return Estimate(values, noise.times_plaintext(x.noise, y.factor, self.params))
+
+    def multiply(
+        self, x: Estimate, y: Estimate, *, sizes: tuple[int, int], square: bool, level: int
+    ) -> Estimate:
+        values = x.values.squared() if square and self.slots else self._times(x.values, y.values)
+        operands = list(zip((x.noise, y.noise), sizes, strict=True))
+        return Estimate(values, noise.product(operands, self.params, level))
+
+    def _from_powers(self, values: Interval, sources: np.ndarray) -> Interval:
+        """Takes each coefficient from a power of X, where X^N = -1."""
+        degree = self.params.degree
+        return values[sources % degree].negated_where(sources % (2 * degree) >= degree)
+
+    def key_switch(self, x: Estimate, *, element: int, level: int) -> Estimate:
+        degree, values = self.params.degree, x.values
+        if element and self.slots:
+            exponents, slot_of = _slot_exponents(degree)
+            values = values[slot_of[exponents * element % (2 * degree) // 2]]
+        elif element:
+            values = self._from_powers(values, np.arange(degree) * pow(element, -1, 2 * degree))
+        return Estimate(values, noise.key_switch(x.noise, self.params, level))
+
+    def gathered(self, x: Estimate, *, doublings: int, level: int) -> Estimate:
+        return Estimate(x.values, noise.gathered(x.noise, doublings))
+
+    def drop_prime(self, x: Estimate, *, level: int) -> Estimate:
+        return Estimate(x.values, noise.without_last_prime(x.noise, self.params, level))
+
+    def shift(self, x: Estimate, power: Interval, *, level: int) -> Estimate:
+        if self.slots:
+            return Estimate(self._unbounded, x.noise)
+        if power.low == power.high:
+            steps = int(math.fmod(power.low, 2 * self.params.degree))
+            values = self._from_powers(x.values, np.arange(self.params.degree) - steps)
+        else:
+            most = np.full(x.values.shape, x.values.magnitude.max())
+            values = Interval(-most, most)
+        return Estimate(values, x.noise)

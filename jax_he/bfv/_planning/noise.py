@@ -1,0 +1,171 @@
+"""How each operation changes the noise.
+
+The noise v of a ciphertext c is the polynomial with (t / Q) * c(s) = m + v modulo t. Decryption is
+right while every coefficient of v is below 1/2.
+
+Two choices make the estimate safe whatever the circuit. Deviations add up as if all noise were
+correlated, since it often is. And products are charged for bad luck: polynomials multiply frequency
+by frequency, the same secret is a factor each time, and so the one frequency at which it happens to
+be largest comes to dominate. The constants hold that luck to about one chance in 2^30.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jax_he.bfv._parameters import Parameters
+
+# The larger standard deviation of the two kinds of error.
+_ERROR = 3.24
+# A Gaussian exceeds this many deviations once in 2^49, and a ciphertext has at most 2^17 of them.
+_TAIL = 8
+# One frequency of a random polynomial has an exponentially distributed energy. The largest of all
+# exceeds this many times the mean once in 2^30.
+_LOUDEST = 29
+# The energy of a ciphertext's mask times the secret's is at most (_LOUDEST / 2)^2 by the same
+# odds, which is about this many times the secret's alone.
+_LOUDEST_MASK = 8
+
+
+class Noise(NamedTuple):
+    """Logarithms to base 2, since Q can be far beyond the range of floats."""
+
+    deviation: float  # of the coefficient that deviates most
+    spread: float  # the root mean square over all coefficients
+    depth: int = 0  # how many products, with ciphertexts or plaintexts, it has been through
+
+    def __add__(self, other: "Noise") -> "Noise":  # type: ignore[override]
+        return Noise(
+            float(np.logaddexp2(self.deviation, other.deviation)),
+            float(np.logaddexp2(self.spread, other.spread)),
+            max(self.depth, other.depth),
+        )
+
+    def __or__(self, other: "Noise") -> "Noise":
+        return Noise._make(map(max, self, other))
+
+    def scaled(self, factor: float) -> "Noise":
+        if not factor:
+            return NONE
+        bits = math.log2(factor)
+        return Noise(self.deviation + bits, self.spread + bits, self.depth)
+
+
+NONE = Noise(-math.inf, -math.inf)
+
+
+class Factor(NamedTuple):
+    """What a plaintext multiplies noise by."""
+
+    largest: float  # for certain: the sum of its coefficients' magnitudes
+    random: bool  # whether those coefficients are as good as uniform modulo t
+
+    def __or__(self, other: "Factor") -> "Factor":
+        # Only a plaintext that is not random can align with the noise.
+        if self.random == other.random:
+            return max(self, other)
+        return Factor(max(self.largest, other.largest), False)
+
+
+def _even(bits: float, depth: int = 0) -> Noise:
+    return Noise(bits, bits, depth)
+
+
+def _unit(params: Parameters, level: int) -> Noise:
+    """An error of 1 in a ciphertext's coefficients."""
+    return _even(math.log2(params.plain_modulus) - sum(map(math.log2, params.moduli[:level])))
+
+
+def _secret_norm(degree: int) -> float:
+    """The length of (1, s) for a ternary s, which is mostly 2N / 3 squared, and never above N."""
+    return math.sqrt(1 + min(degree, 2 * degree / 3 + 3 * math.sqrt(degree)))
+
+
+def _residue_sum(count: int) -> float:
+    """The root mean square of a sum of `count` fractions, each uniform in [0, 1)."""
+    return math.sqrt(count / 12 + count**2 / 4)
+
+
+def _division(params: Parameters, level: int, primes: int) -> Noise:
+    """From dividing both polynomials by some primes, which rounds down by up to that many."""
+    error = math.sqrt(primes / 12 + (primes - 1) ** 2 / 4)
+    return _unit(params, level).scaled(error * _secret_norm(params.degree))
+
+
+def fresh(params: Parameters) -> Noise:
+    """Of an encryption with the public key. One with the secret key has less."""
+    level, special = len(params.moduli), params.special_moduli
+    error = _ERROR * math.sqrt(2) * _secret_norm(params.degree)
+    total = _unit(params, level).scaled(error / math.prod(map(float, special[:16])))
+    if special:
+        total += _division(params, level, len(special))
+    return plus_message(total, params, level)
+
+
+def plus_message(noise: Noise, params: Parameters, level: int) -> Noise:
+    """The scaled message is rounded by up to 1/2."""
+    return noise + _unit(params, level).scaled(0.5)
+
+
+def weighted_sum(terms: Sequence[Noise], weights: Sequence[float]) -> Noise:
+    return sum((term.scaled(weight) for term, weight in zip(terms, weights, strict=True)), NONE)
+
+
+def times_plaintext(noise: Noise, factor: Factor, params: Parameters) -> Noise:
+    if not factor.random:
+        return noise.scaled(factor.largest)._replace(depth=noise.depth + 1)
+    # The same plaintext may be a factor each time, as the secret is.
+    luck = min(4 * (noise.depth + 1), _LOUDEST)
+    gain = params.plain_modulus * math.sqrt(params.degree * luck / 12)
+    return _even(noise.spread + math.log2(gain), noise.depth + 1)
+
+
+def product(operands: Sequence[tuple[Noise, int]], params: Parameters, level: int) -> Noise:
+    """Of two ciphertexts, each given by its noise and size.
+
+    Each noise is multiplied by t times the other's c(s) / Q, whose coefficients are sums of
+    uniform fractions times powers of the secret.
+    """
+    degree, total = params.degree, NONE
+    secret = math.log2(_secret_norm(degree) * math.sqrt(_LOUDEST))
+    for (noise, _), (other, size) in zip(operands, reversed(operands), strict=True):
+        # A ciphertext can have been a factor of a deeper one before, once for each level between.
+        repeats = min(max(noise.depth - other.depth, 0) + 1, _LOUDEST_MASK)
+        gain = params.plain_modulus * math.sqrt(degree * repeats / 12)
+        total += _even(noise.spread + math.log2(gain) + (size - 1) * secret)
+    # Each polynomial of the result is rounded down, by up to one for each prime.
+    size = sum(size for _, size in operands) - 1
+    rounding = _unit(params, level).scaled(_residue_sum(level)).spread + (size - 1) * secret
+    return (total + _even(rounding))._replace(depth=max(noise.depth for noise, _ in operands) + 1)
+
+
+def key_switch(noise: Noise, params: Parameters, level: int) -> Noise:
+    """Adds each digit times its key's error, over the special primes."""
+    special = sum(map(math.log2, params.special_moduli))
+    squares = [
+        2 * (sum(map(math.log2, digit)) - special + math.log2(_residue_sum(len(digit))))
+        for digit in params._chain.digits(level)
+    ]
+    digits = np.logaddexp2.reduce(squares) / 2 + math.log2(_ERROR * math.sqrt(params.degree))
+    added = _even(_unit(params, level).spread + float(digits))
+    return noise + added + _division(params, level, len(params.special_moduli))
+
+
+def gathered(noise: Noise, doublings: int) -> Noise:
+    """A sum over a group of 2^k automorphisms cancels all but one in 2^k of the coefficients.
+
+    The few that are left cannot average out, so they count at four deviations.
+    """
+    return noise._replace(spread=min(noise.spread, noise.deviation - doublings / 2 + 2))
+
+
+def without_last_prime(noise: Noise, params: Parameters, level: int) -> Noise:
+    return noise + _division(params, level - 1, 1)
+
+
+def budget(noise: Noise, params: Parameters, level: int) -> int:
+    """No more than `bfv.noise_budget` will count. Below zero, it says how many bits are missing."""
+    most = math.prod(params.moduli[:level]).bit_length() - 1
+    return math.floor(min(-noise.deviation - math.log2(_TAIL) - 1, most))

@@ -1,0 +1,59 @@
+"""Says why a function fails under some parameters, and what would help."""
+
+import linecache
+
+from jax_he._errors import PlanError
+from jax_he._rlwe.parameters import MAX_PRIME_BITS
+from jax_he.bfv._encoding import message_range
+from jax_he.bfv._planning.analysis import Analysis
+from jax_he.bfv._planning.estimates import Fault
+from jax_he.bfv._planning.intervals import describe
+
+
+def _error(fault: Fault, cause: str, remedy: str) -> PlanError:
+    operation, file, line = fault.site
+    if not file:
+        return PlanError(f"An input fails: {cause}. {remedy}.")
+    lines = [
+        f"The first operation to fail is {operation}: {cause}.",
+        f'  File "{file}", line {line}',
+    ]
+    if source := linecache.getline(file, line).strip():
+        lines.append(f"    {source}")
+    return PlanError("\n".join([*lines, f"{remedy}."]))
+
+
+def _wrap_error(analysis: Analysis, fault: Fault) -> PlanError:
+    problem, t = analysis.problem, analysis.params.plain_modulus
+    low, high, signed = fault.encoded or (*analysis.rows[fault.site][:2], problem.signed)
+    if low < 0 and not signed:
+        remedy = "Negative values need signed=True"
+    elif analysis.least_modulus < 1 << MAX_PRIME_BITS:
+        remedy = f"Use a plain modulus of at least {analysis.least_modulus}"
+    else:
+        remedy = "No plain modulus holds the results, so narrow the inputs or the constants"
+    if not fault.encoded:
+        remedy += ". If results are meant modulo t, pass wrap=True"
+    room = describe(*message_range(t, signed))
+    cause = f"its range is {describe(low, high)}, but plain_modulus {t} holds only {room}"
+    return _error(fault, cause, remedy)
+
+
+def _noise_error(analysis: Analysis, fault: Fault) -> PlanError:
+    least = analysis.problem.min_budget
+    return _error(
+        fault,
+        f"its noise budget falls to {analysis.rows[fault.site].budget} bits, below {least}",
+        f"At degree {analysis.params.degree} the results lack {least - analysis.outcome.budget} "
+        "bits. Use fewer products in a row, a smaller plain modulus, or more moduli",
+    )
+
+
+def require_sound(analysis: Analysis) -> Analysis:
+    """Raises on the earliest operation that makes a result wrong."""
+    wrapped, exhausted = analysis.wrapped, analysis.exhausted
+    if exhausted and not (wrapped and wrapped.time <= exhausted.time):
+        raise _noise_error(analysis, exhausted)
+    if wrapped:
+        raise _wrap_error(analysis, wrapped)
+    return analysis

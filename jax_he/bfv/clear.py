@@ -1,0 +1,37 @@
+"""Runs a function of ciphertexts in the clear: with no keys, no noise and no secrecy.
+
+A clear ciphertext takes every operation and JAX transformation that a real one does, with the same
+checks, and holds the plaintext that the real one should decrypt to.
+"""
+
+from jax_he import _errors
+from jax_he._rlwe import keys as _keys
+from jax_he.bfv import _ciphertext, _clear, _encoding, _parameters, _stand_in
+
+__all__ = ["ciphertext", "evaluation_keys", "plaintext", "public_key"]
+
+
+def ciphertext(pt: _encoding.Plaintext) -> _ciphertext.Ciphertext:
+    """Stands in for `bfv.encrypt(key, pt)`. It hides nothing, and cannot be saved."""
+    _errors.require_type(pt, _encoding.Plaintext, "clear.ciphertext's argument (see bfv.encode)")
+    return _clear.ClearCiphertext._of(pt)
+
+
+def plaintext(ct: _ciphertext.Ciphertext) -> _encoding.Plaintext:
+    """Stands in for `bfv.decrypt(sk, ct)`, also in the middle of a function."""
+    role = "clear.plaintext's argument (use bfv.decrypt for a real one)"
+    _errors.require_type(ct, _clear.ClearCiphertext, role)
+    assert isinstance(ct, _clear.ClearCiphertext)
+    return ct._plaintext()
+
+
+def evaluation_keys(params: _parameters.Parameters) -> _keys.EvaluationKeys:
+    """Stands in for the evaluation keys of every operation on clear ciphertexts."""
+    _errors.require_type(params, _parameters.Parameters, "clear.evaluation_keys' argument")
+    return _stand_in.StandInKeys._make(params=params)
+
+
+def public_key(params: _parameters.Parameters) -> _keys.PublicKey:
+    """Stands in for a public key: `bfv.encrypt` makes clear ciphertexts with it."""
+    _errors.require_type(params, _parameters.Parameters, "clear.public_key's argument")
+    return _stand_in.StandInPublicKey._make(params=params)

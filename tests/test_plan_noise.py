@@ -1,0 +1,114 @@
+"""The planned noise budget against the measured one."""
+
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from support import rng, toy_parameters
+
+import jax_he as he
+from jax_he import bfv, testing
+
+LINEAR = {"add", "subtract", "negate", "add scalar", "from scalar", "scale", "add plaintext"}
+
+
+@functools.cache
+def client(params, seed):
+    sk = bfv.secret_key(params, rng=rng(seed))
+    keys = bfv.evaluation_keys(sk, sum_slots=True, rng=rng(seed))
+    return sk, bfv.public_key(sk, rng=rng(seed)), keys
+
+
+def spare_bits(function, params, shape, seed, coefficients=False):
+    """How much more budget is measured than planned."""
+    sk, pk, keys = client(params, seed % 3)
+    inputs = bfv.Encrypted((*shape, params.degree), 0, 1, coefficients=coefficients)
+    plan = bfv.plan(function, inputs, keys, params=params, wrap=True)
+    values = np.random.default_rng(seed).integers(0, 2, inputs.shape)
+    pt = (bfv.encode_coefficients if coefficients else bfv.encode)(params, values)
+    result = function(bfv.encrypt(pk, pt, rng=rng(seed)), keys)
+    return int(bfv.noise_budget(sk, result).min()) - plan.budget
+
+
+def may_cancel(circuit):
+    """Whether noise can vanish exactly, as in (x + y) - y. The plan never counts on that."""
+    sources = [{wire} for wire in range(circuit.inputs)]
+    for gate in circuit.gates:
+        x, y = sources[gate.x], sources[gate.y]
+        if (gate.kind in ("add", "subtract") and x & y) or (gate.kind, gate.k) == ("scale", 0):
+            return True
+        is_linear = gate.kind in LINEAR or (gate.kind == "rotate" and gate.k % 512 == 0)
+        is_linear |= gate.kind == "times plaintext" and gate.k % 5 == 0
+        sources.append(x | y if is_linear else {len(sources)})
+    return False
+
+
+def test_random_circuits_keep_their_promise_and_come_close_to_it():
+    params, measured = toy_parameters(1024, [49] * 7), {}
+
+    @settings(max_examples=500)
+    @given(testing.circuits(inputs=3, max_gates=12, max_depth=5))
+    def measure(circuit):
+        if circuit not in measured:
+            measured[circuit] = spare_bits(circuit, params, (3,), len(measured))
+
+    measure()
+    assert not {circuit: spare for circuit, spare in measured.items() if spare < 0}
+    plain = {circuit: spare for circuit, spare in measured.items() if not may_cancel(circuit)}
+    assert len(plain) >= 200 and max(circuit.depth for circuit in plain) >= 4
+    assert not {c: spare for c, spare in plain.items() if spare > 10 + 3 * c.depth}
+
+
+def repeated(step, times=8):
+    def function(x, keys):
+        # A rotation's noise sits in few frequencies, which makes bad luck most likely.
+        y = bfv.rotate(x, 1, keys)
+        for _ in range(times):
+            y = step(y, x, keys)
+        return y
+
+    return function
+
+
+# The same factor each time is the worst case. Each comes with its number of levels.
+CHAINS = {
+    "squares": (repeated(lambda y, x, keys: bfv.square(y, keys)), 8),
+    "Horner": (repeated(bfv.multiply), 8),
+    "mask": (repeated(lambda y, x, keys: y * bfv.encode(x.params, [1, 0, 1])), 8),
+    "copies": (repeated(lambda y, x, keys: he.stack([y] * 4).sum(0)), 0),
+    "unrelinearized": (repeated(lambda y, x, keys: y * x, 3), 3),
+    "lower levels": (repeated(lambda y, x, keys: bfv.mod_switch(bfv.square(y, keys)), 3), 3),
+    "matrices": (repeated(lambda y, x, keys: bfv.matvec(np.vander(range(8)), y, keys), 2), 2),
+    "sums": (repeated(lambda y, x, keys: bfv.dot(y, x, keys), 2), 2),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_worst_cases(name):
+    function, levels = CHAINS[name]
+    params = toy_parameters(1024, [49] * 7)
+    for seed in range(3):
+        assert 0 <= spare_bits(function, params, (4,), seed) <= 10 + 3 * levels
+
+
+@pytest.mark.parametrize(
+    ("special_bits", "t"), [((60, 60), 2), ((30,), 256)], ids=["hybrid", "small special prime"]
+)
+def test_other_parameters(special_bits, t):
+    params = toy_parameters(16, [60] * 5, special_bits, t)
+    ones = repeated(lambda y, x, keys: y * bfv.encode_coefficients(x.params, [1] * 16), 2)
+    for function, levels in (CHAINS["squares"], CHAINS["copies"], (ones, 2)):
+        assert 0 <= spare_bits(function, params, (4,), 0, coefficients=True) <= 10 + 3 * levels
+
+
+def test_a_sum_of_slots_is_charged_even_where_the_budget_does_not_show_it():
+    params = bfv.Parameters.preset(4096, 65537)
+    arguments = bfv.Encrypted(4096, 0, 0), bfv.EvaluationKeys
+
+    def noisy(x, keys):
+        return 32768 * (32768 * (1024 * x))
+
+    assert 1 <= bfv.plan(noisy, *arguments, params=params).budget < 12
+    with pytest.raises(he.PlanError, match="is sum_slots: its noise"):
+        bfv.plan(lambda x, keys: bfv.sum_slots(noisy(x, keys), keys), *arguments, params=params)
