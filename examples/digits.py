@@ -4,7 +4,6 @@ A client encrypts its images, one ciphertext for each pixel and one slot for eac
 runs a small network on them in one compiled function, and only the client can read the logits.
 """
 
-import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +17,6 @@ from sklearn.model_selection import train_test_split
 import jax_he as he
 from jax_he import bfv
 
-DEGREE = 8192
 HIDDEN = 32
 BRIGHTEST = 16
 LARGEST_WEIGHT = 31
@@ -75,14 +73,6 @@ def quantise(network: Network) -> Network:
     return Network(*(np.round(weights).astype(np.int64) for weights in scaled))
 
 
-def largest_logit(network: Network) -> int:
-    """A bound for every possible image, since arithmetic wraps silently modulo t."""
-    highest = BRIGHTEST * np.maximum(network.inner, 0).sum(1) + network.bias
-    lowest = BRIGHTEST * np.minimum(network.inner, 0).sum(1) + network.bias
-    squares = np.maximum(highest**2, lowest**2)
-    return int(max((np.maximum(sign * network.outer, 0) @ squares).max() for sign in (1, -1)))
-
-
 def timed(title: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """Runs a step twice: the first call also compiles it."""
     seconds = []
@@ -101,18 +91,16 @@ def main() -> None:
     network = quantise(train(known.T / BRIGHTEST, known_labels))
     pixels = held_out.T.astype(np.int64)
 
-    # A prime of b bits is at least 2^(b - 1), and half of its range is for negative values.
-    params = bfv.Parameters.preset(DEGREE, plain_bits=largest_logit(network).bit_length() + 2)
-    modulus = math.prod([*params.moduli, *params.special_moduli])
+    # The plan holds for every possible image: no logit can wrap, and the noise stays in budget.
+    any_images = bfv.Encrypted(pixels.shape, 0, BRIGHTEST)
+    plan = bfv.plan(under_encryption, network, any_images, bfv.EvaluationKeys)
+    params = plan.params
+    print(plan, end="\n\n")
     print(f"Device        {jax.devices()[0].device_kind}, {he.active_backend()} back end")
-    print(
-        f"Parameters    N = {DEGREE}, t of {params.plain_modulus.bit_length()} bits, modulus of "
-        f"{modulus.bit_length()} bits, {params.security}-bit security"
-    )
 
     def make_keys() -> tuple[bfv.SecretKey, bfv.PublicKey, bfv.EvaluationKeys]:
         sk = bfv.secret_key(params)
-        return sk, bfv.public_key(sk), bfv.evaluation_keys(sk)
+        return sk, bfv.public_key(sk), plan.evaluation_keys(sk)
 
     sk, pk, keys = timed("Make keys", jax.jit(make_keys))
     query = timed("Encrypt", lambda: bfv.encrypt(pk, bfv.encode(params, pixels)))
