@@ -124,4 +124,4 @@ def fresh_seeds(shape: tuple[int, ...], anchor: Operand | None) -> jax.Array:
     draw out of the loop.
     """
     array, rank = anchor or (np.zeros(1, np.uint32), 1)
-    return _compiled_seeds(array, rank, shape, backend.active_backend() == "native")
+    return _compiled_seeds(array, rank, shape, backend.uses_native())
