@@ -55,7 +55,11 @@ def valid_calls():
 
     scheme = chain(512, [47, 47], [47])
     named = cases.bfv_cases(scheme, 65537, batch=11) | cases.ring_cases(scheme.basis, 11)
-    with mock.patch.object(jax.ffi, "ffi_call", recording):
+    # The rules below expect the floating-point tables, which a card with slow FP64 would not get.
+    with (
+        mock.patch.object(jax.ffi, "ffi_call", recording),
+        mock.patch.object(backend, "prefers_float64", lambda: True),
+    ):
         for case in [*named.values(), cases.chacha_case(11)]:
             jax.jit(case.run).lower(*case.fill())
         basis.make_twiddles.trace(SPEC((7, 8, 2), np.uint32), 512, 47, basis.Arithmetic.WIDE)
