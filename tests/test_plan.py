@@ -102,6 +102,14 @@ def test_the_keys_are_exactly_those_used_and_the_bytes_those_written():
     assert matvec.elements == bfv.required_elements(bfv.matvec, matvec.params, (8, 8))
 
 
+def test_a_function_that_needs_no_keys_gets_an_empty_set():
+    plan = bfv.plan(
+        lambda x, keys: x + x, Encrypted(4, 0, 1), KEYS, params=toy_parameters(16, [49], [])
+    )
+    keys = he.load(he.dumps(plan.evaluation_keys(bfv.secret_key(plan.params))), security=None)
+    assert (plan.key_bytes, keys.elements, keys.params) == (0, (), plan.params)
+
+
 def test_real_keys_and_plaintexts_are_planned_as_they_are():
     client, x = toy(), Encrypted(16, -2, 2)
     pt = bfv.encode(TOY, np.arange(16))
@@ -234,6 +242,7 @@ def test_unknown_integers_are_bounded(x64):
     # Without a rule, and on overflow, any value of the type is possible.
     assert bounds(lambda x, k: x[0] * (k ^ 1), x, k) == (-(2**31), 2**31 - 1)
     assert bounds(lambda x, k: x[0] * (k * 2**30), x, k) == (-(2**31), 2**31 - 1)
+    assert bounds(lambda x, k: x[0] * jnp.take(jnp.arange(2, dtype="i4"), k), x, k)[0] == -(2**31)
     assert bounds(lambda x, pt: x * pt, x, Encoded(2, 3, 4)) == (-20, 12)
     assert bounds(bfv.encrypt, bfv.PublicKey, Encoded(2, 3, 4)) == (0, 4)
 

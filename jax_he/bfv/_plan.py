@@ -62,7 +62,7 @@ class Plan:
     def __repr__(self) -> str:
         params = self.params
         bits = math.prod([*params.moduli, *params.special_moduli]).bit_length()
-        security = f"{params.security}-bit security" if params.security else "not secure"
+        security = f"{params.security}-bit security" if params.security else "security not checked"
         summary = [
             (
                 "Parameters",

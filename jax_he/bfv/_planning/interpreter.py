@@ -82,6 +82,12 @@ def _whole_range(aval: Any) -> Interval:
     return Interval.between(*ends).moved(lambda end: np.broadcast_to(end, aval.shape))
 
 
+def _may_fill(equation: Any) -> bool:
+    """Whether an index out of range gives a filler, as in `jnp.take`, rather than an entry."""
+    fills = equation.params.get("mode") == jax.lax.GatherScatterMode.FILL_OR_DROP
+    return fills and equation.primitive.name == "gather"
+
+
 def _bind(equation: Any, operands: Sequence[Any], **changes: Any) -> list[Any]:
     primitive = equation.primitive
     results = primitive.bind(*operands, **primitive.get_bind_params(equation.params | changes))
@@ -195,6 +201,8 @@ class Interpreter:
         if not certain and equation.primitive.name == "select_n":
             return [functools.reduce(self._join, operands[1:])]
         entries = self._concatenated([operands[i] for i in sources])
+        if not certain and _may_fill(equation) and not is_objects(entries):
+            return [_whole_range(v.aval) for v in equation.outvars]
         if not certain:
             return [self._any_of(entries, v.aval.shape) for v in equation.outvars]
         numbers, count = list(operands), 0
