@@ -15,7 +15,7 @@ from reproduction.bench import Bench
 DILITHIUM_PRIME = 8380417
 BATCHES = (1, 2, 4, 8, 16, 32, 64)
 # Against our CPU kernels, a device may need more than the paper's largest batch to win.
-_LARGER_BATCHES = (256, 1024, 4096)
+_LARGER_BATCHES = (256, 1024)
 
 _THEIR_CPU, _THEIR_GPU = "paper, C (i7-7700)", "paper, OpenCL (GTX 1050 Ti)"
 _OUR_CPU = "jax-he, CPU"
