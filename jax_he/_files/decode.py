@@ -207,10 +207,11 @@ class _Decoding:
 
     def _evaluation_keys(self, node: Any) -> _Builder:
         params = self._parameters(node, Parameters)
-        if not params.special_moduli:
-            raise malformed("Evaluation keys belong to parameters that have no special prime")
-        digits, batch, builders = len(params._chain.digits(len(params.moduli))), None, {}
+        batch, builders = None, {}
         for key in _field(node, "keys", list):
+            if not params.special_moduli:
+                raise malformed("Evaluation keys belong to parameters that have no special prime")
+            digits = len(params._chain.digits(len(params.moduli)))
             element = _field(key, "element", int, type(None))
             if element is not None and element not in range(3, 2 * params.degree, 2):
                 raise malformed(f"{element} is not a Galois element at degree {params.degree}")
