@@ -159,7 +159,22 @@ def test_a_sharded_batch(device, kind):
     with launches(device) as names:
         assert same_bits(jax.jit(step)(sharded), expected)
         assert same_bits(jax.jit(each)(sharded), expected)
-    assert names.count("product_tiles") == 1 + 2
+    assert names.count("product_tiles") == 2 + 2
+
+
+def test_a_large_operand_on_one_core(device):
+    """A callback that waits for XLA's only thread would never return."""
+    script = """
+import faulthandler, os
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+import jax, numpy as np, jax_he as he
+faulthandler.dump_traceback_later(120, exit=True)
+with he.backend("opencl"):
+    there_and_back = jax.jit(lambda x: he.intt(he.ntt(x)))
+    x = he.Poly(he.Ring(2048, [8380417]), np.ones((4096, 1, 2048), int))
+    print(all((np.asarray(there_and_back(x).residues) == 1).all() for _ in range(4)))
+"""
+    assert run_python("-c", script, JAX_PLATFORMS="cpu").strip() == "True"
 
 
 def test_threads_share_a_device(device):

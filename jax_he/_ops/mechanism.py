@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.buffer_callback import buffer_callback
 from jax.experimental.custom_partitioning import custom_partitioning
 
 from jax_he._errors import MismatchError
@@ -329,14 +330,23 @@ def _opencl_program(
         launch = getattr(device, name)(*context)
         shapes = [jax.ShapeDtypeStruct(shape, np.uint32) for shape in signature.shapes(operands)]
 
+        def in_place(_context: Any, results: Any, *arrays: Any) -> None:
+            launch(*map(np.asarray, (*results, *arrays)))
+
         def copying(*arrays: Any) -> list[np.ndarray]:
-            results = [np.empty(x.shape, x.dtype) for x in shapes]
-            launch(*results, *map(np.asarray, arrays))
+            in_place(None, results := [np.empty(x.shape, x.dtype) for x in shapes], *arrays)
             return results
 
-        # A callback runs on one device. Without the barrier, that sharding spreads to the results
-        # of a program for several, where JAX cannot express it.
-        return lax.optimization_barrier(jax.pure_callback(copying, shapes, *operands))
+        # On the CPU, `pure_callback` copies large operands on XLA's threads while it blocks one of
+        # them, which deadlocks if there is no other.
+        results = lax.platform_dependent(
+            *operands,
+            cpu=buffer_callback(in_place, shapes),
+            default=lambda *arrays: jax.pure_callback(copying, shapes, *arrays),
+        )
+        # `pure_callback` runs on one device. Without the barrier, that sharding spreads to the
+        # results of a program for several, where JAX cannot express it.
+        return lax.optimization_barrier(results)
 
     return _program(f"opencl_{name}", signature, body)
 
