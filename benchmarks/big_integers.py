@@ -70,7 +70,7 @@ def multiply(log_bits: int) -> None:
 def key_pair(dimension: int, directory: pathlib.Path | None) -> tuple[gh.SecretKey, gh.PublicKey]:
     path = directory and directory / f"gentry-halevi-{dimension}.safetensors"
     if path and path.exists():
-        return he.load(path)
+        return he.load(path, security=None)
     keys = gh.keygen(gh.Parameters(dimension=dimension))
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -27,8 +27,9 @@ from jax_he._ops.words import Array
 
 
 class Nonce(enum.IntEnum):
-    """The first nonce word of a derivation. Samplers use 1 to 4."""
+    """The first nonce word of a derivation, or of another scheme's stream. Samplers use 1 to 4."""
 
+    GENTRY_HALEVI = 15
     SPLIT = 16
     FOLD_IN = 17
     SAMPLING = 18

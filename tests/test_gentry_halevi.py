@@ -10,13 +10,16 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from support import ROOT, quickly_compiled, rng, same_bits
+from support import ROOT, need, quickly_compiled, rng, same_bits
 from test_files_hostile import Forgery
 
 import jax_he as he
-from jax_he import gentry_halevi as gh
-from jax_he.gentry_halevi import _ciphertext, _lattice
-from jax_he.gentry_halevi._parameters import Ideal
+
+need("gmpy2")
+
+from jax_he import gentry_halevi as gh  # noqa: E402
+from jax_he.gentry_halevi import _ciphertext, _lattice  # noqa: E402
+from jax_he.gentry_halevi._parameters import Ideal  # noqa: E402
 
 STORED = ROOT / "tests/data/gentry-halevi-1.safetensors"
 Scheme = runpy.run_path(str(ROOT / "benchmarks/gentry_halevi_gmp.py"))["Scheme"]
@@ -25,7 +28,7 @@ BITS = [0, 1, 1, 0]
 
 @pytest.fixture(scope="module")
 def keys():
-    stored = SimpleNamespace(**he.load(STORED))
+    stored = SimpleNamespace(**he.load(STORED, security=None))
     stored.gmp = Scheme(stored.sk, stored.pk)
     return stored
 
@@ -137,7 +140,7 @@ def test_the_secret_stays_hidden(keys):
 
 def test_files_are_written_again(keys):
     values = [keys.sk, keys.pk, keys.ct[0], keys.ct]
-    params, loaded = he.load(he.dumps([keys.params, values], allow_secret=True))
+    params, loaded = he.load(he.dumps([keys.params, values], allow_secret=True), security=None)
     assert params == keys.pk.params == gh.Parameters(dimension=16)
     assert same_bits(loaded, values)
 
@@ -200,4 +203,9 @@ def test_a_forgery_is_refused(name, field, edit, message):
     node = file[name]["fields"]
     file.edit(node[field]["fields"]["digits"], edit or like_the_modulus(file, node), "data")
     with pytest.raises(he.FormatError, match=message):
-        he.load(file.signed())
+        he.load(file.signed(), security=None)
+
+
+def test_loading_a_broken_scheme_takes_a_decision():
+    with pytest.raises(he.ParameterError, match=r"known attacks.*security=None"):
+        he.load(STORED)

@@ -110,6 +110,7 @@ class _Decoding:
         if not isinstance(sets, list) or len(sets) > MAX_PARAMETER_SETS:
             raise malformed(f"The parameters are not a list of at most {MAX_PARAMETER_SETS} sets")
         self._parameter_sets = [_parameter_set(node, security) for node in sets]
+        self._security = security
         self.unclaimed = dict(reader.layouts)
         self._converters: dict[str, Callable[[np.ndarray], Any]] = {}
         self._converted: dict[str, Any] = {}
@@ -273,6 +274,11 @@ class _Decoding:
 
     def _declared(self, node: Any, depth: int) -> _Builder:
         kind, fields = kind_named(node["type"]), _field(node, "fields", dict)
+        if kind.broken and self._security is not None:
+            raise ParameterError(
+                f"The data holds a {kind.name}, of a scheme with known attacks; to accept it, load "
+                "with security=None."
+            )
         builders = {name: self.node(field, depth + 1) for name, field in fields.items()}
         return lambda: kind.build({name: build() for name, build in builders.items()})
 

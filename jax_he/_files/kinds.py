@@ -87,6 +87,7 @@ class Kind:
       read: builds a value from the fields, after the file's checksum has matched. It must take
         them all, and raise an `he.Error` unless the library could have made that value.
       secret: whether saving needs `allow_secret=True`.
+      broken: whether it belongs to a scheme with known attacks, so loading needs `security=None`.
     """
 
     name: str
@@ -94,6 +95,7 @@ class Kind:
     write: Callable[[Any], Mapping[str, Any]]
     read: Callable[[Fields], Any]
     secret: bool = False
+    broken: bool = False
 
     def build(self, values: Mapping[str, Any]) -> Any:
         value = self.read(fields := Fields(self.name, values))

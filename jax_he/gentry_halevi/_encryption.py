@@ -11,14 +11,12 @@ from jax_he import _seeds
 from jax_he._errors import DecryptionError, require_type
 from jax_he._ops import sampling
 from jax_he._ops.words import Array, is_traced
-from jax_he._seeds import Key, Purpose
+from jax_he._seeds import Key, Nonce, Purpose
 from jax_he.bigint import Integer, inverse_transform
 from jax_he.bigint._integer import product_window
 from jax_he.gentry_halevi._ciphertext import Ciphertext, as_bits, map_in_chunks
 from jax_he.gentry_halevi._keys import PublicKey, SecretKey
 
-# The first nonce word of this scheme's streams, between the samplers' and the derivations'.
-_STREAM_NONCE = 15
 # Decryption wants |[c * w]| below d / 2^(this + 1), so garbage passes once in 2^this times.
 _MARGIN_BITS = 12
 
@@ -26,7 +24,7 @@ _MARGIN_BITS = 12
 def stream(seed: Array, index: int, count: int) -> jax.Array:
     """The first `count` words of one of a seed's ChaCha20 streams."""
     at = np.zeros((-(-count // 16), 4, 1), np.uint32)
-    at[:, 0, 0], at[:, 1], at[:, 2] = np.arange(len(at)), _STREAM_NONCE, index
+    at[:, 0, 0], at[:, 1], at[:, 2] = np.arange(len(at)), Nonce.GENTRY_HALEVI, index
     return sampling.chacha20(seed, at).reshape(-1)[:count]
 
 

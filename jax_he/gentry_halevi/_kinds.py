@@ -1,5 +1,6 @@
 """Parameters, keys and ciphertexts in files. What a key precomputes is rebuilt when it loads."""
 
+import functools
 from typing import Any
 
 import gmpy2
@@ -74,11 +75,12 @@ def _read_ciphertext(fields: Fields) -> Ciphertext:
     return Ciphertext._make(_ideal=ideal, _value=_residues(fields, "value", ideal, None))
 
 
+_kind = functools.partial(Kind, broken=True)
 declare(
-    Kind("gentry_halevi.parameters", Parameters, vars, _read_parameters),
-    Kind("gentry_halevi.secret_key", SecretKey, _write_secret_key, _read_secret_key, secret=True),
-    Kind("gentry_halevi.public_key", PublicKey, _write_public_key, _read_public_key),
-    Kind(
+    _kind("gentry_halevi.parameters", Parameters, vars, _read_parameters),
+    _kind("gentry_halevi.secret_key", SecretKey, _write_secret_key, _read_secret_key, secret=True),
+    _kind("gentry_halevi.public_key", PublicKey, _write_public_key, _read_public_key),
+    _kind(
         "gentry_halevi.ciphertext",
         Ciphertext,
         lambda ct: _write(ct, value=ct._value),
