@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import itertools
 import os
 import pathlib
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pytest
 
 import jax_he as he
 from jax_he import bfv
@@ -20,6 +22,11 @@ from jax_he._ops.rlwe import Chain
 from jax_he._primes import is_prime
 
 ROOT = pathlib.Path(__file__).parent.parent
+
+
+def need(module):
+    """Skips where a machine with no package index lacks an optional module, but never in CI."""
+    return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
 
 
 class Path(NamedTuple):

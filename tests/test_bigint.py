@@ -5,11 +5,10 @@ import operator
 import pickle
 import random
 
-import gmpy2
 import jax
 import numpy as np
 import pytest
-from support import ROOT, quickly_compiled, run_python, same_bits
+from support import ROOT, need, quickly_compiled, run_python, same_bits
 from test_files_hostile import Forgery
 
 import jax_he as he
@@ -17,6 +16,8 @@ from jax_he import bigint
 from jax_he._ops import convolution
 from jax_he._ops.basis import Basis
 from jax_he.bigint import _modulus
+
+gmpy2 = need("gmpy2")
 
 
 def edges(bits):

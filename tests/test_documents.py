@@ -1,12 +1,10 @@
 """The examples run, and so do the blocks of the documents that are marked `python run`."""
 
+import importlib
 import re
 
 import pytest
-from support import ROOT, run_python
-
-import jax_he as he
-from jax_he import bfv, testing
+from support import ROOT, need, run_python
 
 
 def blocks(page):
@@ -25,10 +23,33 @@ def test_page(page, tmp_path, monkeypatch):
         exec(compile(block, f"{page.name}, block {number}", "exec"), variables)
 
 
-def test_every_public_name_is_documented():
+MODULES = ["", "bfv", "bfv.clear", "random", "rns", "seal", "testing"]
+MODULES += ["bigint", "dgt", "gentry_halevi", "transforms"]
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_every_public_name_is_documented(module):
+    if module == "gentry_halevi":
+        need("gmpy2")
     text = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    names = {*he.__all__, *bfv.__all__, *bfv.clear.__all__, *he.random.__all__, *testing.__all__}
+    names = importlib.import_module(f"jax_he.{module}".rstrip(".")).__all__
     assert not {name for name in names if not re.search(rf"\b{name}\b", text)}
+
+
+def test_links_lead_to_files_and_headings():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}
+
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (
+                page,
+                file,
+                anchor,
+            )
 
 
 @pytest.mark.quick

@@ -1,23 +1,18 @@
 """jax_he.seal and our arithmetic against real SEAL, through TenSEAL and seal-python."""
 
-import importlib
 import math
-import os
 from pathlib import Path
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
+from support import need
 
 import jax_he as he
 from jax_he import bfv, seal
 
 DATA = Path(__file__).parent / "data"
-
-
-def need(module):
-    return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
 
 
 class Client:

@@ -1,6 +1,5 @@
 """jax_he.seal on damaged and forged bytes, and on arguments that SEAL cannot take."""
 
-import importlib
 import os
 import random
 import struct
@@ -11,6 +10,7 @@ import zlib
 import jax
 import numpy as np
 import pytest
+from support import need
 
 import jax_he as he
 from jax_he import bfv, seal
@@ -35,10 +35,6 @@ LOADERS = {
 
 # Where a ciphertext's fields begin.
 SIZE, DEGREE, SCALE, ARRAY = 49, 57, 73, 81
-
-
-def need(module):
-    return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
 
 
 def enveloped(body, compression=0, version=(3, 6)):

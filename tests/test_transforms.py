@@ -7,10 +7,9 @@ import jax
 import numpy as np
 import oracle
 import pytest
-from dilithium_py.ml_dsa import ML_DSA_65
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT
+from support import ROOT, need
 
 import jax_he as he
 from jax_he import testing
@@ -20,11 +19,16 @@ ML_DSA = he.Ring(256, [8380417])
 EXAMPLE = str(ROOT / "examples/ml_dsa.py")
 
 
+@pytest.fixture(scope="module")
+def ml_dsa_65():
+    return need("dilithium_py.ml_dsa").ML_DSA_65
+
+
 @given(testing.polys(ML_DSA))
-def test_the_transform_is_that_of_fips_204(poly):
+def test_the_transform_is_that_of_fips_204(ml_dsa_65, poly):
     (row,) = poly.residues.tolist()
-    assert he.ntt(poly).residues.tolist() == [ML_DSA_65.R(row.copy()).to_ntt().coeffs]
-    values, theirs = he.Poly(ML_DSA, [row], ntt_form=True), ML_DSA_65.R(row.copy(), is_ntt=True)
+    assert he.ntt(poly).residues.tolist() == [ml_dsa_65.R(row.copy()).to_ntt().coeffs]
+    values, theirs = he.Poly(ML_DSA, [row], ntt_form=True), ml_dsa_65.R(row.copy(), is_ntt=True)
     assert he.intt(values).residues.tolist() == [theirs.from_ntt().coeffs]
 
 
@@ -34,16 +38,16 @@ def test_the_example_runs(monkeypatch, capsys):
     assert "All 64 ML-DSA-65 products on the native back end equal" in capsys.readouterr().out
 
 
-def test_the_example_gives_the_public_keys_of_dilithium_py():
+def test_the_example_gives_the_public_keys_of_dilithium_py(ml_dsa_65):
     def coefficients(matrix):
         rows, columns = matrix.dim()
         return np.array([[matrix[i, j].coeffs for j in range(columns)] for i in range(rows)])
 
     keys = []
     for seed in range(2):
-        pk, sk = ML_DSA_65.key_derive(bytes([seed]) * 32)
-        (rho, t1), (*_, s1, s2, t0) = ML_DSA_65._unpack_pk(pk), ML_DSA_65._unpack_sk(sk)
-        keys.append(map(coefficients, (ML_DSA_65._expand_matrix_from_seed(rho), s1, s2, t1, t0)))
+        pk, sk = ml_dsa_65.key_derive(bytes([seed]) * 32)
+        (rho, t1), (*_, s1, s2, t0) = ml_dsa_65._unpack_pk(pk), ml_dsa_65._unpack_sk(sk)
+        keys.append(map(coefficients, (ml_dsa_65._expand_matrix_from_seed(rho), s1, s2, t1, t0)))
     matrix, s1, s2, t1, t0 = map(np.stack, zip(*keys, strict=True))
     t = runpy.run_path(EXAMPLE)["public_vectors"](
         he.Poly(ML_DSA, matrix[..., None, :], ntt_form=True),
