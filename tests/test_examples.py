@@ -11,7 +11,7 @@ import sys
 import jax
 import numpy as np
 import pytest
-from support import ROOT, run_python
+from support import ROOT, need, run_python
 
 import jax_he as he
 
@@ -68,6 +68,7 @@ def test_pir_names_what_is_wrong(pir, tmp_path, content, options, message):
 
 
 def test_a_seal_client_gets_its_inner_product():
+    need("tenseal")
     output = run_python(EXAMPLES / "seal_client.py", "-x", 300_000, -2, "-y", -400_000, 7)
     assert "Result  -120000000014," in output
 
