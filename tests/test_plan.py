@@ -202,6 +202,7 @@ PROGRAMS = {
     "zeros": lambda x, keys: jax.lax.fori_loop(
         0, 3, lambda i, sum: sum + i * x[i], jax.tree.map(jnp.zeros_like, x[0])
     ),
+    "prefix sums": lambda x, keys: jax.lax.associative_scan(operator.add, x),
     "map": lambda x, keys: jax.lax.map(lambda x: bfv.rotate(x, [1, 2], keys), x, batch_size=2),
     "while": lambda x, keys: jax.vmap(doubled_until)(x, jnp.array([4, 0, 1])),
     "switch": lambda x, keys: jax.lax.switch(1, [lambda x: 9 * x, lambda x: -x], x),

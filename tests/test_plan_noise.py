@@ -102,6 +102,15 @@ def test_other_parameters(special_bits, t):
         assert 0 <= spare_bits(function, params, (4,), 0, coefficients=True) <= 10 + 3 * levels
 
 
+def test_without_a_special_prime():
+    plan = bfv.plan(lambda x: x + x, bfv.Encrypted((64, 1024), 0, 9))
+    assert (plan.params.degree, plan.params.special_moduli) == (1024, ())
+    sk = bfv.secret_key(plan.params, rng=rng())
+    pt = bfv.encode(plan.params, np.random.default_rng(0).integers(0, 10, (64, 1024)))
+    x = bfv.encrypt(bfv.public_key(sk, rng=rng()), pt, rng=rng())
+    assert 0 <= bfv.noise_budget(sk, x + x).min() - plan.budget <= 10
+
+
 def test_a_sum_of_slots_is_charged_even_where_the_budget_does_not_show_it():
     params = bfv.Parameters.preset(4096, 65537)
     arguments = bfv.Encrypted(4096, 0, 0), bfv.EvaluationKeys

@@ -151,6 +151,11 @@ class Interpreter:
             return operands
         if name in _MOVES:
             return self._move(equation, operands)
+        if name == "add" and all(map(is_objects, operands)):
+            # `associative_scan` interleaves two batches by padding each with zeros and adding them.
+            first, second = (x == self._zero for x in operands)
+            if np.all(first | second):
+                return [np.where(first, operands[1], operands[0])]
         if has_steps or any(map(is_objects, operands)):
             remedy = "Plan the function that it maps" if name == "shard_map" else "Leave it out"
             raise PlanError(
