@@ -154,6 +154,11 @@ class Batched:
 Value = TypeVar("Value", bound=Batched)
 
 
+def is_value(x: Any) -> bool:
+    """As a pytree's `is_leaf`, keeps the library's values whole."""
+    return isinstance(x, Batched)
+
+
 def _batch_axis(axis: Any, rank: int) -> int:
     index = as_int(axis, "An axis")
     if not -rank <= index < rank:

@@ -69,10 +69,16 @@ def message_range(t: int, signed: bool) -> tuple[int, int]:
 
 
 @functools.cache
+def slot_exponents(degree: int) -> np.ndarray:
+    """The power of the root that each slot is the value at: 3^j in row 0, negated in row 1."""
+    row = np.array([pow(3, j, 2 * degree) for j in range(degree // 2)])
+    return np.concatenate([row, 2 * degree - row])
+
+
+@functools.cache
 def _slot_positions(degree: int) -> np.ndarray:
-    """Where each slot is in the transform: row 0 at the exponents 3^j, row 1 at their negatives."""
-    exponents = np.array([pow(3, j, 2 * degree) for j in range(degree // 2)])
-    return ring.bit_reversal(degree)[np.concatenate([exponents, 2 * degree - exponents]) // 2]
+    """Where each slot is in the transform."""
+    return ring.bit_reversal(degree)[slot_exponents(degree) // 2]
 
 
 def _slot_basis(params: Parameters) -> Basis:

@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from jax_he import bfv
-from jax_he._batched import Batched
+from jax_he._batched import is_value
 from jax_he._errors import DecryptionError, ParameterError
 from jax_he._primes import as_int
 from jax_he.bfv import clear
@@ -21,10 +21,6 @@ class _Client(NamedTuple):
     public_key: bfv.PublicKey
     keys: bfv.EvaluationKeys
     decrypt: Callable[[bfv.Ciphertext], bfv.Plaintext]
-
-
-def _is_value(x: Any) -> bool:
-    return isinstance(x, Batched)
 
 
 def _require_equal(results: Sequence[Any], wanted: Sequence[Any], source: str) -> None:
@@ -65,7 +61,7 @@ def check(
     """
     if as_int(max_examples, "max_examples") < 1:
         raise ParameterError(f"max_examples is {max_examples}, but must be at least 1.")
-    leaves, structure = jax.tree.flatten(arguments, _is_value)
+    leaves, structure = jax.tree.flatten(arguments, is_value)
     if any(isinstance(leaf, bfv.EvaluationKeys | bfv.PublicKey) for leaf in leaves):
         raise ParameterError(
             "check makes its own keys. Pass bfv.EvaluationKeys or bfv.PublicKey in their place."
@@ -89,7 +85,7 @@ def check(
             return bfv.encrypt(client.public_key, pt) if isinstance(leaf, bfv.Encrypted) else pt
 
         returned = function(*jax.tree.unflatten(structure, map(argument, leaves, drawn)))
-        results = [x for x in jax.tree.leaves(returned, _is_value) if isinstance(x, bfv.Ciphertext)]
+        results = [x for x in jax.tree.leaves(returned, is_value) if isinstance(x, bfv.Ciphertext)]
         return [np.asarray(decode(client.decrypt(x), signed=signed)) for x in results]
 
     def compare(drawn: Sequence[Any]) -> None:

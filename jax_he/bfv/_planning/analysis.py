@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jax_he import _integers
-from jax_he._batched import Batched
+from jax_he._batched import is_value
 from jax_he._errors import MismatchError, OperandTypeError, PlanError
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey
 from jax_he.bfv._ciphertext import Ciphertext
@@ -27,10 +27,6 @@ from jax_he.bfv._stand_in import StandInKeys, StandInPublicKey
 
 _INPUTS = Site("inputs", "", 0)
 _RESULTS = Site("results", "", 0)
-
-
-def _is_value(x: Any) -> bool:
-    return isinstance(x, Batched)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +54,7 @@ class Problem:
 
     @functools.cached_property
     def leaves(self) -> list[Any]:
-        return jax.tree.leaves(self.arguments, _is_value)
+        return jax.tree.leaves(self.arguments, is_value)
 
     @property
     def encodables(self) -> list[Encodable]:
@@ -72,7 +68,7 @@ class Problem:
 
     def call(self, replace: Callable[[Any], Any]) -> Any:
         """Calls the function, with each leaf of the arguments replaced."""
-        return self.function(*jax.tree.map(replace, self.arguments, is_leaf=_is_value))
+        return self.function(*jax.tree.map(replace, self.arguments, is_leaf=is_value))
 
 
 class Row(NamedTuple):
@@ -161,7 +157,7 @@ class Analysis:
                 return next(remaining) if isinstance(leaf, Integers) else leaf
 
             with jax.enable_x64(x64):
-                returned = jax.tree.leaves(self.problem.call(stand_in), _is_value)
+                returned = jax.tree.leaves(self.problem.call(stand_in), is_value)
             self.results = [x for x in returned if isinstance(x, PlannedCiphertext)]
             if not self.results:
                 raise MismatchError(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jax_he._ops.words import Array
-from jax_he.bfv._encoding import Plaintext, decode, decode_coefficients
+from jax_he.bfv._encoding import Plaintext, decode, decode_coefficients, slot_exponents
 from jax_he.bfv._matrix import diagonal_entry
 from jax_he.bfv._ntt_plaintext import NttPlaintext
 from jax_he.bfv._parameters import Parameters
@@ -61,11 +61,8 @@ def earliest(faults: Sequence[Fault | None]) -> Fault | None:
 
 
 @functools.lru_cache(maxsize=8)
-def _slot_exponents(degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """The power of the root that each slot is the value at, and the slot of each odd power."""
-    row = np.array([pow(3, j, 2 * degree) for j in range(degree // 2)])
-    exponents = np.concatenate([row, 2 * degree - row])
-    return exponents, np.argsort(exponents)
+def _slots_of_odd_powers(degree: int) -> np.ndarray:
+    return np.argsort(slot_exponents(degree))
 
 
 def _merged(weights: Interval) -> list[Interval]:
@@ -199,8 +196,8 @@ class Estimator:
     def key_switch(self, x: Estimate, *, element: int, level: int) -> Estimate:
         degree, values = self.params.degree, x.values
         if element and self.slots:
-            exponents, slot_of = _slot_exponents(degree)
-            values = values[slot_of[exponents * element % (2 * degree) // 2]]
+            sources = slot_exponents(degree) * element % (2 * degree)
+            values = values[_slots_of_odd_powers(degree)[sources // 2]]
         elif element:
             values = self._from_powers(values, np.arange(degree) * pow(element, -1, 2 * degree))
         return Estimate(values, noise.key_switch(x.noise, self.params, level))
