@@ -96,7 +96,7 @@ bool SchemeKernels<A>::hoisted_product(const Launcher& launcher, const HoistedJo
     return false;
   return with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
       job.primes.basis.log_degree, [&](auto log_degree) {
-        using S = FusedShape<u64, decltype(log_degree)::value>;
+        using S = FusedShape<A, decltype(log_degree)::value>;
         const int log_group = least(kMostLogGroup, bit_width(job.elements - 1));
         Geometry geometry = team_geometry<u64, S>(job.count << log_group, 1, Parked<A, S>::kBytes);
         geometry.grid.z = ((job.elements - 1) >> log_group) + 1;

@@ -10,31 +10,31 @@ namespace jax_he::cuda {
 
 // Throughput: one kernel keeps the polynomial on chip, 16 coefficients to a thread. A block has
 // 2^kLogBlock threads, and the compiler leaves registers for kResident threads a multiprocessor.
-template <class Word, int kLogDegree, int kLogBlock, int kResident, int kLead_ = 0>
+template <class Word, int kLogDegree, int kLogBlock, int kResident, int kLead_>
 struct Whole : Shape<Word, kLogDegree, 4, kLogBlock> {
   static constexpr int kMinBlocks = kResident >> kLogBlock, kLead = kLead_;
 };
 
-constexpr int plain_log_block(int word_bytes, int log_degree) {
+// Small blocks drift apart, so that some compute while others wait for memory. That pays for a
+// cluster at every degree but 8192. A cluster has at most 16 blocks.
+constexpr int plain_log_block(int log_degree) {
   return log_degree == 13 || log_degree == 17 ? 9 : 8;
 }
 constexpr int fused_log_block(int word_bytes, int log_degree) {
-  if (word_bytes == 8 && (log_degree == 14 || log_degree == 15)) return 7;
-  return plain_log_block(word_bytes, log_degree);
-}
-constexpr int plain_resident(int word_bytes, int log_degree) { return 1024; }
-constexpr int fused_resident(int word_bytes, int log_degree) {
-  return word_bytes == 4 ? 1024 : 512;
+  if (word_bytes == 4) return log_degree == 17 ? 9 : 8;
+  return log_degree == 14 || log_degree == 15 ? 7 : plain_log_block(log_degree);
 }
 
-template <class Word, int kLogDegree>
-using PlainShape = Whole<Word, kLogDegree, plain_log_block(sizeof(Word), kLogDegree),
-                         plain_resident(sizeof(Word), kLogDegree)>;
+// Twiddles of 16 bytes leave no registers for loading them early.
+template <class A, int kLogDegree>
+using PlainShape = Whole<typename A::Word, kLogDegree, plain_log_block(kLogDegree), 1024,
+                         sizeof(typename A::Twiddle) == 8>;
 
 // Fused kernels hold a second polynomial in registers.
-template <class Word, int kLogDegree>
-using FusedShape = Whole<Word, kLogDegree, fused_log_block(sizeof(Word), kLogDegree),
-                         fused_resident(sizeof(Word), kLogDegree)>;
+template <class A, int kLogDegree, class Word = typename A::Word>
+using FusedShape =
+    Whole<Word, kLogDegree, fused_log_block(sizeof(Word), kLogDegree),
+          sizeof(Word) == 4 ? 1024 : 512, std::is_floating_point_v<typename A::Value> ? 2 : 0>;
 
 // Latency, and polynomials that do not fit on chip: two kernels with 4 coefficients to a thread.
 // Seen as 64 parts, the polynomial's first six stages mix columns and the others stay in a part.

@@ -125,45 +125,4 @@ void run(const Product& work, Stream stream) {
              });
 }
 
-// A thread sums one coefficient of eight outputs. Blocks that read the same inputs are neighbours.
-void run(const MatrixProduct& work, Stream stream) {
-  constexpr int kOutputs = 8;
-  constexpr i64 kTerms = 128;  // products below 2^120 that a 128-bit sum takes between reductions
-  const int log_degree = work.basis.log_degree, log_places = least(log_degree, 8);
-  const i64 groups = (work.outputs - 1) / kOutputs + 1,
-            pieces = work.polys << (log_degree - log_places);
-  for_each({work, stream}, work.batch * pieces * groups, work.limbs, log_places,
-           [=] __device__(i64 item, int limb, u32 place) {
-             const i64 output = item % groups * kOutputs, piece = item / groups % pieces,
-                       element = item / groups / pieces;
-             const i64 position = (piece << log_places) + place,
-                       stride = work.polys * work.limbs << log_degree;
-             const i64 offset = ((position >> log_degree) * work.limbs + limb << log_degree) +
-                                (position & bit_range(0, log_degree));
-             const Limb& modulus = work.basis.limbs[limb];
-             const u64* in = work.in.at(element) + offset;
-             const u64* weights =
-                 work.weights.at(element) + output * work.inputs * work.limbs + limb;
-             const int count = least(kOutputs, min(work.outputs - output, i64{kOutputs}));
-
-             u128 sums[kOutputs] = {};
-             for (i64 start = 0; start < work.inputs; start += kTerms) {
-#pragma unroll 2
-               for (i64 k = start; k < min(start + kTerms, work.inputs); ++k) {
-                 const u64 x = __ldg(in + k * stride);
-#pragma unroll
-                 for (int m = 0; m < kOutputs; ++m)
-                   if (m < count)
-                     sums[m] += u128(x) * __ldg(weights + (m * work.inputs + k) * work.limbs);
-               }
-#pragma unroll
-               for (u128& sum : sums) sum = reduce(sum, modulus);
-             }
-#pragma unroll
-             for (int m = 0; m < kOutputs; ++m)
-               if (m < count)
-                 work.out[(element * work.outputs + output + m) * stride + offset] = sums[m];
-           });
-}
-
 }  // namespace jax_he::cuda

@@ -255,7 +255,7 @@ void Kernels<A>::twiddles(const Launcher& launcher, const Basis& basis, void* ou
 template <class A, bool kInverse>
 bool launch_whole(const Launcher& launcher, const TransformJob& job) {
   return with_log_degree<1, kMaxLogDegree>(job.primes.basis.log_degree, [&](auto log_degree) {
-    using S = PlainShape<typename A::Word, decltype(log_degree)::value>;
+    using S = PlainShape<A, decltype(log_degree)::value>;
     const Geometry geometry = team_geometry<typename A::Word, S>(job.items, job.primes.count);
     if (!fits<transform_kernel<A, S, kInverse>>(launcher, geometry)) return false;
     launch<transform_kernel<A, S, kInverse>>(launcher, geometry, job);
@@ -308,9 +308,8 @@ bool Kernels<A>::product(const Launcher& launcher, const ProductJob& job) {
   if (launcher.avoid & kAvoidFusion || wants_latency(launcher, job.primes, job.items)) return false;
   return with_log_degree<1, kMaxLogDegree>(job.primes.basis.log_degree, [&](auto size) {
     constexpr int kLogDegree = decltype(size)::value;
-    return job.b_transformed
-               ? launch_product<A, PlainShape<typename A::Word, kLogDegree>, true>(launcher, job)
-               : launch_product<A, FusedShape<typename A::Word, kLogDegree>, false>(launcher, job);
+    return job.b_transformed ? launch_product<A, PlainShape<A, kLogDegree>, true>(launcher, job)
+                             : launch_product<A, FusedShape<A, kLogDegree>, false>(launcher, job);
   });
 }
 

@@ -215,7 +215,7 @@ bool SchemeKernels<A>::tensor(const Launcher& launcher, const TensorJob& job) {
     return false;
   return with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
       job.primes.basis.log_degree, [&](auto log_degree) {
-        using S = FusedShape<u64, decltype(log_degree)::value>;
+        using S = FusedShape<A, decltype(log_degree)::value>;
         const Geometry geometry =
             team_geometry<u64, S>(job.elements, job.primes.count, 2 * Parked<A, S>::kBytes);
         if (!fits<tensor_kernel<A, S>>(launcher, geometry)) return false;
@@ -239,7 +239,7 @@ bool SchemeKernels<A>::suits_key_product(const Launcher& launcher, const Basis& 
     return false;
   return with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
       basis.log_degree, [&](auto log_degree) {
-        using S = FusedShape<u64, decltype(log_degree)::value>;
+        using S = FusedShape<A, decltype(log_degree)::value>;
         return fits<key_kernel<A, S>>(launcher, key_geometry<A, S>(1, 1));
       });
 }
@@ -249,7 +249,7 @@ void SchemeKernels<A>::key_product(const Launcher& launcher, const KeyJob& job,
                                    const Rows& remainders) {
   with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
       job.primes.basis.log_degree, [&](auto log_degree) {
-        using S = FusedShape<u64, decltype(log_degree)::value>;
+        using S = FusedShape<A, decltype(log_degree)::value>;
         for (const bool special : {true, false})
           launch<key_kernel<A, S>>(
               launcher, key_geometry<A, S>(job.elements, special ? 1 : job.primes.leading), job,

@@ -8,7 +8,7 @@ namespace {
 using namespace jax_he;
 using namespace jax_he::cuda;
 
-using S = FusedShape<u64, kLogDegree>;
+using S = FusedShape<Wide60, kLogDegree>;
 using RowNtt = Ntt<Wide60, S>;
 static_assert(S::kLogTeam == S::kLogBlock && RowNtt::kSharedBytes <= 48 << 10,
               "other sizes need the geometry and the limits that `launch_product` sets");
