@@ -10,60 +10,53 @@ import numpy as np
 # A stream is made of numbered blocks of this many bytes.
 _BLOCK_BYTES = 4096
 _BLOCK_WORDS = _BLOCK_BYTES // 8
-# So many blocks keep BLAKE2b's state within the second-level cache.
-_BLOCKS_AT_ONCE = 64
+# So many blocks outweigh the cost of a NumPy call, and keep its operands in the second-level cache.
+_BLOCKS_AT_ONCE = 256
 
 # RFC 7693: the fractions of the first primes' square roots, and each round's order of the message.
 _IV = np.array([math.isqrt(p << 128) % (1 << 64) for p in (2, 3, 5, 7, 11, 13, 17, 19)], np.uint64)
-_SCHEDULE = np.array(
-    [
-        [int(digit, 16) for digit in order]
-        for order in (
-            "0123456789abcdef",
-            "ea489fd61c02b753",
-            "b8c052fdae367194",
-            "7931dcbe265a40f8",
-            "905724afe1bc683d",
-            "2c6a0b834d75fe19",
-            "c51fed4a0763928b",
-            "db7ec13950f4862a",
-            "6fe9b308c2d714a5",
-            "a2847615fb9e3cd0",
-        )
-    ]
+_SCHEDULE = (
+    "0123456789abcdef",
+    "ea489fd61c02b753",
+    "b8c052fdae367194",
+    "7931dcbe265a40f8",
+    "905724afe1bc683d",
+    "2c6a0b834d75fe19",
+    "c51fed4a0763928b",
+    "db7ec13950f4862a",
+    "6fe9b308c2d714a5",
+    "a2847615fb9e3cd0",
 )
+# The words that a round mixes, of the state as a 4 x 4 matrix: each column, then each diagonal.
+_QUARTETS = [[4 * r + (c + slant * r) % 4 for r in range(4)] for slant in (0, 1) for c in range(4)]
 
 
-def _mix(rows: Sequence[np.ndarray], message: np.ndarray) -> None:
-    """BLAKE2b's function G, in place on four columns at once, with two words for each."""
-    a, b, c, d = rows
+def _hash_digests(state: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    """BLAKE2b of 64-byte messages [8, n], each from its own initial state [8, n].
+
+    The rounds work in place, since a temporary array costs more than the step that fills it.
+    """
+    flags = np.array([0, 0, 0, 0, 64, 0, (1 << 64) - 1, 0], np.uint64)  # the length; the last block
+    work = np.concatenate([state, np.broadcast_to((_IV ^ flags)[:, None], state.shape)])
+    low = np.empty_like(work[0])
 
     def add_and_turn(total: np.ndarray, term: np.ndarray, turned: np.ndarray, bits: int) -> None:
         total += term
         turned ^= total
-        low = turned >> bits
+        np.right_shift(turned, bits, out=low)
         turned <<= 64 - bits
         turned |= low
 
-    for words, first, second in ((message[0::2], 32, 24), (message[1::2], 16, 63)):
-        a += words
-        add_and_turn(a, b, d, first)
-        add_and_turn(c, d, b, second)
-
-
-def _hash_digests(state: np.ndarray, digests: np.ndarray) -> np.ndarray:
-    """BLAKE2b of 64-byte messages [8, n], each from its own initial state [8, n]."""
-    message = np.concatenate([digests, np.zeros_like(digests)])
-    flags = np.array([0, 0, 0, 0, 64, 0, (1 << 64) - 1, 0], np.uint64)  # the length; the last block
-    work = np.concatenate([state, np.broadcast_to((_IV ^ flags)[:, None], state.shape)])
-    rows = np.split(work, 4)
     for round_ in range(12):
-        order = _SCHEDULE[round_ % 10]
-        _mix(rows, message[order[:8]])
-        rows = [np.roll(row, -turn, 0) for turn, row in enumerate(rows)]
-        _mix(rows, message[order[8:]])
-        rows = [np.roll(row, turn, 0) for turn, row in enumerate(rows)]
-    return state ^ np.concatenate(rows[:2]) ^ np.concatenate(rows[2:])
+        order = iter(_SCHEDULE[round_ % 10])
+        for quartet in _QUARTETS:
+            a, b, c, d = (work[i] for i in quartet)
+            for first, second in ((32, 24), (16, 63)):
+                if (word := int(next(order), 16)) < len(digests):  # The rest is padding.
+                    a += digests[word]
+                add_and_turn(a, b, d, first)
+                add_and_turn(c, d, b, second)
+    return state ^ work[:8] ^ work[8:]
 
 
 def blake2xb_blocks(seed: bytes, counters: range) -> np.ndarray:
