@@ -1,7 +1,6 @@
 """A stranger's description of a pytree, checked in full before any tensor is read."""
 
 import functools
-import math
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
@@ -96,8 +95,7 @@ def _polynomial(primes: Sequence[int], degree: int) -> list[_Axis]:
 
 def _level(params: Parameters) -> list[_Axis]:
     """The axes of a polynomial at any level that can hold a message."""
-    moduli, top = params.moduli, len(params.moduli)
-    lowest = next(n for n in range(1, top + 1) if math.prod(moduli[:n]) > params.plain_modulus)
+    lowest, top = params._least_level, len(params.moduli)
     limbs = range(lowest, top + 1), f"{lowest} to {top} primes"
     return [limbs, _exactly(params.degree, "coefficients")]
 

@@ -151,6 +151,5 @@ def _noise_bits(level: Level, x: jax.Array) -> jax.Array:
 
 def noise_bits(level: Level, x: Array) -> jax.Array:
     """The bit length [N, 1] of each coefficient of t * x, centred modulo Q."""
-    return run(_noise_bits, (level,), [(x, 3)], [(level.degree, 1)], _target("noise_bits", level))[
-        0
-    ]
+    target = _target("noise_bits", level)
+    return run(_noise_bits, (level,), [(x, 3)], [(level.degree, 1)], target)[0]

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Iterable
 from typing import NamedTuple, TypeGuard
 
@@ -71,6 +70,11 @@ def check_operands(
     require_same(x.params, keys.params)
     require_usable(keys, x)
     x._require_coefficient_form(function)
+
+
+def with_last_axis(keys: EvaluationKeys) -> EvaluationKeys:
+    """The keys for ciphertexts that have one more batch axis, at the end."""
+    return keys[..., None] if keys.shape else keys
 
 
 def _key(keys: EvaluationKeys, element: int, purpose: str, option: str) -> Array:
@@ -250,8 +254,7 @@ def mod_switch(x: Ciphertext, to: int | None = None) -> Ciphertext:
             f"A ciphertext at level {x.level} cannot go to level {level}. A level counts the "
             f"moduli left, so it is from 1 to {x.level}."
         )
-    primes = x.params._chain.moduli
-    if math.prod(primes[:level]) <= x.params.plain_modulus:
+    if level < x.params._least_level:
         raise ParameterError(
             f"At level {level} the ciphertext modulus would be below the plain modulus "
             f"{x.params.plain_modulus}. Keep more moduli."

@@ -10,7 +10,7 @@ from jax_he._primes import as_int
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
-from jax_he.bfv._evaluation import check_operands, multiply, relinearize, sum_slots
+from jax_he.bfv._evaluation import check_operands, multiply, relinearize, sum_slots, with_last_axis
 from jax_he.bfv._ntt_plaintext import NttPlaintext
 
 Factor = Ciphertext | Plaintext | NttPlaintext
@@ -61,7 +61,7 @@ def inner_product(
     elif isinstance(y, Ciphertext):
         x._require_factor(y)
         if keys is not None:
-            spread = keys[..., None] if keys.shape else keys
+            spread = with_last_axis(keys)
             x, y = relinearize(x, spread), relinearize(y, spread)
         total = _with_ciphertexts(x, y)
     else:

@@ -39,6 +39,7 @@ from jax_he.bfv._evaluation import (
     rotate,
     rotation_element,
     sum_slots,
+    with_last_axis,
 )
 from jax_he.bfv._linear import dot
 from jax_he.bfv._ntt_plaintext import NttPlaintext, checked_level, leading_rows
@@ -120,10 +121,6 @@ def encode_matrix(params: Parameters, matrix: Any, *, level: int | None = None) 
     return Matrix._make(params=params, rows=rows, columns=columns, _words=words)
 
 
-def _with_step_axis(keys: EvaluationKeys) -> EvaluationKeys:
-    return keys[..., None] if keys.shape else keys
-
-
 def _baby_steps(x: Ciphertext, count: int, keys: EvaluationKeys) -> Ciphertext:
     degree = x.params.degree
     if all(rotation_element(step, degree) in keys._switching for step in range(1, count)):
@@ -131,7 +128,7 @@ def _baby_steps(x: Ciphertext, count: int, keys: EvaluationKeys) -> Ciphertext:
     steps = x[..., None]
     for element in doubling_elements(degree)[: count.bit_length() - 1]:
         steps = concatenate(
-            [steps, doubling_step(steps, element, _with_step_axis(keys), "matvec")], -1
+            [steps, doubling_step(steps, element, with_last_axis(keys), "matvec")], -1
         )
     return steps
 
@@ -160,7 +157,7 @@ def matvec(matrix: Any, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     for element in reversed(elements[low:high]):
         middle = sums.shape[-1] // 2
         sums = sums[..., :middle] + doubling_step(
-            sums[..., middle:], element, _with_step_axis(keys), "matvec"
+            sums[..., middle:], element, with_last_axis(keys), "matvec"
         )
     return doubling_sum(sums[..., 0], high, keys, "matvec")
 

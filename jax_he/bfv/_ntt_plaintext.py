@@ -1,6 +1,5 @@
 """Plaintexts made ready to multiply by."""
 
-import math
 from typing import Any, ClassVar
 
 from jax_he._batched import Batched
@@ -12,16 +11,9 @@ from jax_he.bfv._encoding import Plaintext, planner, require_valid
 from jax_he.bfv._parameters import Parameters
 
 
-def _least_level(params: Parameters) -> int:
-    """How many moduli it takes to hold a message."""
-    moduli, t = params.moduli, params.plain_modulus
-    return next(n for n in range(1, len(moduli) + 1) if math.prod(moduli[:n]) > t)
-
-
 def checked_level(params: Parameters, level: Any) -> int:
-    top = len(params.moduli)
+    least, top = params._least_level, len(params.moduli)
     checked = top if level is None else as_int(level, "The level")
-    least = _least_level(params)
     if not least <= checked <= top:
         raise ParameterError(
             f"There is no level {checked}: ciphertexts of these parameters have from {least} to "
@@ -79,7 +71,7 @@ class NttPlaintext(Batched):
     def _plaintext(self) -> Plaintext:
         if planner.value:
             return planner.value.untransform(self)
-        chain, t, level = self.params._chain, self.params.plain_modulus, _least_level(self.params)
+        chain, t, level = self.params._chain, self.params.plain_modulus, self.params._least_level
         lifted = ring.inverse(chain.basis, self._words[..., :level, :, :])
         message = mixed_radix.scale(chain.moduli[:level], (t,), lifted, signed=True)
         return Plaintext._make(params=self.params, _words=message[..., 0, :, :], valid=self.valid)

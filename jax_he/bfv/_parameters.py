@@ -119,5 +119,11 @@ class Parameters(RlweParameters):
             generator=generator,
         )
 
+    @property
+    def _least_level(self) -> int:
+        """How many moduli it takes to hold a message."""
+        moduli, t = self.moduli, self.plain_modulus
+        return next(n for n in range(1, len(moduli) + 1) if math.prod(moduli[:n]) > t)
+
     def _level(self, limbs: int) -> Level:
         return Level(self.degree, self.plain_modulus, self._chain.moduli[:limbs])

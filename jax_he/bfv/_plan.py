@@ -12,7 +12,7 @@ from jax_he._primes import as_int
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey
 from jax_he._rlwe.parameters import MAX_MODULUS_BITS, MAX_PRIME_BITS, require_same
 from jax_he._seeds import Key
-from jax_he.bfv._evaluation import evaluation_keys
+from jax_he.bfv._evaluation import evaluation_keys, rotation_element
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._planning import intervals, search
 from jax_he.bfv._planning.analysis import Analysis, Problem, Row
@@ -90,7 +90,7 @@ class Plan:
     def _key_names(self) -> list[str]:
         degree = self.params.degree
         half = degree // 2
-        steps = {pow(3, k, 2 * degree): k if 2 * k <= half else k - half for k in range(half)}
+        steps = {rotation_element(k, degree): k if 2 * k <= half else k - half for k in range(half)}
         rotations = sorted(steps[e] for e in self.elements if e in steps)
         others = [e for e in self.elements if e not in steps and e != 2 * degree - 1]
         names = {

@@ -1,6 +1,5 @@
 """SEAL's objects as our values. Each size is checked against the parameters before it is used."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -184,7 +183,7 @@ def load_ciphertext(data: Bytes, params: Parameters) -> Ciphertext:
         residues, ntt_form = _read_polynomials(reader, params, "a ciphertext", MAX_SIZE)
     if residues.shape[1] > len(params.moduli):
         raise FormatError("The data is a public key, not a ciphertext. Use seal.load_public_key.")
-    if math.prod(params.moduli[: residues.shape[1]]) < params.plain_modulus:
+    if residues.shape[1] < params._least_level:
         raise damaged(f"The ciphertext is at level {residues.shape[1]}, too low for any message")
     return Ciphertext._make(params=params, ntt_form=ntt_form, _words=to_device(residues))
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from jax_he import _errors, _primes
 from jax_he._ring import Poly, Ring
 from jax_he.bfv import Encoded, Encrypted, Integers, Parameters
+from jax_he.bfv._encoding import message_range
 from jax_he.bfv._planning.inputs import Input
 
 # Each side of every change of arithmetic. The smallest has enough primes at the largest degree.
@@ -72,8 +73,8 @@ def parameters(depth: int = 1, max_degree: int = 32) -> st.SearchStrategy[Parame
 def messages(params: Parameters, shape: tuple[int, ...] = ()) -> st.SearchStrategy[np.ndarray]:
     """Signed int64 values [*shape, N] that `bfv.encode` and `encode_coefficients` accept."""
     _errors.require_type(params, Parameters, "messages' first argument")
-    t = params.plain_modulus
-    return _arrays(_integers(-((t - 1) // 2), t // 2), (*shape, params.degree), np.int64)
+    low, high = message_range(params.plain_modulus, signed=True)
+    return _arrays(_integers(low, high), (*shape, params.degree), np.int64)
 
 
 def values(description: Input) -> st.SearchStrategy[np.ndarray]:
