@@ -142,10 +142,25 @@ def test_fixed_point_refuses_what_it_cannot_hold():
         fixed.encode(PARAMS, [1, 400.5])
     with pytest.raises(he.RangeError, match=r"nan at index \[0\]"):
         fixed.encode(PARAMS, [np.nan])
-    with pytest.raises(he.OperandTypeError, match="real numbers"):
-        fixed.integers([1j])
+    for integers in (fixed.integers, jax.jit(fixed.integers)):
+        with pytest.raises(he.OperandTypeError, match="real numbers"):
+            integers([1j])
     with pytest.raises(he.Error, match="scale must be an integer"):
         bfv.FixedPoint(0.01)
     values = jnp.array([[1.25], [np.nan], [-np.inf], [2.0**32 / 100]])
     decoded = jax.jit(lambda values: fixed.decode(fixed.encode(PARAMS, values)))(values)
     np.testing.assert_array_equal(decoded[:, 0], [1.25, np.nan, np.nan, np.nan])
+
+
+@pytest.mark.quick
+def test_fixed_point_refuses_a_derivative_rather_than_give_zero():
+    fixed, x = bfv.FixedPoint(100), in_the_clear([200])
+
+    def loss(weight, prepare=lambda weight: weight):
+        product = fixed.integers(prepare(weight)) * x
+        return weight * (fixed * fixed).decode(clear.plaintext(product))[0]
+
+    for derivative in (jax.grad(loss), jax.grad(jax.jit(loss)), jax.jacfwd(loss)):
+        with pytest.raises(he.OperandTypeError, match=r"no derivative.*in the clear"):
+            derivative(1.5)
+    assert jax.grad(loss)(1.5, jax.lax.stop_gradient) == pytest.approx(3)

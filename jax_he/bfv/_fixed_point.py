@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +19,25 @@ from jax_he.bfv._parameters import Parameters
 _TOO_LARGE = 2.0**62
 
 
+@jax.custom_jvp
+def _without_derivative(values: jax.Array) -> jax.Array:
+    return values
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(_primals: Any, _tangents: Any) -> NoReturn:
+    """Left to itself, JAX would give rounding a derivative of zero and say nothing."""
+    raise OperandTypeError(
+        "Rounding to fixed point, like arithmetic modulo an integer, has no derivative. Train in "
+        "the clear, or if these values are constants, pass them through jax.lax.stop_gradient."
+    )
+
+
 @functools.partial(jax.jit, static_argnums=1)
 def _rounded(values: jax.Array, scale: int) -> jax.Array:
-    scaled = jnp.round(values.astype(jnp.float64) * float(scale))
+    if jnp.iscomplexobj(values):
+        raise OperandTypeError(f"Fixed-point values must be real numbers, not {values.dtype}.")
+    scaled = jnp.round(_without_derivative(values).astype(jnp.float64) * float(scale))
     return jnp.where(abs(scaled) < _TOO_LARGE, scaled, _TOO_LARGE).astype(jnp.int64)
 
 
