@@ -364,7 +364,7 @@ def test_what_cannot_be_saved_is_named_before_anything_is_written(tree):
     cycle.append(cycle)
     cases = [
         ({"a": {1}}, r"set cannot be saved, and tree\['a'\]"),
-        (collections.namedtuple("Pair", "a b")(1, 2), "Pair.*jax.tree.leaves"),
+        (collections.namedtuple("Pair", "a b")(1, 2), "Pair.*a dict of its fields"),
         ({1.5: 1}, "key 1.5"),
         (np.array([2**70]), "dtype object"),
         (np.ma.array([1]), "MaskedArray"),

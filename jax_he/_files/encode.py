@@ -93,7 +93,7 @@ class Encoding:
             f"A {kind.__name__}",
             path,
             "Use dicts, lists and tuples of jax-he values, arrays, numbers, strings and None; for "
-            "a class of your own, save jax.tree.leaves of it",
+            "a class of your own, save a dict of its fields",
         )
 
     def _parameters(self, value: Ring | Parameters) -> int:
