@@ -8,8 +8,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 
 Array = jax.Array | np.ndarray
+
+
+def _in_row_major_order(x: jax.Array) -> jax.Array:
+    return with_layout_constraint(x, Layout(major_to_minor=tuple(range(x.ndim))))
+
+
+# XLA's GPU compiler can give the two sides of a bitcast between widths different layouts, and then
+# reads the memory of one as the other, which permutes the values unseen. This identity fixes a
+# layout there. On the CPU it would only hinder fusion.
+_pinned = Primitive("jax_he_row_major")
+_pinned.def_impl(lambda x: x)
+_pinned.def_abstract_eval(lambda x: x)
+batching.defvectorized(_pinned)
+mlir.register_lowering(_pinned, lambda _context, x: [x])
+mlir.register_lowering(_pinned, mlir.lower_fun(_in_row_major_order, False), platform="gpu")
+
+
+def _bitcast(x: Array, dtype: type) -> jax.Array:
+    return _pinned.bind(lax.bitcast_convert_type(_pinned.bind(x), dtype))
 
 
 def is_traced(*arrays: object) -> bool:
@@ -20,14 +42,14 @@ def join(words: Array) -> jax.Array:
     """[..., 1 or 2] words as uint64. Needs 64-bit types enabled."""
     if words.shape[-1] == 1:
         return jnp.asarray(words)[..., 0].astype(jnp.uint64)
-    return lax.bitcast_convert_type(words, jnp.uint64)
+    return _bitcast(words, jnp.uint64)
 
 
 def split(values: jax.Array, count: int) -> jax.Array:
     """The low `count` words of 64-bit integers, on a new last axis."""
     if count == 1:
         return values.astype(jnp.uint32)[..., None]
-    return lax.bitcast_convert_type(values.astype(jnp.uint64), jnp.uint32)
+    return _bitcast(values.astype(jnp.uint64), jnp.uint32)
 
 
 def split_on_host(values: np.ndarray, count: int = 2) -> np.ndarray:
