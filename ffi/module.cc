@@ -103,4 +103,6 @@ NB_MODULE(_jax_he_native, module) {
   module.def("key_switch_scratch_rows", KeySwitch::scratch_rows);
   module.def("hoisted_switch_scratch_rows", HoistedSwitch::scratch_rows);
   module.def("multiply_scratch_rows", Multiply::scratch_rows);
+  module.def("add_digits_scratch_words", AddDigits::scratch_words);
+  module.def("collect_scratch_words", Collect::scratch_words);
 }

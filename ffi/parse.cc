@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #ifdef __APPLE__
 #include <sys/random.h>
@@ -13,6 +14,7 @@ namespace {
 
 constexpr int kMaxSize = 16;  // polynomials in a ciphertext
 constexpr i64 kMaxAxis = i64{1} << 40;
+constexpr i64 kMaxDigits = 1 << 24;
 
 // The trailing axes [limbs, N, words] of a result or an operand.
 struct Rows {
@@ -75,12 +77,35 @@ void parse_plain(Call& call, const Rows& rows, PlainWork& work) {
   work.plain = {call.table(PlainTable::words(rows.limbs)), rows.limbs};
 }
 
-Rows phase_rows(Call& call) {
+Rows operand_rows(Call& call) {
   return make_rows(call, call.operand_axis(0, 3, kMaxLimbs),
                    call.operand_axis(0, 2, 1 << kMaxLogDegree), 2);
 }
 
 u64* wide(void* data) { return static_cast<u64*>(data); }
+
+Window parse_window(Call& call) {
+  const Window window{call.attribute("start", 64 * kMaxDigits),
+                      call.attribute("bits_kept", 64 * kMaxDigits)};
+  call.require(window.bits >= 1, "a window needs at least one bit");
+  return window;
+}
+
+// For an operation that carries through `length` digits.
+u64* carry_scratch(Call& call, i64 length, i64 words) {
+  call.require(call.batch() <= INT32_MAX / carry_tiles(length), "the batch has too many integers");
+  return wide(call.next_result({words, 2}));
+}
+
+// Reads the weights and the basis.
+void parse_convolution(Call& call, const Rows& rows, ConvolutionWork& work) {
+  call.require(work.rows % 2, "a convolution needs an odd number of rows");
+  work.weights = call.table(work.rows * work.rows * rows.limbs);
+  work.basis = scheme_basis(call, rows, rows.limbs, false);
+  call.require(work.basis.count == rows.limbs && (rows.limbs == 3 || rows.limbs == 4) &&
+                   work.basis.bits == ConvolutionWork::kPrimeBits,
+               "a convolution needs three or four primes of 50 bits");
+}
 
 }  // namespace
 
@@ -309,7 +334,7 @@ void parse(Call& call, Spoil& work) {
 }
 
 void parse(Call& call, RoundPhase& work) {
-  const Rows rows = phase_rows(call);
+  const Rows rows = operand_rows(call);
   work.message = wide(call.first_result({rows.degree, 2}));
   work.distance = static_cast<u32*>(call.next_result({rows.degree, 1}));
   work.phase = call.operand({rows.limbs, rows.degree, 2});
@@ -317,10 +342,46 @@ void parse(Call& call, RoundPhase& work) {
 }
 
 void parse(Call& call, NoiseBits& work) {
-  const Rows rows = phase_rows(call);
+  const Rows rows = operand_rows(call);
   work.out = static_cast<u32*>(call.first_result({rows.degree, 1}));
   work.phase = call.operand({rows.limbs, rows.degree, 2});
   parse_plain(call, rows, work);
+}
+
+void parse(Call& call, AddDigits& work) {
+  work.kind = AddDigits::Kind(call.attribute("kind", AddDigits::kFold));
+  work.window = parse_window(call);
+  work.a_digits = call.operand_axis(0, 2, kMaxDigits);
+  work.b_digits = call.operand_axis(1, 2, kMaxDigits);
+  work.length = work.window.reach();
+  if (work.kind == AddDigits::kFold)
+    work.length = std::max({work.length, work.a_digits, work.b_digits});
+  work.out = wide(call.first_result({work.window.digits(), 2}));
+  work.a = call.operand({work.a_digits, 2});
+  work.b = call.operand({work.b_digits, 2});
+  work.scratch = carry_scratch(call, work.length, AddDigits::scratch_words(work.length));
+}
+
+void parse(Call& call, Spread& work) {
+  const Rows rows = result_rows(call);
+  work.rows = call.result_axis(4, Spread::kMaxRows);
+  work.digits = call.operand_axis(0, 2, work.rows * rows.degree);
+  work.out = wide(call.first_result({work.rows, rows.limbs, rows.degree, 2}));
+  work.in = call.operand({work.digits, 2});
+  parse_convolution(call, rows, work);
+}
+
+void parse(Call& call, Collect& work) {
+  const Rows rows = operand_rows(call);
+  work.rows = call.operand_axis(0, 4, Collect::kMaxRows);
+  work.first = call.attribute("first", kMaxDigits);
+  work.window = parse_window(call);
+  work.out = wide(call.first_result({work.window.digits(), 2}));
+  work.in = call.operand({work.rows, rows.limbs, rows.degree, 2});
+  work.cofactors = call.table(3 * (rows.limbs + 1));
+  parse_convolution(call, rows, work);
+  const i64 length = work.window.reach();
+  work.scratch = carry_scratch(call, length, Collect::scratch_words(length));
 }
 
 }  // namespace jax_he

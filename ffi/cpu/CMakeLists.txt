@@ -1,5 +1,5 @@
 add_library(jax_he_cpu STATIC hoisting.cc inner_product.cc
-            converter.cc dispatch.cc encryption.cc key_switch.cc
+            converter.cc digits.cc dispatch.cc encryption.cc key_switch.cc
             matrix_product.cc multiply.cc plaintext.cc random.cc ring.cc twiddles.cc)
 
 # Only these objects may use more than the baseline instruction set; dispatch.cc guards them.

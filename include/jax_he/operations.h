@@ -329,6 +329,67 @@ struct NoiseBits : PlainWork {
   u32* out;       // [N]
 };
 
+// ---- Long integers: 64-bit digits, lowest first, and zeros beyond an operand's last ----
+
+// The part of a number that is kept: floor(x / 2^start) modulo 2^bits.
+struct Window {
+  i64 start, bits;
+
+  JAX_HE_INLINE i64 digits() const { return (bits + 63) >> 6; }
+  // How many digits of the number it depends on.
+  JAX_HE_INLINE i64 reach() const { return (start + bits + 63) >> 6; }
+};
+
+// The GPU resolves carries within tiles of this many digits, which hand each other one word.
+constexpr int kCarryTile = 252;
+
+JAX_HE_INLINE i64 carry_tiles(i64 digits) { return (digits - 1) / kCarryTile + 1; }
+
+// A window of a + b, or of a - b in two's complement. kFold subtracts only if a is at least b.
+struct AddDigits : Work {
+  enum Kind { kAdd, kSubtract, kFold };
+
+  Kind kind;
+  Window window;
+  i64 a_digits, b_digits;
+  i64 length;  // the digits that decide the result: the window's reach, and for kFold all
+  Operand a, b;
+  u64* out;      // [window.digits()]
+  u64* scratch;  // [scratch_words(length)], for every element
+
+  static i64 scratch_words(i64 length) { return carry_tiles(length); }
+};
+
+// A convolution of rows * N digits modulo three or four primes just below 2^50, with an odd number
+// of rows. jax_he/_ops/convolution.py says where each digit goes.
+struct ConvolutionWork : Work {
+  static constexpr int kMaxRows = 9, kPrimeBits = 50;
+
+  Basis basis;
+  int rows;
+  const u64* weights;  // [rows, rows, primes]: the transform across rows, times 2^64
+};
+
+// Reduces each digit modulo each prime, and transforms across the rows.
+struct Spread : ConvolutionWork {
+  i64 digits;  // at most rows * N
+  Operand in;
+  u64* out;  // [rows, primes, N]
+};
+
+// Undoes Spread for coefficients below 2^192 and below 0.99 of the primes' product Q. Those from
+// `first` on, one digit apart, add up to the number that the window is taken of.
+struct Collect : ConvolutionWork {
+  i64 first;
+  Window window;
+  const u64* cofactors;  // [primes + 1, 3]: each Q / q, then -Q modulo 2^192
+  Operand in;            // [rows, primes, N]
+  u64* out;              // [window.digits()]
+  u64* scratch;          // [scratch_words(window.reach())], for every element
+
+  static i64 scratch_words(i64 length) { return 2 * length + carry_tiles(length); }
+};
+
 // Every operation with the name of its target.
 #define JAX_HE_OPERATIONS(X)       \
   X(Twiddles, twiddles)            \
@@ -351,6 +412,9 @@ struct NoiseBits : PlainWork {
   X(LiftMessage, lift_message)     \
   X(Spoil, spoil)                  \
   X(RoundPhase, round_phase)       \
-  X(NoiseBits, noise_bits)
+  X(NoiseBits, noise_bits)         \
+  X(AddDigits, add_digits)         \
+  X(Spread, spread)                \
+  X(Collect, collect)
 
 }  // namespace jax_he

@@ -7,7 +7,7 @@
 A length of rows * N, with an odd number of rows, needs no twiddles between the two dimensions (Good
 and Thomas). X -> u * v maps X^(rows * N) + 1 onto u^rows - 1 and v^N + 1, so digit j * N + i goes
 to column i of row (j * N + i) mod rows, with the sign (-1)^j. The transform over v is the ring's
-NTT, and that over u is a small matrix product.
+NTT, and that over u is a small matrix product, which `spread` and `collect` include.
 """
 
 import functools
@@ -19,13 +19,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._ops import digits, modular, ring, words
+from jax_he._ops import backend, digits, modular, ring
 from jax_he._ops.basis import Basis
 from jax_he._ops.conversion import cofactor_inverse
 from jax_he._ops.digits import DIGIT_BITS, count, span
-from jax_he._ops.mechanism import run
-from jax_he._ops.modular import column
-from jax_he._ops.words import Array
+from jax_he._ops.mechanism import Target, run
+from jax_he._ops.modular import Moduli, column
+from jax_he._ops.words import Array, Table
 from jax_he._primes import MAX_DEGREE, is_prime
 
 _ROW_COUNTS = (1, 3, 5, 7, 9)
@@ -75,7 +75,7 @@ def plan(length: int, terms: int, *, compact: bool = False) -> Plan:
 
 @functools.cache
 def _row_transform(rows: int, primes: tuple[int, ...], inverse: bool) -> np.ndarray:
-    """The matrix [rows, rows, primes, 2] of the cyclic transform. Its inverse gives CRT terms."""
+    """The matrix [rows, rows, primes] of the cyclic transform. Its inverse gives CRT terms."""
 
     def entries(q: int) -> list[list[int]]:
         candidates = (pow(base, (q - 1) // rows, q) for base in itertools.count(2))
@@ -85,14 +85,27 @@ def _row_transform(rows: int, primes: tuple[int, ...], inverse: bool) -> np.ndar
             root, factor = pow(root, -1, q), pow(rows, -1, q) * cofactor_inverse(primes, q)
         return [[factor * pow(root, j * k, q) % q for j in range(rows)] for k in range(rows)]
 
-    return words.split_on_host(np.array(list(map(entries, primes)), np.uint64).transpose(1, 2, 0))
+    return np.array(list(map(entries, primes)), object).transpose(1, 2, 0)
+
+
+@functools.cache
+def _weights(rows: int, primes: tuple[int, ...], inverse: bool) -> Table:
+    """`ConvolutionWork::weights` of include/jax_he/operations.h."""
+    matrix = _row_transform(rows, primes, inverse)
+    return Table(((matrix << 64) % np.array(primes, object)).flat)
+
+
+@functools.cache
+def _cofactors(primes: tuple[int, ...]) -> Table:
+    """`Collect::cofactors`."""
+    modulus = math.prod(primes)
+    values = [*(modulus // q for q in primes), -modulus]
+    return Table((x >> DIGIT_BITS * k) % (1 << DIGIT_BITS) for x in values for k in range(3))
 
 
 def _mix_rows(plan: Plan, x: jax.Array, inverse: bool) -> jax.Array:
-    matrix = _row_transform(plan.rows, plan.basis.moduli, inverse)
-    if plan.rows == 1:
-        return ring.pointwise(plan.basis, x, matrix[0, 0, :, None]) if inverse else x
-    return ring.matrix_product(plan.basis, matrix, x[..., None, :, :, :])[..., 0, :, :, :]
+    matrix = column(_row_transform(plan.rows, plan.basis.moduli, inverse))
+    return modular.dot(matrix, x[..., None, :, :, :], -3, Moduli.of(plan.basis.moduli))
 
 
 def _pick_rows(x: jax.Array, row: jax.Array, filled: int) -> jax.Array:
@@ -105,7 +118,7 @@ def _negate_where(odd: jax.Array, x: jax.Array, q: Any) -> jax.Array:
     return jnp.where(odd, modular.fold(q - x, q), x)
 
 
-def _residues(plan: Plan, x: jax.Array) -> jax.Array:
+def _spread(plan: Plan, x: jax.Array) -> jax.Array:
     rows, degree, q = plan.rows, plan.basis.degree, column(plan.basis.moduli)
     grid = span(x, 0, plan.length).reshape(*x.shape[:-1], rows, 1, degree)
     if rows > 1:
@@ -114,16 +127,24 @@ def _residues(plan: Plan, x: jax.Array) -> jax.Array:
         grid = _pick_rows(grid, j, -(-x.shape[-1] // degree))
     # Below 2^50 + 2^14 * (2^50 - q), which is below 2q.
     residues = modular.fold(grid - (grid >> _PRIME_BITS) * q, q)
-    return _negate_where(j & 1 == 1, residues, q) if rows > 1 else residues
+    if rows == 1:
+        return residues
+    return _mix_rows(plan, _negate_where(j & 1 == 1, residues, q), inverse=False)
 
 
-def _spread(plan: Plan, x: Array) -> jax.Array:
+def spread(plan: Plan, x: Array) -> jax.Array:
+    """Up to `plan.length` digits as residues, transformed across the rows but not along them."""
+
+    def target() -> Target:
+        weights = _weights(plan.rows, plan.basis.moduli, False)
+        return Target("spread", tables=[weights], bases=[plan.basis])
+
     shape = (plan.rows, len(plan.basis.moduli), plan.basis.degree, 2)
-    return _mix_rows(plan, run(_residues, (plan,), [(x, 2)], [shape])[0], inverse=False)
+    return run(_spread, (plan,), [(x, 2)], [shape], target)[0]
 
 
 def forward(plan: Plan, x: Array) -> jax.Array:
-    return ring.forward(plan.basis, _spread(plan, x))
+    return ring.forward(plan.basis, spread(plan, x))
 
 
 def inner_product(plan: Plan, a: Array, b: Array) -> jax.Array:
@@ -177,11 +198,8 @@ def _columns(primes: tuple[int, ...], terms: list[jax.Array], length: int) -> li
     ]
 
 
-def _recombine(plan: Plan, start: int, bits: int, x: jax.Array) -> jax.Array:
-    # Coefficients are below 2^192, so those left out add up to less than 2^(start - 63).
-    first = max(0, start // DIGIT_BITS - 3)
-    start -= DIGIT_BITS * first
-    length = count(start + bits)
+def _collect(plan: Plan, first: int, start: int, bits: int, x: jax.Array) -> jax.Array:
+    length, x = count(start + bits), _mix_rows(plan, x, inverse=True)
     terms = _coefficients(plan, first, min(first + length, plan.length), x)
     even, odd = _columns(plan.basis.moduli, terms, length)
     # Digit -1 is empty, so it hands on _LOAN - 1: nothing below has repaid its own loan.
@@ -191,13 +209,26 @@ def _recombine(plan: Plan, start: int, bits: int, x: jax.Array) -> jax.Array:
     return digits.window_reference(start, bits, total)
 
 
-def _collect(plan: Plan, x: jax.Array, start: int, bits: int) -> jax.Array:
-    x = _mix_rows(plan, x, inverse=True)
-    return run(_recombine, (plan, start, bits), [(x, 4)], [(count(bits), 2)])[0]
+def collect(plan: Plan, x: Array, start: int, bits: int) -> jax.Array:
+    """Undoes `spread` for coefficients within the plan's bound, carries, and keeps a window."""
+    # Coefficients are below 2^192, so those left out add up to less than 2^(start - 63).
+    first = max(0, start // DIGIT_BITS - 3)
+    start -= DIGIT_BITS * first
+
+    def target() -> Target:
+        return Target(
+            "collect",
+            {"first": first, "start": start, "bits_kept": bits},
+            tables=[_cofactors(plan.basis.moduli), _weights(plan.rows, plan.basis.moduli, True)],
+            bases=[plan.basis],
+            scratch_words=backend.extension().collect_scratch_words(count(start + bits)),
+        )
+
+    return run(_collect, (plan, first, start, bits), [(x, 4)], [(count(bits), 2)], target)[0]
 
 
 def inverse(plan: Plan, x: Array, bits: int) -> jax.Array:
-    return _collect(plan, ring.inverse(plan.basis, x), 0, bits)
+    return collect(plan, ring.inverse(plan.basis, x), 0, bits)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -213,6 +244,6 @@ def product(a: jax.Array, b: jax.Array, start: int, bits: int) -> jax.Array:
     b, a = sorted((a, b), key=lambda x: math.prod(x.shape[:-2]))
     # An operand that a batch shares is transformed once.
     shared = a.shape[:-2] != b.shape[:-2]
-    other = forward(chosen, b) if shared else _spread(chosen, b)
-    convolved = ring.product(chosen.basis, _spread(chosen, a), other, b_transformed=shared)
-    return _collect(chosen, convolved, start, bits)
+    other = forward(chosen, b) if shared else spread(chosen, b)
+    convolved = ring.product(chosen.basis, spread(chosen, a), other, b_transformed=shared)
+    return collect(chosen, convolved, start, bits)

@@ -3,12 +3,14 @@
 Every operation takes operands of any length, and is told how many bits of the result to keep.
 """
 
+import enum
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._ops import modular
-from jax_he._ops.mechanism import Carried, run
+from jax_he._ops import backend, modular
+from jax_he._ops.mechanism import Carried, Target, run
 from jax_he._ops.modular import LOW_WORD
 from jax_he._ops.words import Array
 
@@ -75,16 +77,8 @@ def add_reference(bits: int, a: jax.Array, b: jax.Array) -> jax.Array:
     return _cut(_look_ahead(span(a, 0, count(bits)), span(b, 0, count(bits))), bits)
 
 
-def add(a: Array, b: Array, bits: int) -> jax.Array:
-    return run(add_reference, (bits,), [(a, 2), (b, 2)], [(count(bits), 2)])[0]
-
-
 def _subtract(bits: int, a: jax.Array, b: jax.Array) -> jax.Array:
     return _cut(~_look_ahead(~span(a, 0, count(bits)), span(b, 0, count(bits))), bits)
-
-
-def subtract(a: Array, b: Array, bits: int) -> jax.Array:
-    return run(_subtract, (bits,), [(a, 2), (b, 2)], [(count(bits), 2)])[0]
 
 
 def _verdict(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -101,19 +95,52 @@ def compare(a: Array, b: Array) -> jax.Array:
     return 2 * (verdict & 1) - jnp.sign(verdict)
 
 
-def _fold(bits: int, x: jax.Array, bound: jax.Array) -> jax.Array:
-    exceeds = _verdict(bound, x)[..., None] & 1 == 0
-    return _subtract(bits, x, jnp.where(exceeds, bound, 0))
+class _Kind(enum.IntEnum):
+    """`AddDigits::Kind` of include/jax_he/operations.h."""
+
+    ADD = 0
+    SUBTRACT = 1
+    FOLD = 2
+
+
+def _add_digits(kind: _Kind, start: int, bits: int, a: jax.Array, b: jax.Array) -> jax.Array:
+    if kind == _Kind.FOLD:
+        b = jnp.where(_verdict(b, a)[..., None] & 1 == 0, b, 0)
+    combine = add_reference if kind == _Kind.ADD else _subtract
+    return window_reference(start, bits, combine(start + bits, a, b))
+
+
+def _carry(kind: _Kind, a: Array, b: Array, start: int, bits: int) -> jax.Array:
+    def target() -> Target:
+        length = count(start + bits)
+        if kind == _Kind.FOLD:
+            length = max(length, a.shape[-2], b.shape[-2])
+        return Target(
+            "add_digits",
+            {"kind": kind, "start": start, "bits_kept": bits},
+            scratch_words=backend.extension().add_digits_scratch_words(length),
+        )
+
+    return run(_add_digits, (kind, start, bits), [(a, 2), (b, 2)], [(count(bits), 2)], target)[0]
+
+
+def add(a: Array, b: Array, bits: int, start: int = 0) -> jax.Array:
+    """A `window` of a + b."""
+    return _carry(_Kind.ADD, a, b, start, bits)
+
+
+def subtract(a: Array, b: Array, bits: int) -> jax.Array:
+    return _carry(_Kind.SUBTRACT, a, b, 0, bits)
 
 
 def fold(x: Array, bound: Array, bits: int) -> jax.Array:
     """Takes [0, 2 * bound), returns [0, bound)."""
-    return run(_fold, (bits,), [(x, 2), (bound, 2)], [(count(bits), 2)])[0]
+    return _carry(_Kind.FOLD, x, bound, 0, bits)
 
 
-def _total(bits: int, axes: tuple[int, ...], x: jax.Array) -> jax.Array:
-    high = window_reference(-32, bits, (x >> 32).sum(axes))
-    return add_reference(bits, (x & LOW_WORD).sum(axes), high)
+def _word_sums(bits: int, axes: tuple[int, ...], x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    low, high = (x & LOW_WORD).sum(axes), (x >> 32).sum(axes)
+    return span(low, 0, count(bits)), window_reference(-32, bits, high)
 
 
 def total(x: Array, axes: tuple[int, ...], bits: int) -> jax.Array:
@@ -122,14 +149,16 @@ def total(x: Array, axes: tuple[int, ...], bits: int) -> jax.Array:
     core = (*(x.shape[axis] for axis in kept), count(bits), 2)
     carried = [Carried(0, axis - x.ndim, i - len(core)) for i, axis in enumerate(kept)]
     from_end = tuple(axis - (x.ndim - 1) for axis in axes)
-    return run(_total, (bits, from_end), [(x, x.ndim)], [core], carried=carried)[0]
+    low, high = run(_word_sums, (bits, from_end), [(x, x.ndim)], [core, core], carried=carried)
+    return add(low, high, bits)
 
 
-def _scale(start: int, bits: int, a: jax.Array, b: jax.Array) -> jax.Array:
-    high = span(modular.mul_high(a, b), -1, count(start + bits))
-    return window_reference(start, bits, add_reference(start + bits, a * b, high))
+def _digit_products(length: int, a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return span(a * b, 0, length), span(modular.mul_high(a, b), -1, length)
 
 
 def scale(a: Array, b: Array, start: int, bits: int) -> jax.Array:
     """A `window` of a * b, where one of them has a single digit."""
-    return run(_scale, (start, bits), [(a, 2), (b, 2)], [(count(bits), 2)])[0]
+    length = count(start + bits)
+    low, high = run(_digit_products, (length,), [(a, 2), (b, 2)], [(length, 2)] * 2)
+    return add(low, high, bits, start)

@@ -44,6 +44,7 @@ class Target:
     bases: Sequence[Basis] = ()  # the main one, then the auxiliary one
     transforms: bool = False  # whether the bases come with twiddles
     scratch_rows: int = 0  # for one batch element
+    scratch_words: int = 0  # instead of rows: 64-bit words that every batch element gets at once
     in_place: bool = False  # whether the result takes the first operand's buffer
     may_overwrite: bool = False  # whether it takes that buffer if it was donated
 
@@ -95,6 +96,7 @@ class _NativeCall(NamedTuple):
     bases: tuple[tuple[int, int, Arithmetic], ...]  # degree, bits, arithmetic
     transforms: bool
     scratch_rows: int
+    scratch_words: int
     in_place: bool
     may_overwrite: bool
 
@@ -281,6 +283,8 @@ def _native_program(call: _NativeCall, signature: _Signature) -> Callable[..., l
         ] + (operands[dense:])
         if call.scratch_rows:
             shapes.append(_scratch_shape(call, batch))
+        if call.scratch_words:
+            shapes.append((*batch, call.scratch_words, 2))
 
         def custom_call(overwrite: bool, *arrays: Any) -> Any:
             return jax.ffi.ffi_call(
@@ -311,6 +315,7 @@ def _run_native(target: Target, arrays: list[Array], signature: _Signature) -> l
         tuple((basis.degree, basis.bits, basis.arithmetic) for basis in target.bases),
         target.transforms,
         target.scratch_rows,
+        target.scratch_words,
         target.in_place,
         target.may_overwrite,
     )

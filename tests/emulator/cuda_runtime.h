@@ -60,6 +60,12 @@ inline double __longlong_as_double(long x) { return __builtin_bit_cast(double, x
 inline unsigned __shfl_xor_sync(unsigned, unsigned x, int lanes) {
   return emulator::gather_warp(&x, 1)[threadIdx.x % 32 ^ lanes];
 }
+inline unsigned __ballot_sync(unsigned, bool vote) {
+  const unsigned own = vote, *votes = emulator::gather_warp(&own, 1);
+  unsigned ballot = 0;
+  for (int lane = 0; lane < 32; ++lane) ballot |= votes[lane] << lane;
+  return ballot;
+}
 template <class T>
 T __ldg(const T* pointer) {
   return *pointer;
