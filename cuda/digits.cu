@@ -6,6 +6,7 @@
 // tile's, and a second reads those of the other tiles. No block waits for another, and the work
 // does not depend on the values.
 #include <algorithm>
+#include <type_traits>
 
 #include "cuda/elementwise.cuh"
 #include "jax_he/digits.h"
@@ -113,6 +114,36 @@ __global__ void __launch_bounds__(kThreads) carry_kernel(const __grid_constant__
                   addends.result(place.digit, carry, keep), next);
 }
 
+// Takes a sum of up to nine products of a residue and a weight, returns [0, q).
+__device__ u64 weighted_residue(u128 sum, const Limb& limb) {
+  return fold(montgomery_reduce(sum, limb.q, limb.inverse), limb.q);
+}
+
+// Coefficient `first` + i of an element, or 0 if i is negative or the convolution has ended. Each
+// thread makes only its own row of the transform across rows, and L2 serves the repeated reads.
+template <int kRows, int kPrimes>
+__device__ Coefficient coefficient_at(const Collect& work, const u64* in, i64 i) {
+  const int log_degree = work.basis.log_degree;
+  const u32 index = work.first + i, block = index >> log_degree;
+  Coefficient coefficient{};
+  if (i < 0 || block >= kRows) return coefficient;
+  in += index - (block << log_degree);
+  const u64* weights = work.weights + index % kRows * kRows * kPrimes;
+  u64 terms[kPrimes];
+#pragma unroll
+  for (int prime = 0; prime < kPrimes; ++prime) {
+    const Limb& limb = work.basis.limbs[prime];
+    u128 sum = 0;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row)
+      sum += u128(in[(row * kPrimes + prime) << log_degree]) * weights[row * kPrimes + prime];
+    terms[prime] = weighted_residue(sum, limb);
+    if (kRows > 1 && block & 1) terms[prime] = negate_mod(terms[prime], limb.q);
+  }
+  coefficient.add_terms(terms, work.cofactors);
+  return coefficient;
+}
+
 struct ColumnExchange {
   u64 middle[kThreads], high[kThreads];
   u32 excess[kThreads], verdicts[kWarps];
@@ -128,10 +159,10 @@ __global__ void __launch_bounds__(kThreads)
   const u32 thread = threadIdx.x;
   ColumnExchange& shared = *shared_memory<ColumnExchange>();
   const Coefficient coefficient =
-      collect_coefficient<kRows, kPrimes>(work, work.in.at(place.element), place.digit);
-  shared.middle[thread] = coefficient.low >> 64, shared.high[thread] = coefficient.high;
+      coefficient_at<kRows, kPrimes>(work, work.in.at(place.element), place.digit);
+  shared.middle[thread] = coefficient.middle, shared.high[thread] = coefficient.high;
   __syncthreads();
-  u128 column = u64(coefficient.low);
+  u128 column = coefficient.low;
   if (thread >= 2) column += u128(shared.middle[thread - 1]) + shared.high[thread - 2];
   shared.excess[thread] = column >> 64;
   __syncthreads();
@@ -153,15 +184,44 @@ void launch_carries(const Launcher& launcher, const CarryJob& job) {
   launch<carry_kernel>(launcher, tile_geometry(job, kWarps * sizeof(WarpVerdicts)), job);
 }
 
+// Writes one column of every row, for one prime.
+template <int kRows>
+__device__ void spread_column(const Spread& work, i64 element, int prime, u32 column) {
+  const int log_degree = work.basis.log_degree, primes = work.basis.count;
+  const Limb limb = work.basis.limbs[prime];
+  const u64* in = work.in.at(element);
+  u64* out = work.out + ((element * kRows * primes + prime) << log_degree) + column;
+  if constexpr (kRows == 1) {
+    *out = reduce(digit_or_zero(in, work.digits, column), limb);
+  } else {
+    u128 sums[kRows] = {};
+#pragma unroll 2
+    for (u32 i = column; i < work.digits; i += 1 << log_degree) {
+      const u64 residue = signed_residue(in[i], i, log_degree, limb);
+      const u64* weights = work.weights + i % kRows * primes + prime;
+#pragma unroll
+      for (int row = 0; row < kRows; ++row)
+        sums[row] += u128(residue) * weights[row * kRows * primes];
+    }
+#pragma unroll
+    for (int row = 0; row < kRows; ++row)
+      out[row * primes << log_degree] = weighted_residue(sums[row], limb);
+  }
+}
+
 template <int kRows>
 void launch_spread(const Launcher& launcher, const Spread& work) {
-  const Basis& basis = work.basis;
-  for_each(launcher, work.batch, basis.count, basis.log_degree,
+  for_each(launcher, work.batch, work.basis.count, work.basis.log_degree,
            [=] __device__(i64 element, int prime, u32 column) {
-             const Limb limb = work.basis.limbs[prime];
-             u64* out = work.out + (element * kRows * work.basis.count << work.basis.log_degree);
-             spread_column<kRows>(work, work.in.at(element), out, prime, limb, column);
+             spread_column<kRows>(work, element, prime, column);
            });
+}
+
+// Calls `run(std::integral_constant<int, rows>)`.
+template <int kRows = ConvolutionWork::kMaxRows, class Run>
+void with_rows(int rows, Run run) {
+  if (rows == kRows) return run(std::integral_constant<int, kRows>{});
+  if constexpr (kRows > 1) with_rows<kRows - 2>(rows, run);
 }
 
 }  // namespace

@@ -377,7 +377,7 @@ struct Spread : ConvolutionWork {
   u64* out;  // [rows, primes, N]
 };
 
-// Undoes Spread for coefficients below 2^192 and below 0.99 of the primes' product Q. Those from
+// Undoes Spread for coefficients below 2^191 and below 0.99 of the primes' product Q. Those from
 // `first` on, one digit apart, add up to the number that the window is taken of.
 struct Collect : ConvolutionWork {
   i64 first;

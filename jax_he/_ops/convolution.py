@@ -60,7 +60,7 @@ class Plan(NamedTuple):
 def plan(length: int, terms: int, *, compact: bool = False) -> Plan:
     """For `length` coefficients, each a sum of up to `terms` products of two digits.
 
-    Takes a length up to 9 * 2^17, and up to 2^64 terms. Several rows cost about half as much again
+    Takes a length up to 9 * 2^17, and up to 2^63 terms. Several rows cost about half as much again
     for each coefficient, so a length that fits one row gets one. A `compact` plan is for values
     that stay transformed, where their size matters more.
     """
