@@ -55,6 +55,9 @@ def valid_calls():
 
     scheme = chain(512, [47, 47], [47])
     named = cases.bfv_cases(scheme, 65537, batch=11) | cases.ring_cases(scheme.basis, 11)
+    named |= cases.carry_cases(11, 13) | {
+        "collect": cases.convolution_cases(3, 3, 512, 11)["collect"]
+    }
     # The rules below expect the floating-point tables, which a card with slow FP64 would not get.
     with (
         mock.patch.object(jax.ffi, "ffi_call", recording),
@@ -121,6 +124,12 @@ def another_batch(call):
         ("automorphism", lambda c: c.with_attributes(element=2), "must be odd"),
         ("automorphism", lambda c: c.with_attributes(element=1025), "from 0 to 1023"),
         ("key_switch", lambda c: c.with_attributes(special=0), "at least one special"),
+        ("add_digits", lambda c: c.with_attributes(bits_kept=0), "at least one bit"),
+        ("add_digits", lambda c: c.with_attributes(start=1 << 20), r"a result is shaped"),
+        ("spread", lambda c: c.with_operand(0, shape=(11, 1537, 2)), "from 1 to 1536"),
+        ("spread", lambda c: c.with_attributes(bits=49), "primes of 50 bits"),
+        ("collect", lambda c: c.with_operand(0, shape=(11, 2, 3, 512, 2)), "odd number of rows"),
+        ("collect", lambda c: c.with_attributes(start=1 << 20), r"a result is shaped"),
         ("add_message", lambda c: c._replace(aliases=None), "must be aliased"),
         (
             "lift_message",

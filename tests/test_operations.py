@@ -67,6 +67,12 @@ for label, description in SCHEMES.items():
     for name, case in cases.bfv_cases(*description).items():
         if label in SLOW_TO_COMPILE.get(name, SCHEMES):
             CASES[f"bfv {label}: {name}"] = case
+for name, case in cases.carry_cases(9, 7).items():
+    CASES[f"digits: {name}"] = case
+# Rows, primes and degree. The last has several of the CPU's tiles.
+for shape in [(1, 3, 2), (9, 4, 2), (3, 3, 512)]:
+    for name, case in cases.convolution_cases(*shape).items():
+        CASES[f"convolution {shape}: {name}"] = case
 
 
 def check(name, case, arrays):

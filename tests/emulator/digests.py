@@ -18,6 +18,7 @@ sys.path.insert(0, str(pathlib.Path(__file__).parent.parent))
 import cases
 from support import CUDA_PATHS, chain
 from test_cuda import ARITHMETICS, TRANSFORMS, WITH_SCRATCH, bfv_cases, ring_cases
+from test_cuda_digits import LENGTHS, SHAPES
 
 
 def load_extension(folder):
@@ -63,6 +64,14 @@ def work():
     ]:
         named = bfv_cases(degree, scheme, 2 if degree <= 8192 else 1)
         yield f"{scheme} BFV N={degree}", named, [n for n in WITH_SCRATCH if n in named], path
+    for lengths in LENGTHS:
+        named = cases.carry_cases(*lengths)
+        yield f"digits {lengths}", named, named, planned
+    named = cases.carry_cases(70_000, 69_000, ((7,), (1,)))
+    yield "digits of many tiles", named, ["subtract", "fold"], planned
+    for shape in SHAPES:
+        named = cases.convolution_cases(*shape)
+        yield f"digits {shape}", named, named, planned
 
 
 if folder := os.environ.get("JAX_HE_EXTENSION"):
