@@ -97,9 +97,10 @@ def keygen(
             bits[block, list(params._pairs[choice])] = 1
         bar.reset(bits.size)
         selectors = np.empty((*bits.shape, count(ideal.bits), 2), np.uint32)
+        messages = [as_bits(bit, "Selectors") for bit in (0, 1)]
         for number, index in enumerate(np.ndindex(bits.shape)):
             own_seed = random.fold_in(Key._make(_seed=seed), number)
-            selectors[index] = encrypt_one(pk, as_bits(bits[index], "Selectors"), own_seed)._digits
+            selectors[index] = encrypt_one(pk, messages[bits[index]], own_seed)._digits
             bar.update()
     pk = pk._replace(_selectors=wrap(jax.device_put(selectors), ideal.bits))
     return _keys.secret_key(ideal, lattice.secret), pk

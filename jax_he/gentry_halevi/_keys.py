@@ -1,4 +1,4 @@
-"""The keys, with what is precomputed from them on the host.
+"""The keys, with what is precomputed from them.
 
 Decryption and recryption need the parity of [c * x], the centred residue modulo d. For an even x
 that is the parity of round(c * x / d), as d is odd. So the keys hold fixed-point fractions x / d,
@@ -16,7 +16,7 @@ from gmpy2 import mpz
 from jax_he._errors import MismatchError
 from jax_he._ops.words import is_traced
 from jax_he.bigint import Integer, Transformed, transform
-from jax_he.bigint._integer import from_python
+from jax_he.bigint._integer import from_python, wrap
 from jax_he.gentry_halevi._ciphertext import OfKeyPair
 from jax_he.gentry_halevi._parameters import Ideal
 
@@ -101,11 +101,14 @@ def public_key(
     params, d, window = ideal.params, mpz(ideal.d), window_size(ideal)
 
     def table(first: int, ratio: Any, length: int) -> Transformed:
-        powers = [first]
+        power, factor = to_device([first, ratio], ideal.bits)
+        powers = [np.asarray(power._digits)]
         while len(powers) < length:
-            powers.append(powers[-1] * ratio % d)
+            power = ideal.modulus.multiply(power, factor)
+            powers.append(np.asarray(power._digits))
             step()
-        return transform(to_device(powers, ideal.bits), terms=params._noise_weight)
+        stacked = wrap(jax.device_put(np.stack(powers)), ideal.bits)
+        return transform(stacked, terms=params._noise_weight)
 
     return PublicKey._make(
         _ideal=ideal,
