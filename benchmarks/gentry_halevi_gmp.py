@@ -3,6 +3,7 @@
 It reads the integers out of jax-he's keys, which have no public way to give them.
 """
 
+import functools
 import itertools
 import random
 from typing import Any
@@ -19,12 +20,21 @@ def integers(x: bigint.Integer) -> Any:
 
 
 class Scheme:
+    """What only encryption or recryption needs is made on first use: it is slow for large keys."""
+
     def __init__(self, sk: gh.SecretKey, pk: gh.PublicKey) -> None:
         self.params, self.d = pk.params, mpz(pk._ideal.d)
         self.secret, self.root = integers(sk._secret), integers(pk._root)
-        self.multipliers, self.selectors = integers(pk._multipliers), integers(pk._selectors)
-        self.low = self._powers(self.root, len(pk._low_powers))
-        self.high = self._powers(self.low[-1] * self.root % self.d, len(pk._high_powers))
+        self.multipliers, self._pk = integers(pk._multipliers), pk
+
+    @functools.cached_property
+    def selectors(self) -> Any:
+        return integers(self._pk._selectors)
+
+    @functools.cached_property
+    def windows(self) -> tuple[list[Any], list[Any]]:
+        low = self._powers(self.root, len(self._pk._low_powers))
+        return low, self._powers(low[-1] * self.root % self.d, len(self._pk._high_powers))
 
     def _powers(self, base: Any, count: int) -> list[Any]:
         factors = [mpz(1), *[base] * (count - 1)]
@@ -34,8 +44,8 @@ class Scheme:
         return integers(ct._value)
 
     def encrypt(self, bit: int) -> Any:
-        weight = self.params._noise_weight
-        noise = sum(random.choice(self.low) * random.choice(self.high) for _ in range(weight))
+        weight, (low, high) = self.params._noise_weight, self.windows
+        noise = sum(random.choice(low) * random.choice(high) for _ in range(weight))
         return (bit + 2 * noise) % self.d
 
     def centred(self, x: Any) -> Any:

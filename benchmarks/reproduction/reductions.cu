@@ -3,6 +3,11 @@
 //   reductions STEPS MODULUS...
 //
 // prints "name <tab> modulus <tab> nanoseconds per product" for each method that takes the modulus.
+//
+//   reductions butterflies STEPS MODULUS
+//
+// prints the same for a butterfly: ours with that modulus, and Wang et al.'s with 2^64 - 2^32 + 1.
+//
 // Built by nvcc it runs on the GPU; built as C++ it runs the same arithmetic on one core.
 #include <algorithm>
 #include <cmath>
@@ -109,11 +114,113 @@ struct ByFloat64 {
 
   explicit ByFloat64(u64 q) : q(q), reciprocal(1.0 / q) {}
   Factor factor(u64 w) const { return w; }
-  JAX_HE_INLINE double multiply(double x, double w) const {
+  JAX_HE_INLINE double centre(double x) const {
     constexpr double kRound = 0x1.8p52;
-    const double high = x * w, quotient = fma(high, reciprocal, kRound) - kRound;
-    const double rest = fma(-quotient, q, high) + fma(x, w, -high);
+    return fma(kRound - fma(x, reciprocal, kRound), q, x);
+  }
+  JAX_HE_INLINE double scale(double x, double w) const {
+    const double high = x * w;
+    return centre(high) + fma(x, w, -high);
+  }
+  JAX_HE_INLINE double multiply(double x, double w) const {
+    const double rest = scale(x, w);
     return rest + (rest < 0 ? q : 0);
+  }
+};
+
+// A method of butterflies takes (x, y) to (x + w * y, x - w * y), this many times in a step.
+constexpr int kStages = 4;
+
+template <class Word>
+struct Pair {
+  Word x, y;
+};
+
+// `Float50::forward` at 50 bits, with its reduction before every fourth stage. Values stay below
+// 3.8q in magnitude, as cuda/arithmetic.cuh shows.
+struct Float64Butterflies {
+  using Value = Pair<double>;
+  using Factor = double;
+
+  ByFloat64 field;
+  u64 q;
+
+  explicit Float64Butterflies(u64 q) : field(q), q(q) {}
+  u64 twiddle(u64 drawn) const { return drawn; }
+  Factor factor(u64 w) const { return i64(w > q / 2 ? w - q : w); }
+  u64 residue(double x) const { return (i64(x) + 4 * q) % q; }
+
+  JAX_HE_INLINE Value multiply(Value v, double w) const {
+    v.x = field.centre(v.x);
+    for (int stage = 0; stage < kStages; ++stage) {
+      const double product = field.scale(v.y, w);
+      v = {v.x + product, v.x - product};
+    }
+    return v;
+  }
+};
+
+// Modulo q = 2^64 - 2^32 + 1, where 2^64 is 2^32 - 1 and 2^96 is -1. Values are any 64-bit words.
+// Within a transform of up to 64 points, every twiddle is a power of two: kShift stands for those
+// by the cheapest kind, which is below 2^32. With kShift 0 the twiddle is any residue.
+template <int kShift>
+struct SolinasButterflies {
+  using Value = Pair<u64>;
+  using Factor = u64;
+  static constexpr u64 kWrap = 0xffffffff, q = 0 - kWrap;
+
+  u32 ones = kWrap;  // As a constant, nvcc would split each wide product with it in two.
+
+  u64 twiddle(u64 drawn) const { return kShift ? u64{1} << kShift : drawn; }
+  Factor factor(u64 w) const { return w; }
+  u64 residue(u64 x) const { return x % q; }
+
+#ifdef __CUDA_ARCH__
+  // These two take any x, and y below q. nvcc makes longer carry chains of the C++ below.
+  __device__ u64 add(u64 x, u64 y) const {
+    asm("{\n .reg .u32 carry;\n add.cc.u64 %0, %0, %1; addc.u32 carry, 0, 0;\n"
+        "mad.wide.u32 %0, carry, %2, %0;\n}"
+        : "+l"(x)
+        : "l"(y), "r"(ones));
+    return x;
+  }
+  __device__ static u64 subtract(u64 x, u64 y) {
+    u32 mask;
+    asm("sub.cc.u64 %0, %0, %2; subc.u32 %1, 0, 0;" : "+l"(x), "=r"(mask) : "l"(y));
+    return x - mask;
+  }
+  // x + y * 2^64, in [0, q). Either the sum carries, or adding kWrap does if it is q or more.
+  __device__ u64 wrap(u64 x, u32 y) const {
+    asm("{\n .reg .u32 low, high, carry, unused;\n mov.b64 {low, high}, %0;\n"
+        "mad.lo.cc.u32 low, %1, %2, low; madc.hi.cc.u32 high, %1, %2, high;\n"
+        "addc.u32 carry, 0, 0;\n"
+        "add.cc.u32 unused, low, 0xffffffff; addc.cc.u32 unused, high, 0;\n"
+        "addc.u32 carry, carry, 0;\n"
+        "mov.b64 %0, {low, high}; mad.wide.u32 %0, carry, %2, %0;\n}"
+        : "+l"(x)
+        : "r"(y), "r"(ones));
+    return x;
+  }
+#else
+  static u64 add(u64 x, u64 y) { return x + y + (0 - u32(x + y < y)); }
+  static u64 subtract(u64 x, u64 y) { return x - y - (0 - u32(x < y)); }
+  static u64 wrap(u64 x, u32 y) {
+    const u64 word = add(x, y * kWrap);
+    return word >= q ? word - q : word;
+  }
+#endif
+
+  // Takes any x, returns [0, q).
+  JAX_HE_INLINE u64 reduce(u128 x) const {
+    return wrap(kShift ? u64(x) : subtract(x, x >> 96), x >> 64);
+  }
+
+  JAX_HE_INLINE Value multiply(Value v, u64 w) const {
+    for (int stage = 0; stage < kStages; ++stage) {
+      const u64 product = reduce(kShift ? u128(v.y) << kShift : u128(v.y) * w);
+      v = {add(v.x, product), subtract(v.x, product)};
+    }
+    return v;
   }
 };
 
@@ -129,6 +236,7 @@ JAX_HE_INLINE void advance(const Method& method, Chain<Method>* chains, int step
   Chain<Method> own[kChainsPerThread];
   for (int i = 0; i < kChainsPerThread; ++i) own[i] = chains[i];
   for (int step = 0; step < steps; ++step)
+#pragma unroll
     for (auto& chain : own) chain.value = method.multiply(chain.value, chain.factor);
   for (int i = 0; i < kChainsPerThread; ++i) chains[i].value = own[i].value;
 }
@@ -214,6 +322,11 @@ struct Problem {
   }
 };
 
+void report(const char* name, u64 q, double seconds, double count_in_chain) {
+  std::printf("%s\t%llu\t%g\n", name, static_cast<unsigned long long>(q),
+              1e9 * seconds / kChains / count_in_chain);
+}
+
 template <class Method>
 void measure(const char* name, const Problem& problem) {
   if (bit_length(problem.q) > Method::kMaxBits) return;
@@ -236,8 +349,44 @@ void measure(const char* name, const Problem& problem) {
   double best = INFINITY;
   for (int round = 0; round < kRounds; ++round)
     best = std::min(best, checked_run(problem.steps, &Problem::Case::last));
-  std::printf("%s\t%llu\t%g\n", name, static_cast<unsigned long long>(problem.q),
-              1e9 * best / kChains / problem.steps);
+  report(name, problem.q, best, problem.steps);
+}
+
+// The chains repeat a few hundred cases, whose results come from 128-bit division.
+template <class Method>
+void measure_butterflies(const char* name, const Method& method, int steps) {
+  using Word = decltype(Method::Value::x);
+  constexpr int kEdges = 6, kCases = 512;
+  const u64 q = method.q, edges[kEdges] = {0, 1, 0xffffffff % q, q / 2, q / 2 + 1, q - 1};
+  std::mt19937_64 generator(q);
+  std::vector<Chain<Method>> start;
+  std::vector<Pair<u64>> expected;
+  for (int i = 0; i < kCases; ++i) {
+    const auto draw = [&](int period) {
+      return i < kEdges * kEdges * kEdges ? edges[i / period % kEdges] : generator() % q;
+    };
+    u64 x = draw(1), y = draw(kEdges);
+    const u64 w = method.twiddle(draw(kEdges * kEdges));
+    start.push_back({{Word(x), Word(y)}, method.factor(w)});
+    for (i64 stage = 0; stage < i64{steps} * kStages; ++stage) {
+      const u128 product = u128(y) * w % q;
+      y = (x + (q - product)) % q, x = (x + product) % q;
+    }
+    expected.push_back({x, y});
+  }
+  for (int i = kCases; i < kChains; ++i) start.push_back(start[i % kCases]);
+
+  double best = INFINITY;
+  for (int round = 0; round < kRounds; ++round) {
+    auto chains = start;
+    best = std::min(best, run(method, chains, steps));
+    for (int i = 0; i < kChains; ++i)
+      if (method.residue(chains[i].value.x) != expected[i % kCases].x ||
+          method.residue(chains[i].value.y) != expected[i % kCases].y)
+        fail(std::string("The butterflies of ") + name + " are wrong in case " +
+             std::to_string(i % kCases));
+  }
+  report(name, q, best, double(steps) * kStages);
 }
 
 template <class Word>
@@ -254,12 +403,23 @@ void measure_all(const Problem& problem) {
 }  // namespace
 
 int main(int count, char** arguments) {
+  const bool butterflies = count > 1 && arguments[1] == std::string("butterflies");
+  if (butterflies) --count, ++arguments;
   const int steps = count > 2 ? std::atoi(arguments[1]) : 0;
-  if (steps < 1) fail("Usage: reductions STEPS MODULUS..., with at least one step.");
+  if (steps < 1) fail("Usage: reductions [butterflies] STEPS MODULUS..., with at least one step.");
   for (int i = 2; i < count; ++i) {
     const u64 q = std::strtoull(arguments[i], nullptr, 10);
     if (q < 3 || q % 2 == 0 || q >> 62)
       fail(std::string("The modulus ") + arguments[i] + " must be odd, and from 3 to below 2^62.");
-    (q >> 30 ? measure_all<u64> : measure_all<u32>)(Problem(q, steps));
+    if (!butterflies)
+      (q >> 30 ? measure_all<u64> : measure_all<u32>)(Problem(q, steps));
+    else if (bit_length(q) <= ByFloat64::kMaxBits)
+      measure_butterflies("FP64", Float64Butterflies(q), steps);
+    else
+      fail(std::string("The modulus ") + arguments[i] + " must be below 2^50 for butterflies.");
+  }
+  if (butterflies) {
+    measure_butterflies("2^64 - 2^32 + 1", SolinasButterflies<0>(), steps);
+    measure_butterflies("2^64 - 2^32 + 1, by shifts", SolinasButterflies<24>(), steps);
   }
 }

@@ -5,7 +5,7 @@ import pathlib
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import jax
 from measure import Table
@@ -40,16 +40,16 @@ def _compiler() -> list[str]:
     else:
         name, flags = os.environ.get("CXX", "c++"), _HOST_FLAGS
     if not shutil.which(name):
-        raise SystemExit(f"Figure 4 compiles {SOURCE.name}, but there is no {name} on the PATH.")
+        raise SystemExit(f"This compiles {SOURCE.name}, but there is no {name} on the PATH.")
     return [name, *flags]
 
 
-def _time_reductions(primes: Sequence[int], steps: int) -> dict[str, dict[int, float]]:
+def time_reductions(*arguments: int | str) -> dict[str, dict[int, float]]:
     """Nanoseconds by method and prime. The program checks every result, and says what is wrong."""
     with tempfile.TemporaryDirectory() as folder:
         program = pathlib.Path(folder, "reductions")
         subprocess.run([*_compiler(), *FLAGS, str(SOURCE), "-o", str(program)], check=True)
-        output = subprocess.check_output([str(x) for x in (program, steps, *primes)], text=True)
+        output = subprocess.check_output([str(x) for x in (program, *arguments)], text=True)
     times: dict[str, dict[int, float]] = {}
     for name, prime, nanoseconds in (line.split("\t") for line in output.splitlines()):
         times.setdefault(name, {})[int(prime)] = float(nanoseconds)
@@ -60,7 +60,7 @@ def reductions(bench: Bench) -> Table:
     primes = [_AWKWARD_PRIME if bits == 30 else he.primes(2, [bits])[0] for bits in REDUCTION_BITS]
     # Only checked: a Barrett quotient loses most to a modulus just above a power of two.
     smallest = [(101 << bits - 1) // 100 | 1 for bits in REDUCTION_BITS]
-    times = _time_reductions(primes + smallest, 50 if bench.quick else 2000)
+    times = time_reductions(50 if bench.quick else 2000, *primes, *smallest)
     table = Table("Shivdikar, Figure 4: a modular product by bits, ps", REDUCTION_BITS)
     for name, by_prime in times.items():
         table.add(name, *(1e3 * by_prime[q] if q in by_prime else None for q in primes))
