@@ -1,14 +1,11 @@
 // Multiplication's base conversions on tensor cores.
 //
-// A term y is eight bytes y_b, so sum_i y_i * c_i is sum_(i, b) y_ib * (c_i * 256^b mod p). With
-// those constants in bytes too, that is a product of byte matrices, whose eight columns for each
-// target recombine to a number below 2^16 * p. One short Montgomery step then reduces it.
-//
-// Primes go in groups of four. Lane 4g + t holds the residues modulo prime t of each group, for
-// coefficients 2g and 2g + 1 of each tile of 16. Results come out in the same places, so a second
-// conversion follows in registers.
+// The terms and sums of bytes.cuh are the residues modulo the source and target primes. A target's
+// eight columns recombine to a number below 2^16 * p, which one short Montgomery step reduces.
+// Results come out where terms go in, so a second conversion follows in registers.
 #include <algorithm>
 
+#include "cuda/bytes.cuh"
 #include "cuda/elementwise.cuh"
 #include "cuda/steps.h"
 
@@ -18,12 +15,7 @@ namespace {
 constexpr int kLogThreads = 7, kThreads = 1 << kLogThreads;
 constexpr int kTiles = 2, kValues = 2 * kTiles;  // a warp takes 32 coefficients at a time
 
-// A lane's residues modulo one prime, in the order of the tensor cores' registers.
-struct Residues {
-  u32 words[kTiles][4];
-
-  __device__ void set(int i, u64 x) { words[i / 2][i % 2] = x, words[i / 2][i % 2 + 2] = x >> 32; }
-};
+using Residues = ByteTerm<kTiles>;
 
 // A conversion's constants in shared memory, padded with zeros to whole groups.
 template <int kSources, int kTargets>
@@ -33,9 +25,9 @@ struct ByteMatrix {
     u32 minus_inverse, weight;
   };
 
-  // In the order that lanes read them. After the groups of sources comes a diagonal block for what
-  // is the target's alone: its own residue, or the correction in the low word and a 1 in the high.
-  Vector<u32, 4> fragments[kTargets][kSources + 1][2][32];
+  // After the groups of sources comes a diagonal block for what is the target's alone: its own
+  // residue, or the correction in the low word and a 1 in the high.
+  ByteBlock blocks[kTargets][kSources + 1];
   Prime sources[4 * kSources], targets[4 * kTargets];
   Shoup<u64> scales[4 * kSources];
 
@@ -66,32 +58,17 @@ struct ByteMatrix {
         multiples[b] = multiples[b - 1];
         for (int bit = 0; bit < 8; ++bit) multiples[b] = fold(2 * multiples[b], target.q);
       }
-#pragma unroll
-      for (int byte = 0; byte < 8; ++byte) {
-        u32 word = 0;
-#pragma unroll
-        for (int b = 0; b < 4; ++b) word |= u32(multiples[b] >> 8 * byte & 0xff) << 8 * b;
-        const int lane = 4 * (2 * column + byte % 2) + t, product = byte / 2;
-        fragments[group][step][product / 2][lane].words[product % 2 * 2 + half] = word;
-      }
+      blocks[group][step].set(column, t, half, multiples);
     }
   }
 
   // Sets `out` to the residues modulo this lane's prime in one group of targets.
   __device__ void apply(u32 lane, int group, const Residues (&terms)[kSources],
                         const Residues& diagonal, u64 (&out)[kValues]) const {
-    u32 sums[kTiles][4][4] = {};
+    ByteSum<kTiles> sum;
 #pragma unroll
-    for (int k = 0; k < 2 * (kSources + 1); ++k) {
-      const int step = k / 2, half = k % 2;
-      const Vector<u32, 4> b = fragments[group][step][half][lane];
-#pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile) {
-        const auto& a = (step < kSources ? terms[step] : diagonal).words[tile];
-        multiply_bytes(sums[tile][2 * half], a, b.words[0], b.words[1]);
-        multiply_bytes(sums[tile][2 * half + 1], a, b.words[2], b.words[3]);
-      }
-    }
+    for (int step = 0; step <= kSources; ++step)
+      sum.add(blocks[group][step], lane, step < kSources ? terms[step] : diagonal);
     // 21 terms of eight byte products each keep two columns together below 2^32 - 2^16.
     const Prime target = targets[4 * group + lane % 4];
 #pragma unroll
@@ -99,7 +76,7 @@ struct ByteMatrix {
       u32 digits[4];
 #pragma unroll
       for (int d = 0; d < 4; ++d)
-        digits[d] = sums[i / 2][d][i % 2 * 2] + (sums[i / 2][d][i % 2 * 2 + 1] << 8);
+        digits[d] = sum.column(i, 2 * d) + (sum.column(i, 2 * d + 1) << 8);
       out[i] = fold(digit_montgomery(digits, target.q, target.minus_inverse), target.q);
     }
   }
