@@ -8,9 +8,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_he._ops import backend, behz, conversion, entropy, hoisting, plaintext, ring, rlwe
+from jax_he._ops import (
+    backend,
+    behz,
+    conversion,
+    convolution,
+    digits,
+    entropy,
+    hoisting,
+    plaintext,
+    ring,
+    rlwe,
+)
 from jax_he._ops import sampling as samplers
 from jax_he._ops.backend import Avoid
+from jax_he._ops.basis import Basis
 from jax_he._ops.words import split_on_host
 from jax_he._primes import primes
 from jax_he._ring import Ring
@@ -91,6 +103,19 @@ def scheme_cases(degree: int, bits: int) -> Iterator[Case]:
     yield _case("noise measurement", plaintext.noise_bits, (level,), poly)
 
 
+def integer_cases() -> Iterator[Case]:
+    """Long enough for carries to cross the GPU's tiles."""
+    x = Operand((_BATCH, 600), (1 << 64) - 1)
+    plan = convolution.Plan(5, Basis(128, convolution.PRIMES[:3]))
+
+    def spread_and_collect(x: np.ndarray) -> jax.Array:
+        return convolution.collect(plan, convolution.spread(plan, x), 70, 38000)
+
+    yield _case("addition", digits.add, (), x, x, bits=38401)
+    yield _case("conditional subtraction", digits.fold, (), x, x, bits=38400)
+    yield _case("spreading and collecting of digits", spread_and_collect, (), x)
+
+
 def _results(function: Callable[..., Any], arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.ravel(x) for x in jax.tree.leaves(function(*arrays))])
 
@@ -142,7 +167,10 @@ def _group_faults(cases: Sequence[Case]) -> Iterator[str]:
 
 def run(degrees: Sequence[int], widths: Sequence[int]) -> int:
     """Prints a line for each size and width, and returns the exit status."""
-    groups = [("Entropy", _entropy_faults())]
+    groups = [
+        ("Entropy", _entropy_faults()),
+        ("Long integers", _group_faults(list(integer_cases()))),
+    ]
     for degree in degrees:
         for bits in widths:
             cases = list(ring_cases(degree, bits))
