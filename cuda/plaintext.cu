@@ -34,9 +34,10 @@ void run(const Spoil& work, Stream stream) {
   for_each({work, stream}, work.batch, 1, kLogThreads, [=] __device__(i64 item, int, u32 thread) {
     if (*work.valid.at<u32>(item)) return;
     const i64 words = i64(work.size * work.plain.limbs) << work.log_degree;
+    u64* const out = work.in_out + item * words;
     for (i64 i = thread; i < words; i += 1 << kLogThreads)
-      work.in_out[item * words + i] =
-          spoilt_residue(i, work.plain.row((i >> work.log_degree) % work.plain.limbs).limb);
+      out[i] =
+          spoilt_residue(out[i], i, work.plain.row((i >> work.log_degree) % work.plain.limbs).limb);
   });
 }
 

@@ -86,6 +86,18 @@ def test_a_traced_value_out_of_range_spoils_only_its_own_plaintext():
             use(pt)
 
 
+def test_two_spoilt_ciphertexts_do_not_cancel():
+    client = toy()
+
+    @jax.jit
+    def differences(sk, x, values):
+        a, b = bfv.encode(client.params, values)
+        cts = [bfv.encrypt(sk, a) - bfv.encrypt(sk, b), (x + a) - (x + b), x * a - x * b]
+        return jnp.stack([bfv.decrypt(sk, ct).valid for ct in cts])
+
+    assert not differences(client.sk, client.encrypt([1]), np.array([[40_000], [50_000]])).any()
+
+
 def test_a_huge_unsigned_value_is_not_taken_for_a_negative_one():
     with jax.enable_x64(True):
         values = jnp.array([2**64 - 1], jnp.uint64)

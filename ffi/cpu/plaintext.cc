@@ -53,7 +53,8 @@ void run(const Spoil& work, const Workers& workers) {
     if (*work.valid.at<u32>(index / rows)) return;
     const Limb limb = work.plain.row(index % work.plain.limbs).limb;
     u64* out = work.in_out + index * degree;
-    for (i64 i = 0; i < degree; ++i) out[i] = spoilt_residue(index % rows * degree + i, limb);
+    for (i64 i = 0; i < degree; ++i)
+      out[i] = spoilt_residue(out[i], index % rows * degree + i, limb);
   });
 }
 

@@ -311,7 +311,7 @@ struct LiftMessage : PlainWork {
   u64* out;         // [limbs, N]
 };
 
-// Where `valid` is 0, word i of the element becomes `spoilt_residue(i)`.
+// Where `valid` is 0, each word of the element becomes its `spoilt_residue`.
 struct Spoil : PlainWork {
   int size;
   Operand valid;  // u32

@@ -92,7 +92,7 @@ def lift(level: Level, message: Array) -> jax.Array:
 
 def _spoil(level: Level, x: jax.Array, valid: jax.Array) -> jax.Array:
     core = x.shape[-3:]
-    mixed = (jnp.arange(math.prod(core), dtype=jnp.uint64).reshape(core) + 1) * _GOLDEN_RATIO
+    mixed = (x + jnp.arange(math.prod(core), dtype=jnp.uint64).reshape(core) + 1) * _GOLDEN_RATIO
     junk = modular.reduce((mixed ^ mixed >> 32) * _GOLDEN_RATIO, Moduli.of(level.primes))
     return jnp.where(valid[..., None, None, None] != 0, x, junk)
 

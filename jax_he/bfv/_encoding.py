@@ -97,7 +97,8 @@ def _take_values(
     low, high = message_range(t, signed)
     value = x.astype(jnp.int64)
     fits = (value >= (low if signed_input else 0)) & (value <= high)
-    message = jnp.where(fits, jnp.where(value < 0, value + t, value), 0)
+    # Values that do not fit stay distinct, so that what they spoil does not cancel.
+    message = value % t
     if slots:
         message = message[..., np.argsort(_slot_positions(x.shape[-1])).astype(np.int32)]
     return message, fits.all(-1)
