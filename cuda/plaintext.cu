@@ -3,19 +3,27 @@
 
 namespace jax_he::cuda {
 
+static void start(const Update& update, Stream stream) {
+  if (update.data != update.original)
+    cudaMemcpyAsync(update.data, update.original, update.words * sizeof(u64),
+                    cudaMemcpyDeviceToDevice, stream);
+}
+
 void run(const AddMessage& work, Stream stream) {
-  for_each(
-      {work, stream}, work.batch, 1, work.scalar ? 0 : work.log_degree,
-      [=] __device__(i64 item, int, u32 place) {
-        const PlainTable::Header& header = work.plain.header();
-        const u64 remainder = message_remainder(work.message.at(item)[place], header);
-        u64* x = work.in_out + (item * work.size * work.plain.limbs << work.log_degree) + place;
-        for (int j = 0; j < work.plain.limbs; ++j, x += 1 << work.log_degree) {
-          const PlainTable::Row& row = work.plain.row(j);
-          const u64 scaled = scaled_message(remainder, header.t.q, row);
-          *x = work.subtract ? sub_mod(*x, scaled, row.limb.q) : add_mod(*x, scaled, row.limb.q);
-        }
-      });
+  start(work.ciphertext, stream);
+  for_each({work, stream}, work.batch, 1, work.scalar ? 0 : work.log_degree,
+           [=] __device__(i64 item, int, u32 place) {
+             const PlainTable::Header& header = work.plain.header();
+             const u64 remainder = message_remainder(work.message.at(item)[place], header);
+             u64* x = work.ciphertext.data +
+                      (item * work.size * work.plain.limbs << work.log_degree) + place;
+             for (int j = 0; j < work.plain.limbs; ++j, x += 1 << work.log_degree) {
+               const PlainTable::Row& row = work.plain.row(j);
+               const u64 scaled = scaled_message(remainder, header.t.q, row);
+               *x = work.subtract ? sub_mod(*x, scaled, row.limb.q)
+                                  : add_mod(*x, scaled, row.limb.q);
+             }
+           });
 }
 
 void run(const LiftMessage& work, Stream stream) {
@@ -31,10 +39,11 @@ void run(const LiftMessage& work, Stream stream) {
 // There is almost never anything to do, so few threads look.
 void run(const Spoil& work, Stream stream) {
   constexpr int kLogThreads = 7;
+  start(work.ciphertext, stream);
   for_each({work, stream}, work.batch, 1, kLogThreads, [=] __device__(i64 item, int, u32 thread) {
     if (*work.valid.at<u32>(item)) return;
     const i64 words = i64(work.size * work.plain.limbs) << work.log_degree;
-    u64* const out = work.in_out + item * words;
+    u64* const out = work.ciphertext.data + item * words;
     for (i64 i = thread; i < words; i += 1 << kLogThreads)
       out[i] =
           spoilt_residue(out[i], i, work.plain.row((i >> work.log_degree) % work.plain.limbs).limb);

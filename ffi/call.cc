@@ -99,12 +99,12 @@ void* Call::next_result(Shape core) {
   return result.data;
 }
 
-void* Call::in_place_result(Shape core) {
+Update Call::update(Shape core) {
   void* result = first_result(core);
-  const Operand same = operand(core);
-  require(same.data == result && same.elements == batch_size_,
-          "the first operand must be aliased to the result");
-  return result;
+  const Operand original = operand(core);
+  require(original.elements == batch_size_, "the first operand must not be broadcast");
+  return {static_cast<const u64*>(original.data), static_cast<u64*>(result),
+          batch_size_ * product(core) / 2};
 }
 
 Scratch Call::scratch(i64 rows, int log_degree) {

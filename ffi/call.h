@@ -30,8 +30,8 @@ class Call {
   // The first result, whose leading axes become the batch.
   void* first_result(Shape core);
   void* next_result(Shape core);
-  // The first result, after checking that it is the next operand's own buffer.
-  void* in_place_result(Shape core);
+  // The first result and the next operand, which have one shape and 64-bit words.
+  Update update(Shape core);
   Scratch scratch(i64 rows, int log_degree);
 
   Operand operand(Shape core);

@@ -313,7 +313,7 @@ void parse(Call& call, AddMessage& work) {
   work.size = call.result_axis(4, kMaxSize);
   work.subtract = call.attribute("subtract", 1);
   work.scalar = call.operand_axis(1, 2, rows.degree) == 1;
-  work.in_out = wide(call.in_place_result({work.size, rows.limbs, rows.degree, 2}));
+  work.ciphertext = call.update({work.size, rows.limbs, rows.degree, 2});
   work.message = call.operand({work.scalar ? 1 : rows.degree, 2});
   parse_plain(call, rows, work);
 }
@@ -328,7 +328,7 @@ void parse(Call& call, LiftMessage& work) {
 void parse(Call& call, Spoil& work) {
   const Rows rows = result_rows(call);
   work.size = call.result_axis(4, kMaxSize);
-  work.in_out = wide(call.in_place_result({work.size, rows.limbs, rows.degree, 2}));
+  work.ciphertext = call.update({work.size, rows.limbs, rows.degree, 2});
   work.valid = call.operand({1});
   parse_plain(call, rows, work);
 }

@@ -9,7 +9,7 @@ import types
 import jax
 import numpy as np
 import pytest
-from support import ROOT, python_command
+from support import ROOT, has_gpu, python_command
 
 import jax_he as he
 from jax_he.__main__ import main
@@ -51,7 +51,7 @@ def test_selftest_finds_one_wrong_bit_and_goes_on_after_a_failed_launch(intercep
     output = capsys.readouterr().out
     assert "    forward transform: no kernel image" in output
     assert "    product: 1 of 96 words differ" in output
-    assert "FAILED: 3 of the checks" in output
+    assert f"FAILED: {6 if has_gpu() else 3} of the checks" in output  # A GPU has two paths.
 
 
 def test_selftest_finds_repeated_entropy(monkeypatch, capsys):

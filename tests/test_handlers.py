@@ -71,6 +71,19 @@ def valid_calls():
     return calls
 
 
+@pytest.mark.parametrize("operation", ["add_message", "spoil"])
+def test_an_update_needs_no_aliasing(operation):
+    """XLA's GPU compiler drops it where a result goes straight into a slice of another buffer."""
+    case = cases.bfv_cases(chain(512, [47, 47], [47]), 65537, batch=5)[operation.replace("_", " ")]
+    arrays, original = case.fill(), jax.ffi.ffi_call
+    expected = case.run(*arrays)
+    with (
+        mock.patch.object(jax.ffi, "ffi_call", lambda name, results, **_: original(name, results)),
+        backend.avoiding(backend.Avoid.CLUSTERS),  # only so that the call is traced anew
+    ):
+        assert np.array_equal(case.run(*arrays), expected)
+
+
 def valid_call(operation):
     return valid_calls()[backend.target_name(operation)]
 
@@ -130,7 +143,6 @@ def another_batch(call):
         ("spread", lambda c: c.with_attributes(bits=49), "primes of 50 bits"),
         ("collect", lambda c: c.with_operand(0, shape=(11, 2, 3, 512, 2)), "odd number of rows"),
         ("collect", lambda c: c.with_attributes(start=1 << 20), r"a result is shaped"),
-        ("add_message", lambda c: c._replace(aliases=None), "must be aliased"),
         (
             "lift_message",
             lambda c: c._replace(results=[SPEC((11, 2, 500, 2), np.uint32)]),

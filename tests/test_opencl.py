@@ -211,7 +211,7 @@ def test_a_bad_device_is_refused(device, monkeypatch):
 
 
 def test_no_device_is_a_clear_error(device, tmp_path):
-    """The OpenCL loader finds its drivers in the folder that OCL_ICD_VENDORS names."""
+    """The OpenCL loader finds its drivers through these variables. NVIDIA's then needs a card."""
     script = """
 import jax_he as he
 try:
@@ -220,6 +220,7 @@ try:
 except he.BackendError as error:
     print(error)
 """
-    output = run_python("-c", script, OCL_ICD_VENDORS=str(tmp_path))
+    hidden = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": "", "CUDA_VISIBLE_DEVICES": ""}
+    output = run_python("-c", script, JAX_PLATFORMS="cpu", **hidden)
     assert "There is no OpenCL device" in output
     assert "pocl-opencl-icd" in output

@@ -172,6 +172,19 @@ def test_inputs_are_unchanged_unless_donated():
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(donated))
 
 
+def test_a_loop_that_updates_one_element_at_a_time():
+    """On a GPU, XLA points a call's operand and its result straight into the loop's buffer."""
+    xs, pt, keys = items(3).ct, items(3).pt[0], toy().keys
+
+    for update in (lambda x: x + pt, lambda x: bfv.swap_rows(x, keys)):
+
+        def step(i, xs, update=update):
+            new = update(jax.tree.map(lambda leaf: leaf[i], xs))
+            return jax.tree.map(lambda leaf, one: leaf.at[i].set(one), xs, new)
+
+        assert same_bits(lax.fori_loop(0, 3, step, xs), update(xs))
+
+
 def test_dirty_scratch_and_shared_buffers_change_nothing():
     keys, (x, copy, other) = toy().keys, jax.device_put([items(3, seed=i).ct for i in (0, 0, 1)])
     wanted = bfv.multiply(x, jax.tree.map(jnp.copy, copy), keys)

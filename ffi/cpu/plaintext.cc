@@ -1,11 +1,18 @@
 // BFV's maps between messages and residues.
+#include <algorithm>
+
 #include "ffi/cpu/kernels.h"
 #include "ffi/cpu/team.h"
 
 namespace jax_he::cpu {
 
+static void start(const Update& update) {
+  if (update.data != update.original) std::copy_n(update.original, update.words, update.data);
+}
+
 // `message_remainder` and `scaled_message` are both affine maps, which `scale` vectorises.
 void run(const AddMessage& work, const Workers& workers) {
+  start(work.ciphertext);
   const int log_count = work.scalar ? 0 : work.log_degree;
   const Kernels& kernels = kernels_for(work, log_count);
   const PlainTable::Header& header = work.plain.header();
@@ -21,7 +28,7 @@ void run(const AddMessage& work, const Workers& workers) {
       const u64 slope = work.subtract ? row.t_inverse.value : negate_mod(row.t_inverse.value, q);
       const u64 offset = work.subtract ? negate_mod(at_zero, q) : at_zero;
       kernels.wide.scale(q, remainders, multiplier(slope, row.limb), offset, scaled, count);
-      u64* out = work.in_out + (element * work.size * limbs + j) * degree + begin;
+      u64* out = work.ciphertext.data + (element * work.size * limbs + j) * degree + begin;
       kernels.add(q, out, scaled, out, count);
     }
   };
@@ -48,11 +55,12 @@ void run(const LiftMessage& work, const Workers& workers) {
 
 // This branches on `valid`, a flag that the caller holds in the clear.
 void run(const Spoil& work, const Workers& workers) {
+  start(work.ciphertext);
   const i64 degree = i64{1} << work.log_degree, rows = work.size * work.plain.limbs;
   Team(workers).for_each(work.batch * rows, 4 * degree, [&](i64 index, int) {
     if (*work.valid.at<u32>(index / rows)) return;
     const Limb limb = work.plain.row(index % work.plain.limbs).limb;
-    u64* out = work.in_out + index * degree;
+    u64* out = work.ciphertext.data + index * degree;
     for (i64 i = 0; i < degree; ++i)
       out[i] = spoilt_residue(out[i], index % rows * degree + i, limb);
   });

@@ -88,6 +88,14 @@ struct Scratch {
   i64 rows;
 };
 
+// A result that starts as a copy of an operand. Calls ask for the two to share a buffer, but XLA
+// parts them when it sends a result straight into a slice of another, as a `scan` on a GPU does.
+struct Update {
+  const u64* original;
+  u64* data;
+  i64 words;
+};
+
 struct Work {
   i64 batch;  // at least 1
   u32 avoid;
@@ -301,9 +309,9 @@ struct PlainWork : Work {
 struct AddMessage : PlainWork {
   int size;
   bool subtract;
-  bool scalar;      // the message is [1], a constant polynomial
-  Operand message;  // [N], in [0, t)
-  u64* in_out;      // [size, limbs, N]
+  bool scalar;        // the message is [1], a constant polynomial
+  Operand message;    // [N], in [0, t)
+  Update ciphertext;  // [size, limbs, N]
 };
 
 struct LiftMessage : PlainWork {
@@ -314,8 +322,8 @@ struct LiftMessage : PlainWork {
 // Where `valid` is 0, each word of the element becomes its `spoilt_residue`.
 struct Spoil : PlainWork {
   int size;
-  Operand valid;  // u32
-  u64* in_out;    // [size, limbs, N]
+  Operand valid;      // u32
+  Update ciphertext;  // [size, limbs, N]
 };
 
 struct RoundPhase : PlainWork {

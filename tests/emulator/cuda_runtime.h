@@ -72,6 +72,7 @@ T __ldg(const T* pointer) {
 }
 
 enum cudaError_t { cudaSuccess };
+enum cudaMemcpyKind { cudaMemcpyDeviceToDevice };
 enum cudaFuncAttribute {
   cudaFuncAttributeMaxDynamicSharedMemorySize,
   cudaFuncAttributeNonPortableClusterSizeAllowed,
@@ -108,6 +109,9 @@ struct cudaFuncAttributes {
 
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "no error"; }
+inline void cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, const void*) {
+  std::memcpy(to, from, bytes);
+}
 inline void cudaGetDevice(int* index) { *index = 0; }
 inline void cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) { *value = which; }
 inline void cudaFuncGetAttributes(cudaFuncAttributes* attributes, void()) {
