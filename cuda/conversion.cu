@@ -1,11 +1,15 @@
 // Conversions between RNS bases. A thread takes one coefficient through all its residues.
 #include "cuda/elementwise.cuh"
+#include "cuda/plan.h"
 #include "cuda/steps.h"
 
 namespace jax_he::cuda {
 namespace {
 
 constexpr int kGroup = 4;  // targets summed at once, for each term read
+
+// Noise is at least -21 and a prime at least 5, so five of them keep the sum positive.
+__device__ u64 noisy(u64 x, int noise, u64 q) { return x + 5 * q + noise; }
 
 // A thread's terms y_i, in its own column of shared memory.
 struct Terms {
@@ -59,8 +63,9 @@ __global__ void __launch_bounds__(128)
   constexpr bool kGeneral = kCorrection == Correction::kNone && !kRestores;
 
   const int noise = kGeneral && job.noise ? job.noise.at<std::int8_t>(element, poly, 0)[place] : 0;
-  // Noise is at least -21 and a prime at least 5, so five of them keep the sum positive.
-  const auto noisy = [&](u64 x, u64 q) { return kGeneral && job.noise ? x + 5 * q + noise : x; };
+  const auto read = [&](const u64* from, u64 q) {
+    return kGeneral ? noisy(__ldg(from), noise, q) : __ldg(from);
+  };
 
   const Terms terms{shared_memory<u64>() + threadIdx.x, job.sources};
   const u64* in = column(job.in);
@@ -68,13 +73,13 @@ __global__ void __launch_bounds__(128)
 #pragma unroll 4
   for (int i = 0; i < job.sources; ++i) {
     const Conversion::Source source = job.conversion.source(i);
-    terms[i] = scale_source(noisy(__ldg(&at(in, i)), source.q), source);
+    terms[i] = scale_source(read(&at(in, i), source.q), source);
     correction.add(terms[i], source.weight);
   }
 
   const u64* own = kCorrection == Correction::kNone && job.own ? column(job.own) : nullptr;
   const auto own_residue = [&](int j) {
-    return own ? noisy(__ldg(&at(own, j)), job.conversion.target(j).q) : 0;
+    return own ? read(&at(own, j), job.conversion.target(j).q) : 0;
   };
   u64* out = column(job.out);
   if constexpr (kRestores) {
@@ -106,9 +111,32 @@ void launch_conversion(const Launcher& launcher, const ConversionJob& job,
       launcher, {grid, threads, int(terms * threads * sizeof(u64))}, job, restore);
 }
 
+// With one source, a thread for each residue repeats little work and waits for few loads.
+void convert_one_source(const Launcher& launcher, const ConversionJob& job) {
+  for_each(launcher, job.items, job.conversion.targets, job.log_degree,
+           [=] __device__(i64 item, int limb, u32 place) {
+             const i64 element = job.out.element_of(item);
+             const u32 poly = item - element * job.out.polys;
+             const Conversion::Source source = job.conversion.source(0);
+             const Conversion::Target target = job.conversion.target(limb);
+             const u64 x = job.in.at(element, poly, 0)[place];
+             const u64 own = job.own ? job.own.at(element, poly, limb)[place] : 0;
+             const bool adds = job.addend && poly < job.addend.polys;
+             const u64 addend = adds ? job.addend.at(element, poly, limb)[place] : 0;
+             const int noise = job.noise ? job.noise.at<std::int8_t>(element, poly, 0)[place] : 0;
+             const u128 sum = u128(scale_source(noisy(x, noise, source.q), source)) *
+                                  *job.conversion.matrix_row(limb) +
+                              u128(noisy(own, noise, target.q)) * target.own + target.bias;
+             job.out.at(element, poly, limb)[place] =
+                 add_mod(finish_target(sum, target), addend, target.q);
+           });
+}
+
 }  // namespace
 
 void convert(const Launcher& launcher, const ConversionJob& job) {
+  if (job.sources == 1 && wants_latency(launcher, job.items, job.log_degree))
+    return convert_one_source(launcher, job);
   launch_conversion<Correction::kNone, false>(launcher, job);
 }
 

@@ -21,7 +21,7 @@ struct ProductJob {
   i64 items;
   Rows a, b;
   bool b_transformed;
-  Rows addend;  // optional; may be `out`
+  Rows addend;  // optional, if b is transformed; may be `out`
   Rows out;
 };
 
@@ -31,6 +31,11 @@ struct TensorJob {
   i64 elements;
   Rows x, y;  // no y: the square of x
   Rows out;
+};
+
+// One launch can serve two bases of one arithmetic and degree. An unused job has no primes.
+struct TensorJobs {
+  TensorJob first, second;
 };
 
 // out_c = (noise_c + sum_d digit_d * key_dc) / P + addend_c for c = 0, 1, where P is the product
@@ -47,18 +52,19 @@ struct KeyJob {
   Rows out;
 };
 
-// A KeyJob for each of `count` keys, whose result is polynomials 2k and 2k + 1 of `out`. The digits
-// are transformed modulo every prime, and key k reads them through its automorphism. After them
-// comes the transform of what that automorphism adds to out_0: times P, it joins the first sum.
-struct HoistedJob : KeyJob {
-  u32 count;
-  const u64* galois;           // [count]
+// The digits' products with several keys: sums_(2k + c) = sum_d digit_d * key_kdc, in NTT form.
+struct KeySumJob {
+  Primes primes;
+  i64 elements;
+  Rows digits;
+  Rows key;  // as for a KeyJob
+  Rows sums;
+
+  // The rest is for hoisting. Key k reads the digits through its automorphism. After them comes the
+  // transform of what that automorphism adds to the first result: times P, it joins the first sum.
+  const u64* galois;           // one for each key
   const u64* special_product;  // P modulo each leading prime
   i64 key_offsets[HoistedSwitch::kMaxKeys];
-
-  JAX_HE_INLINE const u64* key_row(i64 element, u32 k, int limb) const {
-    return reinterpret_cast<const u64*>(key.at<char>(element, 0, primes[limb]) + key_offsets[k]);
-  }
 };
 
 // The fused ones return false, having launched nothing, if they do not suit the size or device.
@@ -71,13 +77,12 @@ struct Kernels {
 
 template <class A>
 struct SchemeKernels {
-  static bool tensor(const Launcher& launcher, const TensorJob& job);
+  static bool tensor(const Launcher& launcher, const TensorJobs& jobs);
   // For one special prime, and only if it suits. `remainders` is scratch for two rows an element.
   static bool suits_key_product(const Launcher& launcher, const Basis& basis, i64 elements);
   static void key_product(const Launcher& launcher, const KeyJob& job, const Rows& remainders);
-  // The same, with two rows for each element and key. Compiled apart from the others.
-  static bool hoisted_product(const Launcher& launcher, const HoistedJob& job,
-                              const Rows& remainders);
+  // The same, for a job whose `digits` are already the two sums. Compiled apart from the others.
+  static bool divide_sums(const Launcher& launcher, const KeyJob& job, const Rows& remainders);
 };
 
 }  // namespace jax_he::cuda

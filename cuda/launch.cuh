@@ -48,6 +48,10 @@ class LaunchConfig {
                 0} {
     if (geometry.cluster > 1)
       add(cudaLaunchAttributeClusterDimension).clusterDim = {u32(geometry.cluster), 1, 1};
+    // By default a cluster waits until its blocks can go to different multiprocessors.
+    if (geometry.cluster > 2)
+      add(cudaLaunchAttributeClusterSchedulingPolicyPreference).clusterSchedulingPolicyPreference =
+          cudaClusterSchedulingPolicyLoadBalancing;
     if (launcher.device.hopper && launcher.started)
       add(cudaLaunchAttributeProgrammaticStreamSerialization)
           .programmaticStreamSerializationAllowed = 1;
@@ -62,7 +66,7 @@ class LaunchConfig {
     return attributes_[config_.numAttrs++].val;
   }
 
-  cudaLaunchAttribute attributes_[2];
+  cudaLaunchAttribute attributes_[3];
   cudaLaunchConfig_t config_;
 };
 

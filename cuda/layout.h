@@ -9,8 +9,7 @@
 //   pass 0, stages 0-3    rrrr ttttttttt     loads coalesce
 //   pass 1, stages 4-7    tttt rrrr ttttt    from here each warp keeps to its own 512 coefficients
 //   pass 2, stages 8-11   tttttttt rrrr t
-//   pass 3, stage 12      tttt rrr ttttt r   spare register bits go above the lanes; stores
-//   coalesce
+//   pass 3, stage 12      tttt rrr ttttt r   spare register bits go above the lanes
 #pragma once
 
 #include "jax_he/modular.h"
@@ -80,10 +79,12 @@ struct Shape {
   static constexpr int kLogTeamsPerBlock = kLogBlock + kLogCluster - kLogTeam;
   static constexpr int kPasses = (kStages + kLogValues - 1) / kLogValues;
   static constexpr int kLead = kStages;  // how many stages before their use twiddles are loaded
+  static constexpr int kPolys = 1;       // how many polynomials a team can exchange at once
+  static constexpr int kMinBlocks = 1024 >> kLogBlock;  // that a multiprocessor should hold
   static constexpr int kLogTile = kLogBlock + kLogValues;
   static constexpr int kLogVector = sizeof(Word) == 4 ? 2 : 1;  // words in 16 bytes
 
-  // Shared memory for exchanges, with a sixteenth of padding against bank conflicts.
+  // A polynomial's buffer for exchanges, with a sixteenth of padding against bank conflicts.
   static constexpr int kExchangeWords = kLogTeam ? 17 << kLogTile >> 4 : 0;
 
   static_assert(kLogCluster <= kLogValues, "the first pass must separate the cluster's blocks");
@@ -112,6 +113,8 @@ struct Shape {
 
   static constexpr u32 kFirst = layout(0), kLast = layout(kPasses - 1);
   static constexpr u32 kCoefficients = for_memory(kFirst), kSpectrum = for_memory(kLast);
+  // For reading keys. Two loads that share each sector through L1 cost less than an exchange.
+  static constexpr u32 kKeys = trailing_zeros(~kLast) == kLogVector + 1 ? kLast : kSpectrum;
 };
 
 static_assert(Shape<u64, 13, 4, 9>::layout(1) == 0b0000'1111'00000);

@@ -17,25 +17,16 @@ void convolve(const Launcher& launcher, Primes primes, i64 elements, Rows x, Row
            });
 }
 
-// Calls `step(items, in, out)` for x and for y, if there is one: in one launch where it can.
-template <class Step>
-void for_both(i64 elements, const Rows& x, const Rows& y, const Rows& x_out, const Rows& y_out,
-              Step step) {
-  const Rows in = y ? concatenate(x, y, elements) : Rows{};
-  if (in) return step(2 * elements * x.polys, in, concatenate(x_out, y_out, elements));
-  step(elements * x.polys, x, x_out);
-  if (y) step(elements * y.polys, y, y_out);
+bool fused_tensor(const Launcher& launcher, const TensorJobs& jobs) {
+  const auto fused = [&](auto kernels) { return kernels.tensor(launcher, jobs); };
+  return jobs.first.out.polys == 3 && with_scheme_arithmetic(jobs.first.primes.basis, fused);
 }
 
 // Without the fused kernel, the operands' transforms go to `x_work` and `y_work`.
 void tensor(const Launcher& launcher, const TensorJob& job, const Rows& x_work,
             const Rows& y_work) {
-  const auto fused = [&](auto kernels) { return kernels.tensor(launcher, job); };
-  if (job.out.polys == 3 && with_scheme_arithmetic(job.primes.basis, fused)) return;
-  for_both(job.elements, job.x, job.y, x_work, y_work,
-           [&](i64 items, const Rows& in, const Rows& out) {
-             transform(launcher, {job.primes, items, in, out, false});
-           });
+  if (fused_tensor(launcher, {job})) return;
+  transform_both(launcher, job.primes, job.elements, job.x, job.y, x_work, y_work);
   convolve(launcher, job.primes, job.elements, x_work, job.y ? y_work : x_work, job.out);
   transform(launcher, {job.primes, job.elements * job.out.polys, job.out, job.out, true});
 }
@@ -56,9 +47,12 @@ void multiply(const Launcher& launcher, const Multiply& work, i64 first, i64 ele
   for_both(elements, x, y, x_extended, y_extended, [&](i64 items, const Rows& in, const Rows& out) {
     extend(launcher, {log_degree, items, work.extend, limbs, in, out});
   });
-  tensor(launcher, {leading(work.auxiliary, extra), elements, x_extended, y_extended, in_b},
-         x_extended, y_extended);
-  tensor(launcher, {leading(work.basis, limbs), elements, x, y, in_q}, x_work, y_work);
+  const TensorJobs jobs{{leading(work.auxiliary, extra), elements, x_extended, y_extended, in_b},
+                        {leading(work.basis, limbs), elements, x, y, in_q}};
+  if (work.auxiliary.arithmetic != work.basis.arithmetic || !fused_tensor(launcher, jobs)) {
+    tensor(launcher, jobs.first, x_extended, y_extended);
+    tensor(launcher, jobs.second, x_work, y_work);
+  }
   divide_and_restore(launcher,
                      {log_degree, elements * out.polys, work.divide, limbs, in_q, out, in_b},
                      work.restore);

@@ -29,38 +29,48 @@ class Ntt : public Team<typename A::Word, S> {
         spare_(table_ + basis.degree()),
         part_(part) {}
 
-  template <u32 kFrom, u32 kTo>
-  __device__ void exchange(Values& v) {
-    Base::template exchange<kFrom, kTo, A>(v);
+  template <u32 kFrom, u32 kTo, class... V>
+  __device__ void exchange(V&... v) {
+    Base::template exchange<kFrom, kTo, A>(v...);
   }
 
-  // Cooley-Tukey stages, from layout S::kCoefficients to S::kLast. `fill` gives v its values, once
-  // the first twiddles have been asked for.
-  template <class Fill>
-  __device__ void forward(Values& v, Fill fill) {
+  // Cooley-Tukey stages, from layout S::kCoefficients to S::kLast. `fill` gives the polynomials
+  // their values, once the first twiddles have been asked for. Two polynomials share each twiddle.
+  template <class Fill, class... V>
+  __device__ void forward_after(Fill fill, V&... v) {
     Twiddles twiddles;
     fetch<0, S::kLead, false>(twiddles);
     fill();
-    exchange<S::kCoefficients, S::kFirst>(v);
-    forward_from<0>(v, twiddles);
+    exchange<S::kCoefficients, S::kFirst>(v...);
+    forward_from<0>(twiddles, v...);
   }
 
   // Gentleman-Sande stages, from layout S::kLast to S::kCoefficients. If they include stage 0, the
   // results are scaled values.
-  template <class Fill>
-  __device__ void inverse(Values& v, Input input, Fill fill) {
+  template <class Fill, class... V>
+  __device__ void inverse_after(Fill fill, Input input, V&... v) {
     Twiddles twiddles;
     fetch<S::kStages - S::kLead, S::kStages, true>(twiddles, input);
     fill();
-    inverse_from<S::kStages - 1>(v, twiddles, input);
-    exchange<S::kFirst, S::kCoefficients>(v);
+    inverse_from<S::kStages - 1>(twiddles, input, v...);
+    exchange<S::kFirst, S::kCoefficients>(v...);
   }
 
   __device__ void forward(Values& v) {
-    forward(v, [] {});
+    forward_after([] {}, v);
   }
   __device__ void inverse(Values& v, Input input) {
-    inverse(v, input, [] {});
+    inverse_after([] {}, input, v);
+  }
+
+  // Two forward transforms that take turns: one does a pass while the other's exchange is under
+  // way.
+  __device__ void forward_in_turn(Values& a, Values& b) {
+    Twiddles twiddles;
+    fetch<0, S::kLead, false>(twiddles);
+    this->template put<S::kCoefficients, S::kFirst, A>(a, 0);
+    this->template put<S::kCoefficients, S::kFirst, A>(b, 1);
+    take_turns<0, S::kCoefficients>(twiddles, a, b);
   }
 
  private:
@@ -103,40 +113,62 @@ class Ntt : public Team<typename A::Word, S> {
     if constexpr (kBegin + 1 < kEnd) fetch<kBegin + 1, kEnd, kInverse>(twiddles, input);
   }
 
-  template <int kLocal>
-  __device__ void forward_from(Values& v, Twiddles& twiddles) {
+  // Stages kLocal to kEnd - 1, with the exchanges between them.
+  template <int kLocal, int kEnd = S::kStages, bool kFetch = true, class... V>
+  __device__ void forward_from(Twiddles& twiddles, V&... v) {
     using Now = Stage<kLocal>;
-    arithmetic.template tame_forward<Now::kNumber, Now::kGap>(v);
-    fetch<kLocal + S::kLead, kLocal + S::kLead + 1, false>(twiddles);
+    (arithmetic.template tame_forward<Now::kNumber, Now::kGap>(v), ...);
+    if constexpr (kFetch) fetch<kLocal + S::kLead, kLocal + S::kLead + 1, false>(twiddles);
+    const auto butterflies = [&](Values& x) {
 #pragma unroll
-    for (int i = 0; i < S::kValues; ++i)
-      if (!(i & Now::kGap))
-        arithmetic.forward(v[i], v[i + Now::kGap], twiddles[kLocal][i / (2 * Now::kGap)]);
-    if constexpr (kLocal + 1 < S::kStages) {
-      exchange<Now::kLayout, Stage<kLocal + 1>::kLayout>(v);
-      forward_from<kLocal + 1>(v, twiddles);
+      for (int i = 0; i < S::kValues; ++i)
+        if (!(i & Now::kGap))
+          arithmetic.forward(x[i], x[i + Now::kGap], twiddles[kLocal][i / (2 * Now::kGap)]);
+    };
+    (butterflies(v), ...);
+    if constexpr (kLocal + 1 < kEnd) {
+      exchange<Now::kLayout, Stage<kLocal + 1>::kLayout>(v...);
+      forward_from<kLocal + 1, kEnd, kFetch>(twiddles, v...);
     }
   }
 
-  template <int kLocal>
-  __device__ void inverse_from(Values& v, Twiddles& twiddles, Input input) {
+  // Takes both polynomials as put from layout kFrom. Twiddles of 16 bytes are loaded again for b,
+  // since a pass's do not fit in registers.
+  template <int kPass, u32 kFrom>
+  __device__ void take_turns(Twiddles& twiddles, Values& a, Values& b) {
+    constexpr int kBegin = kPass * S::kLogValues, kEnd = kBegin + S::stages_in(kPass);
+    constexpr u32 kNow = S::layout(kPass), kNext = S::layout(least(kPass + 1, S::kPasses - 1));
+    this->template get<kFrom, kNow, A>(a, 0);
+    forward_from<kBegin, kEnd>(twiddles, a);
+    this->template get<kFrom, kNow, A>(b, 1);
+    this->template put<kNow, kNext, A>(a, 0);
+    forward_from<kBegin, kEnd, (sizeof(Twiddle) > 8)>(twiddles, b);
+    this->template put<kNow, kNext, A>(b, 1);
+    if constexpr (kEnd < S::kStages) take_turns<kPass + 1, kNow>(twiddles, a, b);
+  }
+
+  template <int kLocal, class... V>
+  __device__ void inverse_from(Twiddles& twiddles, Input input, V&... v) {
     using Now = Stage<kLocal>;
     fetch<kLocal - S::kLead, kLocal - S::kLead + 1, true>(twiddles, input);
+    const auto butterflies = [&](Values& x) {
 #pragma unroll
-    for (int i = 0; i < S::kValues; ++i) {
-      if (i & Now::kGap) continue;
-      if constexpr (Now::kNumber == 0)
-        arithmetic.last_inverse(v[i], v[i + Now::kGap], twiddles[0][0], twiddles[0][1]);
-      else
-        arithmetic.inverse(v[i], v[i + Now::kGap], twiddles[kLocal][i / (2 * Now::kGap)]);
-    }
-    if constexpr (Now::kNumber % 2 == 0 && Now::kNumber > 0)
-      arithmetic.template tame_inverse<Now::kNumber, Now::kGap>(v, kLocal + 1 < S::kStages);
-    // One stage into pass 1 the thread has used all that it read from the buffer.
+      for (int i = 0; i < S::kValues; ++i) {
+        if (i & Now::kGap) continue;
+        if constexpr (Now::kNumber == 0)
+          arithmetic.last_inverse(x[i], x[i + Now::kGap], twiddles[0][0], twiddles[0][1]);
+        else
+          arithmetic.inverse(x[i], x[i + Now::kGap], twiddles[kLocal][i / (2 * Now::kGap)]);
+      }
+      if constexpr (Now::kNumber % 2 == 0 && Now::kNumber > 0)
+        arithmetic.template tame_inverse<Now::kNumber, Now::kGap>(x, kLocal + 1 < S::kStages);
+    };
+    (butterflies(v), ...);
+    // One stage into pass 1 the thread has used all that it read from the buffers.
     if constexpr (Now::kPass == 1 && Now::kEndsPass) this->invite();
     if constexpr (kLocal > 0) {
-      exchange<Now::kLayout, Stage<kLocal - 1>::kLayout>(v);
-      inverse_from<kLocal - 1>(v, twiddles, input);
+      exchange<Now::kLayout, Stage<kLocal - 1>::kLayout>(v...);
+      inverse_from<kLocal - 1>(twiddles, input, v...);
     }
   }
 

@@ -3,38 +3,56 @@
 
 #include <type_traits>
 
+#include "cuda/launch.cuh"
 #include "cuda/layout.h"
-#include "jax_he/operations.h"
+#include "cuda/rows.h"
 
 namespace jax_he::cuda {
 
 // Throughput: one kernel keeps the polynomial on chip, 16 coefficients to a thread. A block has
 // 2^kLogBlock threads, and the compiler leaves registers for kResident threads a multiprocessor.
-template <class Word, int kLogDegree, int kLogBlock, int kResident, int kLead_>
+template <class Word, int kLogDegree, int kLogBlock, int kResident, int kLead_, int kPolys_ = 1>
 struct Whole : Shape<Word, kLogDegree, 4, kLogBlock> {
-  static constexpr int kMinBlocks = kResident >> kLogBlock, kLead = kLead_;
+  static constexpr int kMinBlocks = kResident >> kLogBlock, kLead = kLead_, kPolys = kPolys_;
 };
 
-// Small blocks drift apart, so that some compute while others wait for memory. That pays for a
-// cluster at every degree but 8192. A cluster has at most 16 blocks.
-constexpr int plain_log_block(int log_degree) {
-  return log_degree == 13 || log_degree == 17 ? 9 : 8;
-}
-constexpr int fused_log_block(int word_bytes, int log_degree) {
-  if (word_bytes == 4) return log_degree == 17 ? 9 : 8;
-  return log_degree == 14 || log_degree == 15 ? 7 : plain_log_block(log_degree);
+enum class Kernel {
+  kTransform,
+  kTransformedProduct,  // whose second factor is already transformed
+  kProduct,
+  kTensor,
+  kKey,
+  kHoisted,
+};
+
+// Small blocks drift apart, so that some compute while others wait. That pays for a cluster, which
+// has at most 16 blocks. Without clusters, a block of 512 threads holds N = 8192.
+constexpr int log_block(Kernel kernel, int word_bytes, bool floats, int log_degree, bool clusters) {
+  if (log_degree == 17 || (log_degree == 13 && (!clusters || kernel == Kernel::kKey))) return 9;
+  if (log_degree <= 12 || log_degree == 16 || word_bytes == 4) return 8;
+  return kernel == Kernel::kProduct && !floats ? 8 : 7;
 }
 
-// Twiddles of 16 bytes leave no registers for loading them early.
-template <class A, int kLogDegree>
-using PlainShape = Whole<typename A::Word, kLogDegree, plain_log_block(kLogDegree), 1024,
-                         sizeof(typename A::Twiddle) == 8>;
+template <class A, Kernel kKernel, int kLogDegree, bool kClusters>
+struct Plan {
+  using Word = typename A::Word;
+  static constexpr bool kFloats = std::is_floating_point_v<typename A::Value>;
+  // These keep a second polynomial in registers, so half as many threads of 64-bit words fit.
+  static constexpr bool kFused = kKernel >= Kernel::kProduct && kKernel != Kernel::kHoisted;
+  // 32-bit words leave room for two at any time, which halves a cluster's barriers and twiddles.
+  static constexpr bool kPair =
+      kKernel == Kernel::kProduct ||
+      (kKernel == Kernel::kTransform && sizeof(Word) == 4 && kLogDegree > 12 && kClusters);
+  // Twiddles of 16 bytes leave no registers for loading them early.
+  static constexpr int kLead = sizeof(typename A::Twiddle) > 8 ? 0 : kFused && kFloats ? 2 : 1;
 
-// Fused kernels hold a second polynomial in registers.
-template <class A, int kLogDegree, class Word = typename A::Word>
-using FusedShape =
-    Whole<Word, kLogDegree, fused_log_block(sizeof(Word), kLogDegree),
-          sizeof(Word) == 4 ? 1024 : 512, std::is_floating_point_v<typename A::Value> ? 2 : 0>;
+  using Shape =
+      Whole<Word, kLogDegree, log_block(kKernel, sizeof(Word), kFloats, kLogDegree, kClusters),
+            kFused && sizeof(Word) == 8 ? 512 : 1024, kLead, kPair ? 2 : 1>;
+};
+
+template <class A, Kernel kKernel, int kLogDegree, bool kClusters = true>
+using Planned = typename Plan<A, kKernel, kLogDegree, kClusters>::Shape;
 
 // Latency, and polynomials that do not fit on chip: two kernels with 4 coefficients to a thread.
 // Seen as 64 parts, the polynomial's first six stages mix columns and the others stay in a part.
@@ -55,10 +73,13 @@ using InnerShape =
 constexpr int kMinSchemeLogDegree = 12, kMaxSchemeLogDegree = 15;
 
 // Whether throughput kernels would leave so much of the device idle that spreading wins.
-inline bool wants_latency(i64 rows, int log_degree, int multiprocessors, u32 avoid) {
+inline bool wants_latency(const Launcher& launcher, i64 rows, int log_degree) {
   constexpr i64 kCoefficientsPerMultiprocessor = 2048;
-  return !(avoid & kAvoidLatencyKernels) && log_degree >= kMinSplitLogDegree &&
-         rows << log_degree <= kCoefficientsPerMultiprocessor * multiprocessors;
+  return !(launcher.avoid & kAvoidLatencyKernels) && log_degree >= kMinSplitLogDegree &&
+         rows << log_degree <= kCoefficientsPerMultiprocessor * launcher.device.multiprocessors;
+}
+inline bool wants_latency(const Launcher& launcher, const Primes& primes, i64 items) {
+  return wants_latency(launcher, items * primes.count, primes.basis.log_degree);
 }
 
 // Returns `run(std::integral_constant<int, log_degree>)`, or false outside the range.
@@ -70,6 +91,21 @@ bool with_log_degree(int log_degree, Run run) {
     return log_degree == kLow ? run(std::integral_constant<int, kLow>{})
                               : with_log_degree<kLow + 1, kHigh>(log_degree, run);
   }
+}
+
+// Calls `run(Shape{})` on the shapes for a degree, the best first, until it returns true.
+template <class A, Kernel kKernel, class Run>
+bool with_shape(int log_degree, Run run) {
+  constexpr bool kOfSchemes = kKernel >= Kernel::kTensor;
+  constexpr int kLow = kOfSchemes ? kMinSchemeLogDegree : 1;
+  constexpr int kHigh = kOfSchemes ? kMaxSchemeLogDegree : kMaxLogDegree;
+  return with_log_degree<kLow, kHigh>(log_degree, [&](auto size) {
+    constexpr int kLogDegree = decltype(size)::value;
+    using Alone = Planned<A, kKernel, kLogDegree, false>;
+    if (run(Planned<A, kKernel, kLogDegree>{})) return true;
+    if constexpr (Alone::kLogCluster == 0) return run(Alone{});
+    return false;
+  });
 }
 
 }  // namespace jax_he::cuda

@@ -1,6 +1,7 @@
 // Operations on polynomials.
 #include "cuda/arithmetic.cuh"
 #include "cuda/elementwise.cuh"
+#include "cuda/plan.h"
 #include "cuda/steps.h"
 
 namespace jax_he::cuda {
@@ -46,6 +47,13 @@ void transform(const Launcher& launcher, const TransformJob& job) {
   with_arithmetic(job.primes.basis, [&](auto kernels) { kernels.transform(launcher, job); });
 }
 
+void transform_both(const Launcher& launcher, const Primes& primes, i64 elements, const Rows& x,
+                    const Rows& y, const Rows& x_out, const Rows& y_out) {
+  for_both(elements, x, y, x_out, y_out, [&](i64 items, const Rows& in, const Rows& out) {
+    transform(launcher, {primes, items, in, out, false});
+  });
+}
+
 static bool fused_product(const Launcher& launcher, const ProductJob& job) {
   return with_arithmetic(job.primes.basis,
                          [&](auto kernels) { return kernels.product(launcher, job); });
@@ -53,9 +61,14 @@ static bool fused_product(const Launcher& launcher, const ProductJob& job) {
 
 void product(const Launcher& launcher, const ProductJob& job, const Rows& work) {
   if (fused_product(launcher, job)) return;
+  // A device whose shared memory cannot hold both factors may still hold one.
+  if (!job.b_transformed && !wants_latency(launcher, job.primes, job.items)) {
+    transform(launcher, {job.primes, job.items, job.b, work, false});
+    return product(launcher, {job.primes, job.items, job.a, work, true, {}, job.out}, {});
+  }
   const Rows& result = job.addend ? work : job.out;
-  transform(launcher, {job.primes, job.items, job.a, result, false});
-  if (!job.b_transformed) transform(launcher, {job.primes, job.items, job.b, work, false});
+  transform_both(launcher, job.primes, job.items, job.a, job.b_transformed ? Rows{} : job.b, result,
+                 work);
   combine<Combine::kMultiply>(launcher, job.primes, job.items, result,
                               job.b_transformed ? job.b : work, result);
   transform(launcher, {job.primes, job.items, result, result, true});

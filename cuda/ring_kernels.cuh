@@ -43,39 +43,54 @@ __device__ void reduce_digits(const A& arithmetic, typename A::Value (&v)[kCount
   }
 }
 
+// A team takes S::kPolys items. An odd last one goes through twice, and is stored twice.
 template <class A, class S, bool kInverse>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     transform_kernel(const __grid_constant__ TransformJob job) {
   if constexpr (kCompiled<S>) {
     using Word = typename A::Word;
+    constexpr u32 kIn = kInverse ? S::kSpectrum : S::kCoefficients;
+    constexpr u32 kOut = kInverse ? S::kCoefficients : S::kSpectrum;
     await_earlier_kernels();
     const int limb = blockIdx.y;
     Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
     const A& arithmetic = ntt.arithmetic;
-    const bool spare = is_spare<S>(ntt.number(), job.items);
-    const i64 item = spare ? job.items - 1 : ntt.number();
-    const Word* in = job.in.at<Word>(item, limb);
-    typename A::Value v[S::kValues];
+    const auto item = [&](int poly) {
+      const i64 wanted = ntt.number() * S::kPolys + poly;
+      return S::kLogTeamsPerBlock || poly ? min(wanted, job.items - 1) : wanted;
+    };
 
-    if constexpr (kInverse) {
-      ntt.template load<S::kSpectrum>(in,
-                                      [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });
-      ntt.withdraw_invitation();
-      ntt.template exchange<S::kSpectrum, S::kLast>(v);
-      ntt.inverse(v, Input::kResidues);
-      if (spare) return;
-      ntt.template store<S::kCoefficients>(job.out.at<Word>(item, limb),
-                                           [&](int i) { return arithmetic.finish_scaled(v[i]); });
-    } else {
-      ntt.template load<S::kCoefficients>(
-          in, [&](int i, Word x) { v[i] = forward_input(arithmetic, x, job); });
-      reduce_digits(arithmetic, v, job);
-      ntt.forward(v);
-      ntt.template exchange<S::kLast, S::kSpectrum>(v);
-      if (spare) return;
-      ntt.template store<S::kSpectrum>(job.out.at<Word>(item, limb),
-                                       [&](int i) { return arithmetic.finish_forward(v[i]); });
+    typename A::Value v[S::kPolys][S::kValues];
+#pragma unroll
+    for (int poly = 0; poly < S::kPolys; ++poly) {
+      ntt.template load<kIn>(job.in.at<Word>(item(poly), limb), [&](int i, Word x) {
+        v[poly][i] = kInverse ? arithmetic.from_residue(x) : forward_input(arithmetic, x, job);
+      });
+      if constexpr (!kInverse) reduce_digits(arithmetic, v[poly], job);
     }
+
+    const auto transform = [&](auto&... polys) {
+      if constexpr (kInverse) {
+        ntt.withdraw_invitation();
+        ntt.template exchange<S::kSpectrum, S::kLast>(polys...);
+        ntt.inverse_after([] {}, Input::kResidues, polys...);
+      } else {
+        ntt.forward_after([] {}, polys...);
+        ntt.template exchange<S::kLast, S::kSpectrum>(polys...);
+      }
+    };
+    if constexpr (S::kPolys == 2)
+      transform(v[0], v[1]);
+    else
+      transform(v[0]);
+
+    if (is_spare<S>(ntt.number(), job.items)) return;
+#pragma unroll
+    for (int poly = 0; poly < S::kPolys; ++poly)
+      ntt.template store<kOut>(job.out.at<Word>(item(poly), limb), [&](int i) {
+        return kInverse ? arithmetic.finish_scaled(v[poly][i])
+                        : arithmetic.finish_forward(v[poly][i]);
+      });
   }
 }
 
@@ -104,21 +119,23 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
   Word* out = job.out.at<Word>(item, limb);
   typename A::Value v[S::kValues];
   if constexpr (kInverse) {
-    ntt.inverse(v, Input::kResidues, [&] {
+    const auto fill = [&] {
       await_earlier_kernels();
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i) v[i] = A::from_bits(out[last(i)]);
-    });
+    };
+    ntt.inverse_after(fill, Input::kResidues, v);
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) out[first(i)] = ntt.arithmetic.finish_scaled(v[i]);
   } else {
     const Word* in = job.in.at<Word>(item, limb);
-    ntt.forward(v, [&] {
+    const auto fill = [&] {
       await_earlier_kernels();
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i) v[i] = forward_input(ntt.arithmetic, in[first(i)], job);
       reduce_digits(ntt.arithmetic, v, job);
-    });
+    };
+    ntt.forward_after(fill, v);
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) out[last(i)] = A::to_bits(v[i]);
   }
@@ -139,22 +156,24 @@ __global__ void __launch_bounds__(1 << S::kLogBlock)
   typename A::Value v[S::kValues];
   if constexpr (kInverse) {
     const Word* in = job.in.at<Word>(item, limb) + (part << S::kLogSize);
-    ntt.inverse(v, Input::kResidues, [&] {
+    const auto fill = [&] {
       await_earlier_kernels();
       ntt.template load<S::kLast>(in, [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });
-    });
+    };
+    ntt.inverse_after(fill, Input::kResidues, v);
     ntt.template store<S::kFirst>(out, [&](int i) { return A::to_bits(v[i]); });
   } else {
-    ntt.forward(v, [&] {
+    const auto fill = [&] {
       await_earlier_kernels();
       ntt.template load<S::kFirst>(out, [&](int i, Word x) { v[i] = A::from_bits(x); });
-    });
+    };
+    ntt.forward_after(fill, v);
     ntt.template store<S::kLast>(out, [&](int i) { return arithmetic.finish_forward(v[i]); });
   }
 }
 
-// With b transformed a thread holds one polynomial at a time, and so fits the plain shapes.
-template <class A, class S, bool kTransformed>
+// In a shape for one polynomial, b is already transformed.
+template <class A, class S>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     product_kernel(const __grid_constant__ ProductJob job) {
   if constexpr (kCompiled<S>) {
@@ -169,7 +188,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     ntt.template load<S::kCoefficients>(job.a.at<Word>(item, limb),
                                         [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });
 
-    if constexpr (kTransformed) {
+    if constexpr (S::kPolys == 1) {
       ntt.forward(v);
       ntt.template exchange<S::kLast, S::kSpectrum>(v);
       arithmetic.meet_residues(v);
@@ -178,35 +197,27 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       });
       ntt.template exchange<S::kSpectrum, S::kLast>(v);
     } else {
-      // Where they can be spared, b arrives during a's transform in the registers that then hold a.
-      constexpr bool kEarly = A::kServesSchemes;
-      const Word* b_row = job.b.at<Word>(item, limb);
-      Word other[S::kValues];
-      kEarly ? ntt.template read<S::kCoefficients>(b_row, other) : ntt.prefetch(b_row);
-#pragma unroll 1
-      for (bool is_a = true;; is_a = false) {
-        ntt.forward(v);
-        if (!is_a) break;
-        if (!kEarly) ntt.template read<S::kCoefficients>(b_row, other);
+      typename A::Value b[S::kValues];
+      ntt.template load<S::kCoefficients>(
+          job.b.at<Word>(item, limb), [&](int i, Word x) { b[i] = arithmetic.from_residue(x); });
+      // Taking turns needs more registers than 32-bit words are given.
+      if constexpr (sizeof(Word) == 8)
+        ntt.forward_in_turn(v, b);
+      else
+        ntt.forward_after([] {}, v, b);
 #pragma unroll
-        for (int i = 0; i < S::kValues; ++i) {
-          const Word b = other[i];
-          other[i] = A::to_bits(arithmetic.factor(v[i])), v[i] = arithmetic.from_residue(b);
-        }
-        ntt.invite();
-        if (!ntt.kClustered) ntt.restart();
-      }
-#pragma unroll
-      for (int i = 0; i < S::kValues; ++i) v[i] = arithmetic.multiply(v[i], A::from_bits(other[i]));
+      for (int i = 0; i < S::kValues; ++i)
+        v[i] = arithmetic.multiply(v[i], arithmetic.factor(b[i]));
     }
-    if (job.addend) ntt.prefetch(job.addend.at<Word>(item, limb));
+    const bool adds = S::kPolys == 1 && job.addend;
+    if (adds) ntt.prefetch(job.addend.at<Word>(item, limb));
     ntt.inverse(v, Input::kProducts);
 
     if (spare) return;
     Word sums[S::kValues];
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) sums[i] = arithmetic.finish_scaled(v[i]);
-    if (job.addend)
+    if (adds)
       ntt.template load<S::kCoefficients, 8>(job.addend.at<Word>(item, limb), [&](int i, Word x) {
         sums[i] = fold(Word(sums[i] + x), arithmetic.q);
       });
@@ -215,7 +226,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
   }
 }
 
-// Entry 2^s + twiddle_order(s, k) is root^rev(2^s + k). A thread makes a run of entries.
+// Entry 2^s + twiddle_order(s, k) is root^rev(2^s + k).
 template <class A>
 __global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::Twiddle* table) {
   await_earlier_kernels();
@@ -254,9 +265,10 @@ void Kernels<A>::twiddles(const Launcher& launcher, const Basis& basis, void* ou
 
 template <class A, bool kInverse>
 bool launch_whole(const Launcher& launcher, const TransformJob& job) {
-  return with_log_degree<1, kMaxLogDegree>(job.primes.basis.log_degree, [&](auto log_degree) {
-    using S = PlainShape<A, decltype(log_degree)::value>;
-    const Geometry geometry = team_geometry<typename A::Word, S>(job.items, job.primes.count);
+  return with_shape<A, Kernel::kTransform>(job.primes.basis.log_degree, [&](auto shape) {
+    using S = decltype(shape);
+    const Geometry geometry =
+        team_geometry<typename A::Word, S>((job.items - 1) / S::kPolys + 1, job.primes.count);
     if (!fits<transform_kernel<A, S, kInverse>>(launcher, geometry)) return false;
     launch<transform_kernel<A, S, kInverse>>(launcher, geometry, job);
     return true;
@@ -282,11 +294,6 @@ void launch_split(const Launcher& launcher, const TransformJob& job) {
   if (kInverse) outer();
 }
 
-inline bool wants_latency(const Launcher& launcher, const Primes& primes, i64 items) {
-  return wants_latency(items * primes.count, primes.basis.log_degree,
-                       launcher.device.multiprocessors, launcher.avoid);
-}
-
 template <class A>
 void Kernels<A>::transform(const Launcher& launcher, const TransformJob& job) {
   if (!wants_latency(launcher, job.primes, job.items) &&
@@ -295,22 +302,19 @@ void Kernels<A>::transform(const Launcher& launcher, const TransformJob& job) {
   (job.inverse ? launch_split<A, true> : launch_split<A, false>)(launcher, job);
 }
 
-template <class A, class S, bool kTransformed>
-bool launch_product(const Launcher& launcher, const ProductJob& job) {
-  const Geometry geometry = team_geometry<typename A::Word, S>(job.items, job.primes.count);
-  if (!fits<product_kernel<A, S, kTransformed>>(launcher, geometry)) return false;
-  launch<product_kernel<A, S, kTransformed>>(launcher, geometry, job);
-  return true;
-}
-
 template <class A>
 bool Kernels<A>::product(const Launcher& launcher, const ProductJob& job) {
   if (launcher.avoid & kAvoidFusion || wants_latency(launcher, job.primes, job.items)) return false;
-  return with_log_degree<1, kMaxLogDegree>(job.primes.basis.log_degree, [&](auto size) {
-    constexpr int kLogDegree = decltype(size)::value;
-    return job.b_transformed ? launch_product<A, PlainShape<A, kLogDegree>, true>(launcher, job)
-                             : launch_product<A, FusedShape<A, kLogDegree>, false>(launcher, job);
-  });
+  const auto attempt = [&](auto shape) {
+    using S = decltype(shape);
+    const Geometry geometry = team_geometry<typename A::Word, S>(job.items, job.primes.count);
+    if (!fits<product_kernel<A, S>>(launcher, geometry)) return false;
+    launch<product_kernel<A, S>>(launcher, geometry, job);
+    return true;
+  };
+  const int log_degree = job.primes.basis.log_degree;
+  return job.b_transformed ? with_shape<A, Kernel::kTransformedProduct>(log_degree, attempt)
+                           : with_shape<A, Kernel::kProduct>(log_degree, attempt);
 }
 
 }  // namespace jax_he::cuda

@@ -1,24 +1,9 @@
 // Key switching, encryption of zero and the decryption phase.
-#include "cuda/elementwise.cuh"
+#include "cuda/key_sums.cuh"
 #include "cuda/steps.h"
 
 namespace jax_he::cuda {
 namespace {
-
-// sums_c = sum_d digit_d * key_dc, all in NTT form. 64 products below 2^120 fit 128 bits.
-void sum_key_products(const Launcher& launcher, Primes primes, i64 elements, Rows digits, Rows key,
-                      Rows sums) {
-  for_each(launcher, 2 * elements, primes.count, primes.basis.log_degree,
-           [=] __device__(i64 item, int limb, u32 place) {
-             const u64* digit = digits.at(item / 2, 0, limb) + place;
-             const u64* factor = key.at(item / 2, item % 2, primes[limb]) + place;
-             u128 sum = 0;
-#pragma unroll 4
-             for (u32 d = 0; d < digits.polys; ++d)
-               sum += u128(digit[d * digits.poly_stride / 8]) * factor[2 * d * key.poly_stride / 8];
-             sums.at(item / 2, item % 2, limb)[place] = reduce(sum, primes.limb(limb));
-           });
-}
 
 // Finishes a job from its digits modulo every prime, which this transforms into `raised`.
 void composed_key_product(const Launcher& launcher, const KeyJob& job, const Rows& raised,
@@ -27,7 +12,7 @@ void composed_key_product(const Launcher& launcher, const KeyJob& job, const Row
   const Rows sums = arena.take(2, primes.count);
   transform(launcher,
             {primes, job.elements * raised.polys, job.digits, raised, false, job.digit_offset});
-  sum_key_products(launcher, primes, job.elements, raised, job.key, sums);
+  sum_key_products(launcher, {primes, job.elements, raised, job.key, sums});
   transform(launcher, {primes, 2 * job.elements, sums, sums, true});
   convert(launcher, {primes.basis.log_degree, 2 * job.elements, job.down, job.down.sources,
                      sums.from_limb(primes.leading), job.out, sums, job.noise, job.addend});
@@ -44,6 +29,16 @@ void key_product(const Launcher& launcher, const KeyJob& job, bool fused, Arena 
 }
 
 }  // namespace
+
+void sum_key_products(const Launcher& launcher, const KeySumJob& job) {
+  constexpr int kSharing = 4;
+  const bool shares = job.elements >= kSharing && !job.key.element_stride && !job.key.term_count;
+  if (job.primes.basis.arithmetic == Arithmetic::kFloat)
+    return (shares ? launch_key_sums<FloatSums, kSharing> : launch_key_sums<FloatSums, 1>)(launcher,
+                                                                                           job);
+  (shares ? launch_key_sums<IntegerSums, kSharing> : launch_key_sums<IntegerSums, 1>)(launcher,
+                                                                                      job);
+}
 
 bool fuses_key_product(const Launcher& launcher, const Basis& basis, int special, i64 elements) {
   return special == 1 && with_scheme_arithmetic(basis, [&](auto kernels) {

@@ -21,11 +21,13 @@ struct Parked {
 
 template <class A, class S>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
-    tensor_kernel(const __grid_constant__ TensorJob job) {
+    tensor_kernel(const __grid_constant__ TensorJobs jobs) {
   if constexpr (kCompiled<S>) {
     using Value = typename A::Value;
     await_earlier_kernels();
-    const int limb = blockIdx.y;
+    const bool is_second = blockIdx.y >= jobs.first.primes.count;
+    const TensorJob& job = is_second ? jobs.second : jobs.first;
+    const int limb = blockIdx.y - is_second * jobs.first.primes.count;
     Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
     const A& arithmetic = ntt.arithmetic;
     const i64 element = ntt.number();
@@ -81,57 +83,45 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
   }
 }
 
-// Transforms a key product's two settled sums back, the first from `v` and the second from where
-// it is parked, and does one prime's part of the division, as `key_kernel` describes.
+// Transforms sum number `poly` of a key product back from layout S::kLast, and does one prime's
+// part of the division, as `key_kernel` describes.
 template <class A, class S>
-__device__ void finish_key_product(Ntt<A, S>& ntt, const KeyJob& job, const Rows& remainders,
-                                   bool special, i64 element, u32 first_poly, int limb,
-                                   typename A::Value (&v)[S::kValues]) {
+__device__ void divide_sum(Ntt<A, S>& ntt, const KeyJob& job, const Rows& remainders, bool special,
+                           i64 element, u32 poly, int limb, Input input,
+                           typename A::Value (&v)[S::kValues]) {
   const A& arithmetic = ntt.arithmetic;
-  const Parked<A, S> second{0};
   const u64 q = arithmetic.q, half = job.down.source(0).offset;
-#pragma unroll 1
-  for (u32 poly = 0; poly < 2; ++poly) {
-    const bool adds = !special && job.addend && poly < job.addend.polys;
-    if (adds) ntt.prefetch(job.addend.at(element, poly, limb));
-    if (poly) {
-#pragma unroll
-      for (int i = 0; i < S::kValues; ++i) v[i] = second[i];
-      ntt.restart();
-    }
-    ntt.template exchange<S::kSpectrum, S::kLast>(v);
-    ntt.inverse(v, Input::kProducts);
+  const bool adds = !special && job.addend && poly < job.addend.polys;
+  if (adds) ntt.prefetch(job.addend.at(element, poly, limb));
+  ntt.inverse(v, input);
 
-    u64 words[S::kValues];
+  u64 words[S::kValues];
 #pragma unroll
-    for (int i = 0; i < S::kValues; ++i) words[i] = half;
-    if (job.noise) {
-      const auto* noise = job.noise.at<const std::int8_t>(element, poly, 0) +
-                          ntt.template first_index<S::kCoefficients>();
+  for (int i = 0; i < S::kValues; ++i) words[i] = half;
+  if (job.noise) {
+    const auto* noise = job.noise.at<const std::int8_t>(element, poly, 0) +
+                        ntt.template first_index<S::kCoefficients>();
 #pragma unroll
-      for (int i = 0; i < S::kValues; ++i) words[i] += noise[deposit<S::kCoefficients>(i)];
-    }
-    u64* remainder = remainders.at(element, first_poly + poly, 0);
-    if (special) {
-      // A prime of these degrees is above 2^13, so P / 2 plus the noise is a residue.
-      ntt.template store<S::kCoefficients>(
-          remainder, [&](int i) { return add_mod(arithmetic.finish_scaled(v[i]), words[i], q); });
-      continue;
-    }
-    const Conversion::Target& target = job.down.target(limb);
-    const auto reciprocal = A::twiddle(fold(montgomery_reduce(target.own, q, target.inverse), q),
-                                       job.primes.limb(limb));
-    ntt.template load<S::kCoefficients>(remainder, [&](int i, u64 r) {
-      words[i] = arithmetic.finish_scaled(
-          arithmetic.scale(arithmetic.shift(v[i], words[i] - r), reciprocal));
-    });
-    if (adds)
-      ntt.template load<S::kCoefficients>(job.addend.at(element, poly, limb), [&](int i, u64 x) {
-        words[i] = add_mod(words[i], x, q);
-      });
-    ntt.template store<S::kCoefficients>(job.out.at(element, first_poly + poly, limb),
-                                         [&](int i) { return words[i]; });
+    for (int i = 0; i < S::kValues; ++i) words[i] += noise[deposit<S::kCoefficients>(i)];
   }
+  u64* remainder = remainders.at(element, poly, 0);
+  // A prime of these degrees is above 2^13, so P / 2 plus the noise is a residue.
+  if (special)
+    return ntt.template store<S::kCoefficients>(
+        remainder, [&](int i) { return add_mod(arithmetic.finish_scaled(v[i]), words[i], q); });
+
+  const Conversion::Target& target = job.down.target(limb);
+  const auto reciprocal =
+      A::twiddle(fold(montgomery_reduce(target.own, q, target.inverse), q), job.primes.limb(limb));
+  ntt.template load<S::kCoefficients>(remainder, [&](int i, u64 r) {
+    words[i] = arithmetic.finish_scaled(
+        arithmetic.scale(arithmetic.shift(v[i], words[i] - r), reciprocal));
+  });
+  if (adds)
+    ntt.template load<S::kCoefficients>(job.addend.at(element, poly, limb),
+                                        [&](int i, u64 x) { words[i] = add_mod(words[i], x, q); });
+  ntt.template store<S::kCoefficients>(job.out.at(element, poly, limb),
+                                       [&](int i) { return words[i]; });
 }
 
 // Elements come in groups along z, so that a group's digits stay in L2 for all its limbs while
@@ -166,12 +156,13 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     for (int left = job.digits.polys - 1;; --left, key += 2 * key_stride) {
       digit += 1 << S::kLogSize;
       if (left) ntt.prefetch(digit);
-      ntt.forward(v, [&] {
+      const auto fill = [&] {
 #pragma unroll
         for (int i = 0; i < S::kValues; ++i)
           v[i] = arithmetic.from_digit(words[i], job.digit_offset);
         if (!ntt.kClustered) ntt.restart();
-      });
+      };
+      ntt.forward_after(fill, v);
 
       // The registers go through the key in quarters. The key is read two quarters ahead, and the
       // next digit takes the place of each quarter that is done.
@@ -179,11 +170,11 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       u64 keys[2][S::kValues];
       const auto read_key = [&](int quarter) {
         for (int half = 0; half < 2; ++half)
-          ntt.template read<S::kSpectrum>(key + half * key_stride, keys[half], quarter * kQuarter,
-                                          kQuarter);
+          ntt.template read<S::kKeys, S::kKeys != S::kSpectrum>(key + half * key_stride, keys[half],
+                                                                quarter * kQuarter, kQuarter);
       };
       read_key(0), read_key(1);
-      ntt.template exchange<S::kLast, S::kSpectrum>(v);
+      ntt.template exchange<S::kLast, S::kKeys>(v);
       arithmetic.meet_residues(v);
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
@@ -205,23 +196,33 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       if (!left) break;
     }
 
-    finish_key_product(ntt, job, remainders, special, element, 0, limb, first);
+#pragma unroll 1
+    for (u32 poly = 0; poly < 2; ++poly) {
+      if (poly) {
+#pragma unroll
+        for (int i = 0; i < S::kValues; ++i) first[i] = second[i];
+        ntt.restart();
+      }
+      ntt.template exchange<S::kKeys, S::kLast>(first);
+      divide_sum(ntt, job, remainders, special, element, poly, limb, Input::kProducts, first);
+    }
   }
 }
 
 template <class A>
-bool SchemeKernels<A>::tensor(const Launcher& launcher, const TensorJob& job) {
-  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, job.primes, job.elements))
+bool SchemeKernels<A>::tensor(const Launcher& launcher, const TensorJobs& jobs) {
+  const TensorJob& job = jobs.first;
+  const int limbs = job.primes.count + jobs.second.primes.count;
+  if (launcher.avoid & kAvoidFusion ||
+      wants_latency(launcher, job.elements * limbs, job.primes.basis.log_degree))
     return false;
-  return with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
-      job.primes.basis.log_degree, [&](auto log_degree) {
-        using S = FusedShape<A, decltype(log_degree)::value>;
-        const Geometry geometry =
-            team_geometry<u64, S>(job.elements, job.primes.count, 2 * Parked<A, S>::kBytes);
-        if (!fits<tensor_kernel<A, S>>(launcher, geometry)) return false;
-        launch<tensor_kernel<A, S>>(launcher, geometry, job);
-        return true;
-      });
+  return with_shape<A, Kernel::kTensor>(job.primes.basis.log_degree, [&](auto shape) {
+    using S = decltype(shape);
+    const Geometry geometry = team_geometry<u64, S>(job.elements, limbs, 2 * Parked<A, S>::kBytes);
+    if (!fits<tensor_kernel<A, S>>(launcher, geometry)) return false;
+    launch<tensor_kernel<A, S>>(launcher, geometry, jobs);
+    return true;
+  });
 }
 
 template <class A, class S>
@@ -235,27 +236,25 @@ template <class A>
 bool SchemeKernels<A>::suits_key_product(const Launcher& launcher, const Basis& basis,
                                          i64 elements) {
   // The launch for the special prime has one team an element.
-  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, leading(basis, 1), elements))
+  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, elements, basis.log_degree))
     return false;
-  return with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
-      basis.log_degree, [&](auto log_degree) {
-        using S = FusedShape<A, decltype(log_degree)::value>;
-        return fits<key_kernel<A, S>>(launcher, key_geometry<A, S>(1, 1));
-      });
+  return with_shape<A, Kernel::kKey>(basis.log_degree, [&](auto shape) {
+    using S = decltype(shape);
+    return fits<key_kernel<A, S>>(launcher, key_geometry<A, S>(1, 1));
+  });
 }
 
 template <class A>
 void SchemeKernels<A>::key_product(const Launcher& launcher, const KeyJob& job,
                                    const Rows& remainders) {
-  with_log_degree<kMinSchemeLogDegree, kMaxSchemeLogDegree>(
-      job.primes.basis.log_degree, [&](auto log_degree) {
-        using S = FusedShape<A, decltype(log_degree)::value>;
-        for (const bool special : {true, false})
-          launch<key_kernel<A, S>>(
-              launcher, key_geometry<A, S>(job.elements, special ? 1 : job.primes.leading), job,
-              remainders, special);
-        return true;
-      });
+  with_shape<A, Kernel::kKey>(job.primes.basis.log_degree, [&](auto shape) {
+    using S = decltype(shape);
+    for (const bool special : {true, false})
+      launch<key_kernel<A, S>>(launcher,
+                               key_geometry<A, S>(job.elements, special ? 1 : job.primes.leading),
+                               job, remainders, special);
+    return true;
+  });
 }
 
 }  // namespace jax_he::cuda

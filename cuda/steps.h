@@ -7,6 +7,9 @@ namespace jax_he::cuda {
 
 // ring.cu
 void transform(const Launcher& launcher, const TransformJob& job);
+// Forward transforms of x and of y, if there is one: in one launch where it can.
+void transform_both(const Launcher& launcher, const Primes& primes, i64 elements, const Rows& x,
+                    const Rows& y, const Rows& x_out, const Rows& y_out);
 // `work` has room for the job's rows, and is needed for an addend or an untransformed b.
 void product(const Launcher& launcher, const ProductJob& job, const Rows& work);
 
@@ -42,6 +45,7 @@ void sample_encryption(const Launcher& launcher, int log_degree, i64 elements, c
                        const Rows& ternary, const Rows& errors);
 
 // rlwe.cu
+void sum_key_products(const Launcher& launcher, const KeySumJob& job);
 bool fuses_key_product(const Launcher& launcher, const Basis& basis, int special, i64 elements);
 // Switches the last polynomial of `in`, and adds the others to the result.
 void switch_key(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,

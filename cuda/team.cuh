@@ -11,16 +11,18 @@ struct alignas(sizeof(Word) * kCount) Vector {
   Word words[kCount];
 };
 
-// Shared memory starts with a mailbox and the exchange buffer; a kernel may use what follows.
+// Shared memory starts with a mailbox and a buffer for each polynomial that the team exchanges at
+// once. A kernel may use what follows.
 template <class Word, class S>
 class Team {
  public:
   static constexpr bool kClustered = S::kLogCluster > 0;
-  static constexpr int kSharedBytes = 16 + S::kExchangeWords * sizeof(Word);
+  static constexpr int kSharedBytes = 16 + S::kPolys * S::kExchangeWords * sizeof(Word);
+  static_assert(S::kPolys <= 2);
 
   __device__ Team() {
     if constexpr (kClustered) {
-      if (threadIdx.x == 0) open_mailbox(mailbox());
+      if (threadIdx.x < S::kPolys) open_mailbox(mailbox(threadIdx.x));
       cluster_arrive();
     }
   }
@@ -40,7 +42,7 @@ class Team {
   }
 
   // Loads the words of `count` registers from `begin` on, which are whole vectors.
-  template <u32 kLayout>
+  template <u32 kLayout, bool kCached = false>
   __device__ static void read(const Word* row, Word (&words)[S::kValues], int begin = 0,
                               int count = S::kValues) {
     constexpr int kRun = vector_words(kLayout);
@@ -48,7 +50,10 @@ class Team {
 #pragma unroll
     for (int i = begin; i < begin + count; i += kRun) {
       Word run[kRun];
-      load_once(row + deposit<kLayout>(i), run);
+      if constexpr (!kCached)
+        load_once(row + deposit<kLayout>(i), run);
+      else
+        load_constant(row + deposit<kLayout>(i), run);
 #pragma unroll
       for (int k = 0; k < kRun; ++k) words[i + k] = run[k];
     }
@@ -87,25 +92,51 @@ class Team {
     if (member() * kLine < 1 << S::kLogSize) prefetch_to_l2(row + member() * kLine);
   }
 
-  // A thread writes the slots that it read last, so exchanges in a row need one barrier each.
+  // Moves one or two polynomials to another layout, with one barrier.
+  template <u32 kFrom, u32 kTo, class A, class... Values>
+  __device__ void exchange(Values&... v) {
+    int sent = 0, received = 0;
+    (put<kFrom, kTo, A>(v, sent++), ...);
+    (get<kFrom, kTo, A>(v, received++), ...);
+  }
+
+  // The halves of an exchange, for polynomial number `poly`. A thread writes the slots that it read
+  // last, so only `get` needs a barrier. The first polynomial's also serves the second, which must
+  // have been put by then.
   template <u32 kFrom, u32 kTo, class A>
-  __device__ void exchange(typename A::Value (&v)[S::kValues]) {
-    constexpr int kScope = bit_width(kFrom | kTo) - S::kLogValues;
-    if constexpr (kFrom == kTo) {
-      return;
-    } else if constexpr (kScope > S::kLogBlock) {
-      exchange_across_blocks<kFrom, kTo, A>(v);
-    } else {
-      constexpr int kPad = pad_shift(kScope);
-      constexpr u32 kTile = bit_range(0, S::kLogTile);
-      if constexpr (sizeof(Word) == 4) __syncwarp();  // The padding may differ from the last.
-      Word* from = buffer() + padded<kPad>(deposit<~kFrom & kTile>(threadIdx.x));
+  __device__ void put(const typename A::Value (&v)[S::kValues], int poly) {
+    using Route = Team::Route<kFrom, kTo>;
+    if constexpr (Route::kCrossesBlocks) {
+      if (poly == 0) cluster_wait();
+      if (threadIdx.x == 0) expect_bytes(mailbox(poly), sizeof(Word) << S::kLogTile);
+      const u32 first = unhoisted(first_index<kFrom>());
 #pragma unroll
-      for (int i = 0; i < S::kValues; ++i) from[padded<kPad>(deposit<kFrom>(i))] = A::to_bits(v[i]);
-      synchronize<kScope>();
-      const Word* to = buffer() + padded<kPad>(deposit<~kTo & kTile>(threadIdx.x));
+      for (int i = 0; i < S::kValues; ++i) {
+        const u32 index = deposit<kFrom>(i), block = Route::block(first) + Route::block(index);
+        send(address_in_block(buffer(poly) + Route::slot(first), block) +
+                 sizeof(Word) * Route::slot(index),
+             A::to_bits(v[i]), address_in_block(mailbox(poly), block));
+      }
+    } else if constexpr (kFrom != kTo) {
+      if (poly == 0) __syncwarp();  // The padding may differ from the last exchange's.
+      Word* slots = buffer(poly) + Route::template first_slot<kFrom>();
 #pragma unroll
-      for (int i = 0; i < S::kValues; ++i) v[i] = A::from_bits(to[padded<kPad>(deposit<kTo>(i))]);
+      for (int i = 0; i < S::kValues; ++i) slots[Route::slot(deposit<kFrom>(i))] = A::to_bits(v[i]);
+    }
+  }
+  template <u32 kFrom, u32 kTo, class A>
+  __device__ void get(typename A::Value (&v)[S::kValues], int poly) {
+    using Route = Team::Route<kFrom, kTo>;
+    if constexpr (kFrom != kTo) {
+      if constexpr (Route::kCrossesBlocks) {
+        await_delivery(mailbox(poly), parities_[poly]);
+        parities_[poly] ^= 1;
+      } else if (poly == 0) {
+        synchronize<Route::kScope>();
+      }
+      const Word* slots = buffer(poly) + Route::template first_slot<kTo>();
+#pragma unroll
+      for (int i = 0; i < S::kValues; ++i) v[i] = A::from_bits(slots[Route::slot(deposit<kTo>(i))]);
     }
   }
 
@@ -123,65 +154,58 @@ class Team {
   __device__ void restart() const { synchronize<least(S::kLogTeam, S::kLogBlock)>(); }
 
  private:
-  __device__ static u64* mailbox() { return shared_memory<u64>(); }
-  __device__ static Word* buffer() { return shared_memory<Word>() + 16 / sizeof(Word); }
+  __device__ static u64* mailbox(int poly) { return shared_memory<u64>() + poly; }
+  __device__ static Word* buffer(int poly) {
+    return shared_memory<Word>() + 16 / sizeof(Word) + poly * S::kExchangeWords;
+  }
 
   static constexpr int vector_words(u32 layout) {
     return 1 << least(trailing_zeros(~layout), S::kLogVector);
   }
 
-  // One word of padding in 16 frees 64-bit words of bank conflicts in every layout. 32-bit words
-  // have twice the lanes in flight, and on wide exchanges do better with it bunched. Either way
-  // a warp's 512 coefficients keep the same 544 slots.
-  static constexpr int pad_shift(int scope) {
-    return sizeof(Word) == 8 || S::kLogValues < 4 || scope <= kLogWarp ? 0
-                                                                       : (S::kLogSize + 3) % 4 + 1;
-  }
-  template <int kShift>
-  __device__ static constexpr u32 padded(u32 index) {
-    return index + (index >> (kShift + 4) << kShift);
-  }
+  // Where an exchange keeps each coefficient: in the block that holds it next, whose number is the
+  // top thread bits of the new layout, and there in the slot of its other index bits, padded.
+  template <u32 kFrom, u32 kTo>
+  struct Route {
+    // The threads that meet differ only in this many low bits.
+    static constexpr int kScope = bit_width(kFrom | kTo) - S::kLogValues;
+    static constexpr bool kCrossesBlocks = kFrom != kTo && kScope > S::kLogBlock;
+    static constexpr u32 kBlock =
+        kCrossesBlocks ? deposit<~kTo>(bit_range(S::kLogBlock, S::kLogCluster)) : 0;
 
-  // Waits for the threads whose numbers differ from this one's only in the low `kScope` bits.
+    // Within a warp, one word of padding in 16 avoids bank conflicts. Wider exchanges bunch it,
+    // since stores to another block are much slower unless they fill aligned sectors. Either way a
+    // warp's 512 coefficients keep the same 544 slots. A cluster's last exchange needs none.
+    static constexpr bool kPads = !kCrossesBlocks || kFrom > kTo;
+    static constexpr int kLogBunch =
+        S::kLogValues < 4 || kScope <= kLogWarp ? 0 : (S::kLogSize + 3) % 4 + 1;
+
+    __device__ static constexpr u32 block(u32 index) { return extract<kBlock>(index); }
+    __device__ static constexpr u32 slot(u32 index) {
+      index = extract<bit_range(0, S::kLogTile + S::kLogCluster) & ~kBlock>(index);
+      return index + kPads * (index >> (kLogBunch + 4) << kLogBunch);
+    }
+    template <u32 kLayout>
+    __device__ static u32 first_slot() {
+      return slot(
+          deposit<~kLayout & ~kBlock & bit_range(0, S::kLogTile + S::kLogCluster)>(threadIdx.x));
+    }
+  };
+
+  // Waits for the threads whose numbers differ from this one's only in the low `kScope` bits. A
+  // barrier chosen at run time reserves all 16, and then only four blocks fit a multiprocessor.
   template <int kScope>
   __device__ static void synchronize() {
     if constexpr (kScope <= kLogWarp) {
       __syncwarp();
-    } else if constexpr (kScope == S::kLogBlock || S::kLogBlock - kScope > 3) {
+    } else if constexpr (kScope == S::kLogBlock || S::kLogBlock - kScope > 3 || S::kMinBlocks > 4) {
       __syncthreads();
     } else {
       sync_group(1 + (threadIdx.x >> kScope), 1 << kScope);
     }
   }
 
-  // Sends each value to the block that holds it next. That block's number is the top thread bits
-  // of the new layout, and the slot is the index without them.
-  template <u32 kFrom, u32 kTo, class A>
-  __device__ void exchange_across_blocks(typename A::Value (&v)[S::kValues]) {
-    constexpr u32 kAll = bit_range(0, S::kLogSize);
-    constexpr u32 kBlock = deposit<~kTo & kAll>(bit_range(S::kLogBlock, S::kLogCluster));
-    constexpr u32 kSlot = kAll & ~kBlock;
-    constexpr int kPad = pad_shift(S::kLogTeam);
-
-    cluster_wait();
-    if (threadIdx.x == 0) expect_bytes(mailbox(), sizeof(Word) << S::kLogTile);
-    const u32 first = unhoisted(first_index<kFrom>());
-    const Word* slot = buffer() + padded<kPad>(extract<kSlot>(first));
-#pragma unroll
-    for (int i = 0; i < S::kValues; ++i) {
-      const u32 index = deposit<kFrom>(i), block = extract<kBlock>(first) + extract<kBlock>(index);
-      send(address_in_block(slot, block) + sizeof(Word) * padded<kPad>(extract<kSlot>(index)),
-           A::to_bits(v[i]), address_in_block(mailbox(), block));
-    }
-    await_delivery(mailbox(), parity_);
-    parity_ ^= 1;
-    const Word* to = buffer() + padded<kPad>(extract<kSlot>(first_index<kTo>()));
-#pragma unroll
-    for (int i = 0; i < S::kValues; ++i)
-      v[i] = A::from_bits(to[padded<kPad>(extract<kSlot>(deposit<kTo>(i)))]);
-  }
-
-  u32 parity_ = 0;
+  u32 parities_[S::kPolys] = {};
 };
 
 }  // namespace jax_he::cuda

@@ -8,10 +8,10 @@ namespace {
 using namespace jax_he;
 using namespace jax_he::cuda;
 
-using S = FusedShape<Wide60, kLogDegree>;
+using S = Planned<Wide60, Kernel::kTensor, kLogDegree>;
 using RowNtt = Ntt<Wide60, S>;
 static_assert(S::kLogTeam == S::kLogBlock && RowNtt::kSharedBytes <= 48 << 10,
-              "other sizes need the geometry and the limits that `launch_product` sets");
+              "other sizes need the geometry and the limits that `Kernels::product` sets");
 
 __global__ void __launch_bounds__(1 << S::kLogBlock)
     sum_of_squares(const __grid_constant__ Basis basis, const __grid_constant__ Job job) {

@@ -35,10 +35,11 @@ char* shared_memory();
 void synchronize(int barrier, int threads);
 void cluster_arrive();
 void cluster_wait();
-void expect_bytes(u32 bytes);
-void await_delivery(u32 parity);
+// A block's two mailboxes are numbered by their place at the start of its shared memory.
+void expect_bytes(int mailbox, u32 bytes);
+void await_delivery(int mailbox, u32 parity);
 // The address has the block's rank in its top byte.
-void send(u32 address, const void* value, u32 bytes);
+void send(u32 address, const void* value, u32 bytes, int mailbox);
 // Every lane of the warp gives `count` words and gets back all of them, lane by lane.
 const u32* gather_warp(const u32* words, int count);
 
@@ -86,10 +87,13 @@ enum cudaDeviceAttr {
 };
 enum cudaLaunchAttributeID {
   cudaLaunchAttributeClusterDimension,
+  cudaLaunchAttributeClusterSchedulingPolicyPreference,
   cudaLaunchAttributeProgrammaticStreamSerialization,
 };
+enum cudaClusterSchedulingPolicy { cudaClusterSchedulingPolicyLoadBalancing };
 struct cudaLaunchAttributeValue {
   dim3 clusterDim;
+  cudaClusterSchedulingPolicy clusterSchedulingPolicyPreference;
   int programmaticStreamSerializationAllowed;
 };
 struct cudaLaunchAttribute {

@@ -32,7 +32,7 @@ def work():
     planned, throughput, _, no_clusters, no_fusion = CUDA_PATHS
     for arithmetic in ARITHMETICS:
         for degree in (2**k for k in range(1, 18)):
-            named = ring_cases(degree, arithmetic, 3 if degree <= 4096 else 2, limbs=2)
+            named = ring_cases(degree, arithmetic, 3 if degree <= 8192 else 2, limbs=2)
             label = f"{arithmetic} N={degree}"
             yield (
                 label,
@@ -44,12 +44,12 @@ def work():
                 yield label, named, ["automorphism", "transformed automorphism"], throughput
             if degree in (4096, 8192):
                 yield label, named, TRANSFORMS[3:], throughput
-            if degree >= 16384:
-                yield label, named, TRANSFORMS[:2], no_clusters
+            if degree >= 8192:
+                yield label, named, TRANSFORMS[: 3 if degree <= 16384 else 2], no_clusters
         yield f"{arithmetic} N=4096", ring_cases(4096, arithmetic, 1, limbs=1), TRANSFORMS, planned
     for scheme in ("49-bit", "60-bit", "hybrid", "lower level"):
         for degree in (8, 256):
-            named = bfv_cases(degree, scheme, 3)
+            named = bfv_cases(degree, scheme, 5)
             yield f"{scheme} BFV N={degree}", named, named, planned
     for bits, count in ((55, 4), (49, 8), (49, 11), (55, 15), (30, 20), (60, 20)):
         named = cases.bfv_cases(chain(512, [bits] * count, [bits]), 65537, batch=2)
@@ -58,11 +58,13 @@ def work():
         ("49-bit", 4096, no_fusion),
         ("49-bit", 4096, throughput),
         ("60-bit", 4096, throughput),
+        ("50-bit", 4096, planned),
         ("lower level", 8192, throughput),
+        ("lower level", 8192, no_clusters),
         ("56-bit", 16384, throughput),
         ("50-bit", 32768, throughput),
     ]:
-        named = bfv_cases(degree, scheme, 2 if degree <= 8192 else 1)
+        named = bfv_cases(degree, scheme, 2 if degree <= 8192 and path != planned else 1)
         yield f"{scheme} BFV N={degree}", named, [n for n in WITH_SCRATCH if n in named], path
     for lengths in LENGTHS:
         named = cases.carry_cases(*lengths)

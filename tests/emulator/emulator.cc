@@ -3,6 +3,7 @@
 #include <cuda_runtime.h>
 #include <ucontext.h>
 
+#include <array>
 #include <cstdio>
 #include <memory>
 #include <mutex>
@@ -28,12 +29,22 @@ struct Barrier {
   }
 };
 
+struct Mailbox {
+  Barrier deliveries;
+  long bytes_due = 0;
+  bool expecting = false;
+
+  void count(long bytes) {
+    bytes_due += bytes;
+    if (expecting && !bytes_due) expecting = false, ++deliveries.phase;
+  }
+};
+
 struct Block {
   dim3 index;
   std::vector<char> shared;
-  Barrier barriers[16 + 32], mailbox;
-  long bytes_due = 0;
-  bool expecting = false;
+  Barrier barriers[16 + 32];
+  std::array<Mailbox, 2> mailboxes;
   u32 gathered[32][32 * kGatherWords];
 };
 
@@ -65,10 +76,6 @@ void await(const Barrier& barrier, u32 phase) {
   if (barrier.phase != phase) return;
   current->awaited = &barrier, current->awaited_phase = phase;
   swapcontext(&current->context, &scheduler);
-}
-
-void settle_mailbox(Block& block) {
-  if (block.expecting && !block.bytes_due) block.expecting = false, ++block.mailbox.phase;
 }
 
 // Returns whether the fiber could run.
@@ -124,7 +131,7 @@ void run_grid(dim3 grid, int threads, int shared_bytes, int cluster,
     for (u32 y = 0; y < grid.y; ++y)
       for (u32 x = 0; x < grid.x; x += cluster, backwards = !backwards) {
         for (int rank = 0; rank < cluster; ++rank) {
-          blocks[rank].index = dim3(x + rank, y, z), blocks[rank].mailbox = {};
+          blocks[rank].index = dim3(x + rank, y, z), blocks[rank].mailboxes = {};
           blocks[rank].shared.assign(shared_bytes, char(0xa5));
         }
         run_cluster(threads, backwards);
@@ -150,22 +157,22 @@ void cluster_wait() {
   await(cluster_barrier, current->cluster_phase);
 }
 
-void expect_bytes(u32 bytes) {
-  current->block->expecting = true, current->block->bytes_due += bytes;
-  settle_mailbox(*current->block);
+void expect_bytes(int mailbox, u32 bytes) {
+  Mailbox& chosen = current->block->mailboxes.at(mailbox);
+  chosen.expecting = true;
+  chosen.count(bytes);
 }
 
-void await_delivery(u32 parity) {
-  const Barrier& mailbox = current->block->mailbox;
-  if (mailbox.phase % 2 == parity) await(mailbox, mailbox.phase);
+void await_delivery(int mailbox, u32 parity) {
+  const Barrier& deliveries = current->block->mailboxes.at(mailbox).deliveries;
+  if (deliveries.phase % 2 == parity) await(deliveries, deliveries.phase);
 }
 
-void send(u32 address, const void* value, u32 bytes) {
+void send(u32 address, const void* value, u32 bytes, int mailbox) {
   Block& block = blocks.at(address >> 24);
   require((address & 0xffffff) + bytes <= block.shared.size(), "a store outside shared memory");
   std::memcpy(&block.shared[address & 0xffffff], value, bytes);
-  block.bytes_due -= bytes;
-  settle_mailbox(block);
+  block.mailboxes.at(mailbox).count(-long{bytes});
 }
 
 const u32* gather_warp(const u32* words, int count) {

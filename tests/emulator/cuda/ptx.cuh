@@ -59,14 +59,18 @@ void load_constant(const void* from, u64 (&to)[kCount]) {
 using emulator::cluster_arrive;
 using emulator::cluster_wait;
 inline void open_mailbox(u64*) {}
-inline void expect_bytes(u64*, u32 bytes) { emulator::expect_bytes(bytes); }
-inline void await_delivery(u64*, u32 parity) { emulator::await_delivery(parity); }
+inline void expect_bytes(u64* mailbox, u32 bytes) {
+  emulator::expect_bytes(mailbox - shared_memory<u64>(), bytes);
+}
+inline void await_delivery(u64* mailbox, u32 parity) {
+  emulator::await_delivery(mailbox - shared_memory<u64>(), parity);
+}
 inline u32 address_in_block(const void* pointer, u32 block) {
   return block << 24 | (static_cast<const char*>(pointer) - emulator::shared_memory());
 }
 template <class Word>
-void send(u32 address, Word value, u32) {
-  emulator::send(address, &value, sizeof value);
+void send(u32 address, Word value, u32 mailbox) {
+  emulator::send(address, &value, sizeof value, (mailbox & 0xffffff) / sizeof(u64));
 }
 
 }  // namespace jax_he::cuda
