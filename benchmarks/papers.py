@@ -12,6 +12,7 @@ import pathlib
 import platform
 import re
 import time
+import traceback
 
 import jax
 from reproduction import al_badawi, haleplidis, ozerk, shivdikar
@@ -22,8 +23,8 @@ import jax_he as he
 PAPERS = {
     "ozerk": ozerk.tables,
     "al-badawi": al_badawi.tables,
-    "haleplidis": haleplidis.tables,
     "shivdikar": shivdikar.tables,
+    "haleplidis": haleplidis.tables,
 }
 
 
@@ -44,6 +45,11 @@ def main() -> None:
         "--quick", action="store_true", help="check each table's smallest size; times are rough"
     )
     parser.add_argument(
+        "--brief",
+        action="store_true",
+        help="every size in 3 short rounds, without the rows for Salsa20 and Gaussian errors",
+    )
+    parser.add_argument(
         "--processor-time",
         action="store_true",
         help="count processor time, to which other programs add little; for one core and no GPU",
@@ -55,7 +61,10 @@ def main() -> None:
     if options.processor_time and (jax.default_backend() != "cpu" or _cores() != 1):
         parser.error("--processor-time needs one CPU core: use JAX_PLATFORMS=cpu taskset -c 0")
 
-    bench = Bench(options.quick, time.process_time if options.processor_time else time.perf_counter)
+    clock = time.process_time if options.processor_time else time.perf_counter
+    bench = Bench(options.quick, options.brief, clock)
+    if "shivdikar" in options.papers:
+        shivdikar.start_build()
     setting = {
         "device": jax.devices()[0].device_kind,
         "processor": _processor(),
@@ -63,15 +72,25 @@ def main() -> None:
         "jax": jax.__version__,
         "clock": "processor" if options.processor_time else "wall",
         "quick": options.quick,
+        "rounds": bench.rounds,
     }
     print(", ".join(f"{name}: {value}" for name, value in setting.items()), end="\n\n")
     tables: dict[str, list[dict[str, object]]] = {}
     options.json.parent.mkdir(parents=True, exist_ok=True)
+    failed = []
     for name in dict.fromkeys(options.papers):
-        for table in PAPERS[name](bench):
-            print(table, flush=True)
-            tables.setdefault(name, []).append(dataclasses.asdict(table))
-            options.json.write_text(json.dumps(setting | {"papers": tables}, indent=1) + "\n")
+        start = time.perf_counter()
+        try:
+            for table in PAPERS[name](bench):
+                print(table, flush=True)
+                tables.setdefault(name, []).append(dataclasses.asdict(table))
+                options.json.write_text(json.dumps(setting | {"papers": tables}, indent=1) + "\n")
+        except (Exception, SystemExit):  # The other papers' tables are still worth having.
+            traceback.print_exc()
+            failed.append(name)
+        print(f"{name} took {time.perf_counter() - start:.0f} s\n", flush=True)
+    if failed:
+        raise SystemExit(f"Failed: {', '.join(failed)}. Finished tables are in {options.json}.")
     print(f"Written to {options.json}")
 
 

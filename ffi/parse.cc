@@ -12,7 +12,6 @@
 namespace jax_he {
 namespace {
 
-constexpr int kMaxSize = 16;  // polynomials in a ciphertext
 constexpr i64 kMaxAxis = i64{1} << 40;
 constexpr i64 kMaxDigits = 1 << 24;
 
@@ -107,6 +106,12 @@ void parse_convolution(Call& call, const Rows& rows, ConvolutionWork& work) {
                "a convolution needs three or four primes of 50 bits");
 }
 
+void parse_words(Call& call, const Rows& rows, WordsWork& work) {
+  work.is_signed = call.attribute("signed", 1);
+  work.basis = ring_basis(call, rows, false);
+  call.require(work.basis.count == rows.limbs, "there must be a row for each prime of the basis");
+}
+
 }  // namespace
 
 void parse(Call& call, Twiddles& work) {
@@ -157,6 +162,38 @@ void parse(Call& call, Automorphism& work) {
   work.out = call.first_result({rows.limbs, rows.degree, rows.words});
   work.in = call.operand({rows.limbs, rows.degree, rows.words});
   work.basis = ring_basis(call, rows, false);
+}
+
+void parse(Call& call, FromWords& work) {
+  const Rows rows = result_rows(call);
+  work.count = call.operand_axis(0, 2, kMaxAxis);
+  work.out = call.first_result({rows.limbs, rows.degree, rows.words});
+  work.in = call.operand({rows.degree, work.count, 1});
+  parse_words(call, rows, work);
+}
+
+void parse(Call& call, ToWords& work) {
+  Rows rows = operand_rows(call);
+  rows.words = call.operand_axis(0, 1, 2);
+  work.count = call.result_axis(2, 2 * rows.limbs);
+  work.out = static_cast<u32*>(call.first_result({rows.degree, work.count, 1}));
+  work.in = call.operand({rows.limbs, rows.degree, rows.words});
+  work.inverses = reinterpret_cast<const Multiplier*>(call.table(2 * rows.limbs * rows.limbs));
+  parse_words(call, rows, work);
+}
+
+void parse(Call& call, Dgt& work) {
+  const Rows rows = result_rows(call);
+  const Call::Shape core = {rows.limbs, rows.degree, rows.words};
+  work.kind = Dgt::Kind(call.attribute("kind", Dgt::kProduct));
+  work.limbs = rows.limbs, work.levels = rows.log_degree - 1, work.narrow = rows.words == 1;
+  work.out = call.first_result(core);
+  call.require(call.batch() <= INT32_MAX, "the batch has too many polynomials");
+  work.a = call.operand(core);
+  work.b = work.kind >= Dgt::kPointwise ? call.operand(core) : work.a;
+  work.table = call.table(rows.limbs * work.table_words());
+  if (work.kind == Dgt::kForward || work.kind == Dgt::kProduct)
+    work.scratch = call.next_result({rows.limbs * rows.degree * rows.words / 2, 2});
 }
 
 void parse(Call& call, ChaCha& work) {

@@ -9,7 +9,7 @@ Arguments are integers [..., len(moduli), N] of any size and sign, with N a powe
 shape too, with row r in [0, moduli[r]): uint32 if all moduli are below 2^32, otherwise uint64.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from jax_he import _integers, _residues
@@ -37,7 +37,7 @@ def _check_prime(degree: int, p: int) -> None:
     )
 
 
-def _apply(reference: Callable[..., Any], moduli: Iterable[int], *operands: Any) -> Array:
+def _apply(kind: gaussian.Kind, moduli: Iterable[int], *operands: Any) -> Array:
     primes = as_ints(moduli, "the moduli")
     if not 1 <= len(primes) <= MAX_MODULI:
         raise ParameterError(f"There are {len(primes)} moduli; use from 1 to {MAX_MODULI}.")
@@ -52,8 +52,8 @@ def _apply(reference: Callable[..., Any], moduli: Iterable[int], *operands: Any)
         )
     for p in primes:
         _check_prime(degree, p)
-    words = [_integers.reduce(x, primes, _residues.word_count(primes)) for x in arrays]
-    return _residues.from_words(gaussian.apply(reference, primes, *words), primes)
+    words = [_integers.reduce(x, primes, gaussian.word_count(primes)) for x in arrays]
+    return _residues.from_words(gaussian.apply(kind, primes, *words), primes)
 
 
 def roots(degree: int, modulus: int) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -68,19 +68,19 @@ def roots(degree: int, modulus: int) -> tuple[tuple[int, int], tuple[int, int]]:
 
 def forward(a: Any, moduli: Iterable[int]) -> Array:
     """The polynomial's values at h * g^k for k < N / 2: the real parts, then the imaginary ones."""
-    return _apply(gaussian.dgt_forward, moduli, a)
+    return _apply(gaussian.Kind.FORWARD, moduli, a)
 
 
 def inverse(a: Any, moduli: Iterable[int]) -> Array:
     """The coefficients whose transform is `a`."""
-    return _apply(gaussian.dgt_inverse, moduli, a)
+    return _apply(gaussian.Kind.INVERSE, moduli, a)
 
 
 def pointwise(a: Any, b: Any, moduli: Iterable[int]) -> Array:
     """The transform of a product, from the transforms of its factors."""
-    return _apply(gaussian.dgt_pointwise, moduli, a, b)
+    return _apply(gaussian.Kind.POINTWISE, moduli, a, b)
 
 
 def multiply(a: Any, b: Any, moduli: Iterable[int]) -> Array:
     """The product modulo X^N + 1, from coefficients to coefficients. Batch axes broadcast."""
-    return _apply(gaussian.dgt_product, moduli, a, b)
+    return _apply(gaussian.Kind.PRODUCT, moduli, a, b)

@@ -90,7 +90,7 @@ def to_words(poly: Poly, *, signed: bool = False) -> jax.Array:
     There are as many words as Q takes. Signed coefficients are in two's complement.
     """
     _require_coefficients(poly, "to_words")
-    return mixed_radix.to_words(poly.ring.moduli, poly._words, signed=bool(signed))
+    return mixed_radix.to_words(poly.ring._basis, poly._words, signed=bool(signed))
 
 
 def from_words(ring: Ring, words: Any, *, signed: bool = False) -> Poly:
@@ -106,7 +106,5 @@ def from_words(ring: Ring, words: Any, *, signed: bool = False) -> Poly:
             f"The words are shaped {words.shape}, but this ring needs [..., {ring.degree}, one or "
             "more]."
         )
-    residues = mixed_radix.from_words(
-        ring.moduli, words, signed=bool(signed), word_count=ring._basis.words
-    )
+    residues = mixed_radix.from_words(ring._basis, words, signed=bool(signed))
     return Poly._make(ring=ring, ntt_form=False, _words=residues)

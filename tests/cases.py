@@ -14,7 +14,9 @@ from jax_he._ops import (
     conversion,
     convolution,
     digits,
+    gaussian,
     hoisting,
+    mixed_radix,
     plaintext,
     ring,
     rlwe,
@@ -128,6 +130,54 @@ def ring_cases(basis, batch=3):
             element=element,
             transformed=True,
         ),
+    }
+
+
+def word_cases(basis, batch=3):
+    primes, modulus = basis.moduli, math.prod(basis.moduli)
+    count = -(-modulus.bit_length() // 32)
+
+    def to_words(signed):
+        def definition(rows):
+            x = oracle.combine(rows, primes)
+            x = oracle.centred(x, modulus) if signed else x
+            return np.stack([x >> 32 * i & 0xFFFFFFFF for i in range(count)], -1)
+
+        def run(x):
+            return mixed_radix.to_words(basis, x, signed=signed)[..., None]
+
+        return Case(run, [polys((batch,), (), primes, basis.degree, basis.words)], definition)
+
+    def from_words(signed):
+        def definition(words):
+            x = to_integers(words) - signed * (words[:, -1] >> 31 << 32 * words.shape[-1])
+            return oracle.residues(x, primes)
+
+        def run(words):
+            return mixed_radix.from_words(basis, words[..., 0], signed=signed)
+
+        return Case(run, [Operand((batch,), (basis.degree, count + 1), 2**32, 1)], definition)
+
+    return {
+        "to words": to_words(False),
+        "to signed words": to_words(True),
+        "from words": from_words(False),
+        "from signed words": from_words(True),
+    }
+
+
+def dgt_cases(degree, primes, batch=3):
+    """test_dgt.py has their definitions on Python integers."""
+
+    def case(kind, *batches):
+        operands = [polys(x, (), primes, degree, gaussian.word_count(primes)) for x in batches]
+        return Case(functools.partial(gaussian.apply, kind, primes), operands)
+
+    return {
+        "forward": case(gaussian.Kind.FORWARD, (batch,)),
+        "inverse": case(gaussian.Kind.INVERSE, (batch,)),
+        "pointwise": case(gaussian.Kind.POINTWISE, (batch,), ()),
+        "product": case(gaussian.Kind.PRODUCT, (2, 1), (batch,)),
     }
 
 

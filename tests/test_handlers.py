@@ -58,6 +58,8 @@ def valid_calls():
     named |= cases.carry_cases(11, 13) | {
         "collect": cases.convolution_cases(3, 3, 512, 11)["collect"]
     }
+    named |= cases.word_cases(scheme.basis, 11)
+    named["dgt"] = cases.dgt_cases(512, scheme.moduli, 11)["product"]
     # The rules below expect the floating-point tables, which a card with slow FP64 would not get.
     with (
         mock.patch.object(jax.ffi, "ffi_call", recording),
@@ -137,6 +139,10 @@ def another_batch(call):
         ("automorphism", lambda c: c.with_attributes(element=2), "must be odd"),
         ("automorphism", lambda c: c.with_attributes(element=1025), "from 0 to 1023"),
         ("key_switch", lambda c: c.with_attributes(special=0), "at least one special"),
+        ("dgt", little_scratch, "a result is shaped"),
+        ("dgt", lambda c: c.with_attributes(kind=2), "too many results"),
+        ("from_words", lambda c: c.with_operand(1, shape=(4, 8, 2)), "a row for each prime"),
+        ("to_words", lambda c: c._replace(results=[SPEC((11, 512, 7, 1), np.uint32)]), "1 to 6"),
         ("add_digits", lambda c: c.with_attributes(bits_kept=0), "at least one bit"),
         ("add_digits", lambda c: c.with_attributes(start=1 << 20), r"a result is shaped"),
         ("spread", lambda c: c.with_operand(0, shape=(11, 1537, 2)), "from 1 to 1536"),

@@ -63,6 +63,12 @@ CASES = {"chacha": cases.chacha_case()}
 for label, description in RINGS.items():
     for name, case in cases.ring_cases(cases.basis_of(*description)).items():
         CASES[f"ring {label}: {name}"] = case
+for label in ("by hand", "under 2^62"):
+    for name, case in cases.word_cases(cases.basis_of(*RINGS[label])).items():
+        CASES[f"words {label}: {name}"] = case
+for primes in [(193, 2**31 - 1), (*he.primes(32, [62]), 2**61 - 1)]:
+    for name, case in cases.dgt_cases(32, primes).items():
+        CASES[f"dgt of {max(primes).bit_length()} bits: {name}"] = case
 for label, description in SCHEMES.items():
     for name, case in cases.bfv_cases(*description).items():
         if label in SLOW_TO_COMPILE.get(name, SCHEMES):

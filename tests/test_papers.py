@@ -33,13 +33,25 @@ def test_a_quick_run_fills_every_table(benchmark_module, tmp_path, monkeypatch):
             assert all(row[0] > 0 for row in ours)
 
 
+def test_a_failure_keeps_the_other_papers_tables(benchmark_module, tmp_path, monkeypatch):
+    papers, path = benchmark_module("papers"), tmp_path / "papers.json"
+    measure = benchmark_module("measure")
+    table = measure.Table("title", [1], {"row": [2.0]})
+    fakes = {"wrong": lambda _: measure.require(False, "a sum"), "right": lambda _: [table]}
+    monkeypatch.setattr(papers, "PAPERS", fakes)
+    monkeypatch.setattr(sys, "argv", ["papers.py", "--json", str(path)])
+    with pytest.raises(SystemExit, match=r"Failed: wrong\."):
+        papers.main()
+    assert [*json.loads(path.read_text())["papers"]] == ["right"]
+
+
 @pytest.mark.parametrize(("broken", "message"), [("ntt", "the transform"), ("intt", "the inverse")])
 def test_a_wrong_transform_is_not_reported(benchmark_module, monkeypatch, broken, message):
     right = getattr(he, broken)
     monkeypatch.setattr(he, broken, lambda x: -right(x) + 1)
     bench = benchmark_module("reproduction.bench").Bench(quick=True)
     with pytest.raises(SystemExit, match=f"Wrong result: {message}"):
-        bench.transforms(he.Ring(4, [17]))
+        bench.transforms([(he.Ring(4, [17]), 1)])
 
 
 def test_the_break_even_batch(benchmark_module):

@@ -16,6 +16,8 @@ from reproduction.bench import Bench, random_message, require_message, require_t
 # The paper's totals of 62, 186, 372 and 744 bits, by the degree, as counts of 31-bit primes.
 _PRIME_BITS = 31
 _PRIME_COUNTS = {2048: 2, 4096: 6, 8192: 12, 16384: 24}
+# How often one call repeats a step of the scheme, and a lone kernel.
+_FEW, _MANY = 4, 32
 
 SCHEME = {
     "key generation": (2786, 8147, 30943, 174508),
@@ -60,11 +62,11 @@ def _time_scheme(bench: Bench, ring: he.Ring, auxiliary: he.Ring) -> dict[str, f
     (a, plain_a), (b, plain_b) = random_message(params, 0), random_message(params, 1)
     times = {}
     times["key generation"], (sk, pk, keys) = bench.time(functools.partial(_keys, params))
-    times["encrypt"], x = bench.time(bfv.encrypt, pk, plain_a)
-    times["decrypt"], decrypted = bench.time(bfv.decrypt, sk, x)
+    times["encrypt"], x = bench.time(bfv.encrypt, pk, plain_a, repeats=_FEW)
+    times["decrypt"], decrypted = bench.time(bfv.decrypt, sk, x, repeats=_FEW)
     require_message(decrypted, a, "key generation, encryption or decryption")
     y = bfv.encrypt(pk, plain_b)
-    times["add"], total = bench.time(operator.add, x, y)
+    times["add"], total = bench.time(operator.add, x, y, repeats=_MANY)
     require_message(bfv.decrypt(sk, total), a + b, "addition")
     times["multiply"], product = bench.time(bfv.multiply, x, y, keys)
     low, high = np.split(np.append(np.convolve(a, b), 0), 2)
@@ -83,25 +85,23 @@ def _time_bases(bench: Bench, ring: he.Ring, auxiliary: he.Ring) -> dict[str, fl
     draws = [int.from_bytes(generator.bytes(width)) % modulus for _ in range(2 * ring.degree)]
     low, high = np.array(draws, object).reshape(2, -1)
     words = np.array([np.frombuffer(x.to_bytes(width, "little"), "<u4") for x in low])
-    times = {}
-    times["CRT"], x = bench.time(functools.partial(he.rns.from_words, ring), jax.device_put(words))
+    times, timed = {}, functools.partial(bench.time, repeats=_MANY)
+    times["CRT"], x = timed(functools.partial(he.rns.from_words, ring), jax.device_put(words))
     _require_residues(x, low, "CRT")
-    times["CRT reconstruction"], rebuilt = bench.time(he.rns.to_words, x)
+    times["CRT reconstruction"], rebuilt = timed(he.rns.to_words, x)
     require(np.array_equal(rebuilt, words), f"CRT reconstruction in {ring}")
 
     # The sum of the CRT's terms, which fast conversion does not reduce.
     terms = [low * pow(modulus // q, -1, q) % q * (modulus // q) for q in ring.moduli]
     lifted = np.sum(terms, 0)
     convert = functools.partial(he.rns.fast_convert, ring=auxiliary)
-    times["fast base conversion"], converted = bench.time(convert, x)
+    times["fast base conversion"], converted = timed(convert, x)
     _require_residues(converted, lifted, "fast base conversion")
 
     # The numbers high * Q + low are given in both bases, and divided by Q.
     reciprocal = pow(modulus, -1, math.prod(auxiliary.moduli))
     other = he.Poly.from_integers(auxiliary, high * modulus + low)
-    times["fast RNS floor"], floor = bench.time(
-        lambda x, y: (y - convert(x)) * reciprocal, x, other
-    )
+    times["fast RNS floor"], floor = timed(lambda x, y: (y - convert(x)) * reciprocal, x, other)
     _require_residues(floor, high - lifted // modulus, "fast RNS floor")
     return times
 
@@ -121,16 +121,16 @@ def _require_dgt(coefficients: list[int], outputs: list[int], p: int) -> None:
 
 def _time_transforms(bench: Bench, ring: he.Ring) -> dict[str, float]:
     """The DGT of all of a polynomial's rows, and the NTT that BFV uses here in its place."""
-    primes, times = ring.moduli, {}
+    primes, times, timed = ring.moduli, {}, functools.partial(bench.time, repeats=_MANY)
     rows = np.random.default_rng(0).integers(0, min(primes), (len(primes), ring.degree), np.uint32)
-    times["DGT"], spectrum = bench.time(lambda x: dgt.forward(x, primes), jax.device_put(rows))
-    times["inverse DGT"], back = bench.time(lambda x: dgt.inverse(x, primes), spectrum)
+    times["DGT"], spectrum = timed(lambda x: dgt.forward(x, primes), jax.device_put(rows))
+    times["inverse DGT"], back = timed(lambda x: dgt.inverse(x, primes), spectrum)
     for row, outputs, p in zip(rows.tolist(), spectrum.tolist(), primes, strict=True):
         _require_dgt(row, outputs, p)
     require(np.array_equal(back, rows), f"the inverse DGT in {ring}")
 
-    times["NTT"], transformed = bench.time(he.ntt, he.Poly(ring, rows))
-    times["inverse NTT"], restored = bench.time(he.intt, transformed)
+    times["NTT"], transformed = timed(he.ntt, he.Poly(ring, rows))
+    times["inverse NTT"], restored = timed(he.intt, transformed)
     require_transform(ring, rows[None], np.asarray(transformed.residues)[None])
     require(np.array_equal(restored.residues, rows), f"the inverse transform in {ring}")
     return times

@@ -5,10 +5,12 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax import lax
 from measure import require, round_of
 
 import jax_he as he
@@ -16,8 +18,6 @@ from jax_he import bfv
 
 _Item = TypeVar("_Item")
 
-_ROUNDS = 15
-_ROUND_SECONDS = 0.02
 _LONGEST_CHAIN = 32
 _CHAIN_COEFFICIENTS = 1 << 22
 
@@ -25,47 +25,104 @@ _CHAIN_COEFFICIENTS = 1 << 22
 @dataclasses.dataclass(frozen=True)
 class Bench:
     quick: bool
+    brief: bool = False
     clock: Callable[[], float] = time.perf_counter
 
     def sizes(self, sizes: Iterable[_Item]) -> list[_Item]:
         """All of a table's sizes, or in a quick run the first."""
         return list(sizes)[: 1 if self.quick else None]
 
-    def time(self, function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-        """Microseconds per call of `jit(function)` in the best round, and its last result."""
-        call = functools.partial(jax.jit(function), *arguments)
+    @property
+    def rounds(self) -> int:
+        return 1 if self.quick else 3 if self.brief else 15
+
+    def _best(self, program: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+        call = functools.partial(program, *arguments)
         round_of(1, call)
-        calls = 1 if self.quick else max(1, round(_ROUND_SECONDS / round_of(3, call)[0]))
+        seconds = 0.01 if self.brief else 0.02
+        calls = 1 if self.quick else max(1, round(seconds / round_of(3, call)[0]))
         best = np.inf
-        for _ in range(1 if self.quick else _ROUNDS):
+        for _ in range(self.rounds):
             seconds, result = round_of(calls, call, self.clock)
             best = min(best, seconds)
         return 1e6 * best, result
 
-    def transforms(self, ring: he.Ring, batch: int = 1) -> tuple[float, float]:
-        """Microseconds for a batch's forward transform, and for its inverse.
+    def time(
+        self, function: Callable[..., Any], *arguments: Any, repeats: int = 1
+    ) -> tuple[float, Any]:
+        """Microseconds for `function` under `jit` in the best round, and its last result.
 
-        The papers time their kernels, and a call from Python takes longer than a small transform.
-        So one call runs a chain of them, each on the numbers that the one before it gave.
+        The papers time their kernels, and a call from Python takes longer than a small one. So on a
+        GPU, one call runs the function `repeats` times, each when the one before has finished.
         """
-        (q,) = ring.moduli
-        residues = np.random.default_rng(0).integers(0, q, (batch, 1, ring.degree))
-        start, spectrum = he.Poly(ring, residues), he.Poly(ring, residues, ntt_form=True)
-        longest = 2 if self.quick else _LONGEST_CHAIN
-        length = min(longest, max(2, _CHAIN_COEFFICIENTS // residues.size))
+        if repeats == 1 or jax.default_backend() == "cpu":
+            return self._best(jax.jit(function), *arguments)
+        microseconds, (result, _) = self._best(jax.jit(repeated(function, repeats)), *arguments)
+        return microseconds / repeats, result
 
-        def chain(transform: Callable[[he.Poly], he.Poly], x: he.Poly) -> tuple[he.Poly, he.Poly]:
-            result = x
-            for _ in range(length):
-                operand = _relabel(result, x)
-                result = transform(operand)
-            return operand, result
+    def transforms(self, cells: Iterable[tuple[he.Ring, int]]) -> list[tuple[float, float]]:
+        """For each ring and batch, microseconds for the forward transform and for the inverse.
 
-        forward, (operand, end) = self.time(functools.partial(chain, he.ntt), start)
-        inverse, (_, back) = self.time(functools.partial(chain, he.intt), _relabel(end, spectrum))
-        require_transform(ring, np.asarray(operand.residues), np.asarray(end.residues))
-        require(np.array_equal(back.residues, residues), f"the inverse transform in {ring}")
-        return forward / length, inverse / length
+        One call runs a chain of them, each on the numbers that the one before it gave. All the
+        chains are compiled, side by side, before any is timed.
+        """
+        chains = []
+        with ThreadPoolExecutor() as compilers:
+            for ring, batch in cells:
+                start = he.Poly(ring, random_residues(ring, batch))
+                longest = 2 if self.quick else _LONGEST_CHAIN
+                length = min(longest, max(2, _CHAIN_COEFFICIENTS // (batch * ring.degree)))
+                spectrum = he.Poly(ring, random_residues(ring, batch), ntt_form=True)
+                programs = [
+                    compilers.submit(_chain.lower(transform, length, x).compile)
+                    for transform, x in ((he.ntt, start), (he.intt, spectrum))
+                ]
+                chains.append((start, spectrum, length, programs))
+
+        times = []
+        for start, spectrum, length, programs in chains:
+            forward, (operand, end) = self._best(programs[0].result(), start)
+            inverse, (_, back) = self._best(programs[1].result(), _relabel(end, spectrum))
+            require_transform(start.ring, _on_host(operand), _on_host(end))
+            same = np.array_equal(_on_host(back), _on_host(start))
+            require(same, f"the inverse transform in {start.ring}")
+            times.append((forward / length, inverse / length))
+        return times
+
+
+def repeated(function: Callable[..., Any], count: int) -> Callable[..., tuple[Any, jax.Array]]:
+    """Returns the last result, and a word of each, so that XLA can drop or merge none of them."""
+
+    def run(*arguments: Any) -> tuple[Any, jax.Array]:
+        words = []
+        for _ in range(count):
+            arguments, result = lax.optimization_barrier((arguments, function(*arguments)))
+            words += [x[(0,) * x.ndim].astype(np.uint32) for x in jax.tree.leaves(result)]
+        return result, functools.reduce(lax.bitwise_xor, words)
+
+    return run
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _chain(
+    transform: Callable[[he.Poly], he.Poly], length: int, x: he.Poly
+) -> tuple[he.Poly, he.Poly]:
+    result = x
+    for _ in range(length):
+        operand = _relabel(result, x)
+        result = transform(operand)
+    return operand, result
+
+
+def random_residues(ring: he.Ring, batch: int) -> np.ndarray:
+    shape = batch, len(ring.moduli), ring.degree
+    return np.random.default_rng(0).integers(0, min(ring.moduli), shape)
+
+
+def _on_host(x: he.Poly) -> np.ndarray:
+    """The residues, without the program that `x.residues` would compile for each shape."""
+    words = np.array(jax.tree.leaves(x)[0], order="C")
+    return words.view(f"<u{4 * words.shape[-1]}")[..., 0]
 
 
 def _relabel(x: he.Poly, like: he.Poly) -> he.Poly:

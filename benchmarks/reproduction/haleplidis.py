@@ -1,6 +1,5 @@
 """Haleplidis et al. (2021), Tables II and V, and the batch from which a device beats the CPU."""
 
-import contextlib
 import importlib
 import itertools
 from collections.abc import Iterator, Sequence
@@ -60,22 +59,30 @@ PUBLISHED = {
 }
 
 
-def opencl_device() -> Any:
-    """The first GPU that OpenCL has, or else its first device, or None."""
+def _opencl_device() -> Any:
     try:
         with he.backend("opencl"):
-            cl = importlib.import_module("pyopencl")
+            return importlib.import_module("reproduction.opencl").ProfiledDevice()
     except he.BackendError as error:
         print(f"The OpenCL rows are left out. {error}\n")
         return None
-    devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    return next((device for device in devices if device.type & cl.device_type.GPU), devices[0])
 
 
-def _time_on(bench: Bench, platform: str, opencl: Any, degree: int, batch: int) -> Sequence[float]:
-    backend = he.backend("opencl", device=opencl) if opencl else contextlib.nullcontext()
-    with jax.default_device(jax.devices(platform)[0]), backend:
-        return bench.transforms(he.Ring(degree, [DILITHIUM_PRIME]), batch)
+def _our_rows(
+    bench: Bench, opencl: Any, degree: int, batches: Sequence[int]
+) -> dict[str, Sequence[Sequence[float]]]:
+    """Each row's forward and inverse time for each batch."""
+    ring = he.Ring(degree, [DILITHIUM_PRIME])
+    cells = [(ring, batch) for batch in batches]
+    with jax.default_device(jax.devices("cpu")[0]):
+        rows: dict[str, Sequence[Sequence[float]]] = {_OUR_CPU: bench.transforms(cells)}
+    if jax.default_backend() == "gpu":
+        rows["jax-he, CUDA"] = bench.transforms(cells)
+    if opencl:
+        kernels, wholes = zip(*(opencl.transforms(bench, *cell) for cell in cells), strict=True)
+        rows[f"jax-he, OpenCL ({opencl.name})"] = kernels
+        rows[f"jax-he, OpenCL with copies ({opencl.name})"] = wholes
+    return rows
 
 
 def first_win(batches: Sequence[int], times: Sequence[Any], rival: Sequence[Any]) -> int | None:
@@ -86,21 +93,12 @@ def first_win(batches: Sequence[int], times: Sequence[Any], rival: Sequence[Any]
 
 
 def tables(bench: Bench) -> Iterator[Table]:
-    # For each row, where JAX keeps the arrays, and the OpenCL device if there is one.
-    ways: dict[str, tuple[str, Any]] = {_OUR_CPU: ("cpu", None)}
-    if jax.default_backend() == "gpu":
-        ways["jax-he, CUDA"] = "gpu", None
-    if opencl := opencl_device():
-        ways[f"jax-he, OpenCL ({opencl.name.strip()})"] = "cpu", opencl
-
+    opencl = _opencl_device()
     degrees = bench.sizes(PUBLISHED["forward"][_THEIR_GPU])
     batches = bench.sizes(BATCHES + _LARGER_BATCHES)
     wins = Table("Haleplidis: the batch from which a device beats the CPU beside it, by N", degrees)
     for degree in degrees:
-        ours = {
-            name: [_time_on(bench, *way, degree, batch) for batch in batches]
-            for name, way in ways.items()
-        }
+        ours = _our_rows(bench, opencl, degree, batches)
         for i, (direction, published) in enumerate(PUBLISHED.items()):
             title = f"Haleplidis, Table {('II', 'V')[i]}: {direction} NTT, N = {degree}"
             table = Table(f"{title}, by batch, us", batches)
@@ -114,7 +112,7 @@ def tables(bench: Bench) -> Iterator[Table]:
                 BATCHES, *(published[x][degree] for x in (_THEIR_GPU, _THEIR_CPU))
             )
             wins.add(f"{direction}, {_THEIR_GPU}", their_win)
-            for name in [*ways][1:]:
+            for name in [*ours][1:]:
                 our_win = first_win(batches, table.rows[name], table.rows[_OUR_CPU])
                 wins.add(f"{direction}, {name}", our_win)
     yield wins

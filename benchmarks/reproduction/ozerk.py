@@ -58,8 +58,8 @@ def _key_pair(params: bfv.Parameters) -> tuple[bfv.SecretKey, bfv.PublicKey]:
 def _time_scheme(bench: Bench, params: bfv.Parameters) -> tuple[float, float, float]:
     values, message = random_message(params, 0)
     generation, (sk, pk) = bench.time(functools.partial(_key_pair, params))
-    encryption, x = bench.time(bfv.encrypt, pk, message)
-    decryption, decrypted = bench.time(bfv.decrypt, sk, x)
+    encryption, x = bench.time(bfv.encrypt, pk, message, repeats=4)
+    decryption, decrypted = bench.time(bfv.decrypt, sk, x, repeats=4)
     require_message(decrypted, values, "key generation, encryption or decryption")
     return generation, encryption, decryption
 
@@ -67,8 +67,8 @@ def _time_scheme(bench: Bench, params: bfv.Parameters) -> tuple[float, float, fl
 def tables(bench: Bench) -> Iterator[Table]:
     for bits, published in TRANSFORMS.items():
         table = Table(f"Özerk, Table 6: one {bits}-bit NTT by N, us", bench.sizes(published))
-        for degree in table.columns:
-            times = bench.transforms(he.Ring(degree, he.primes(degree, [bits])))
+        measured = bench.transforms((he.Ring(n, he.primes(n, [bits])), 1) for n in table.columns)
+        for degree, times in zip(table.columns, measured, strict=True):
             for name, theirs, ours in zip(
                 ("forward", "inverse"), published[degree], times, strict=True
             ):
@@ -82,10 +82,10 @@ def tables(bench: Bench) -> Iterator[Table]:
         params = parameters(*sizes)
         usual = _time_scheme(bench, params)
         like_the_paper = dataclasses.replace(params, error="gaussian", generator="salsa20")
-        with_samplers = _time_scheme(bench, like_the_paper)
+        with_samplers = None if bench.brief else _time_scheme(bench, like_the_paper)
         for i, name in enumerate(OPERATIONS):
             table.add(f"{name}, paper (V100)", SCHEME[sizes][i])
             table.add(f"{name}, jax-he", usual[i])
-            if name != "decrypt":
+            if with_samplers and name != "decrypt":
                 table.add(f"{name}, jax-he with Salsa20 and Gaussian", with_samplers[i])
     yield table

@@ -25,7 +25,7 @@ namespace {
 
 using namespace jax_he;
 
-constexpr int kChainsPerThread = 4, kRounds = 9;
+constexpr int kChainsPerThread = 4, kChains = 1 << 12, kRounds = 9;
 
 int bit_length(u64 x) { return 64 - __builtin_clzll(x); }
 
@@ -232,61 +232,64 @@ struct Chain {
 
 // Multiplies each of a thread's values by its factor `steps` times, in registers.
 template <class Method>
-JAX_HE_INLINE void advance(const Method& method, Chain<Method>* chains, int steps) {
+JAX_HE_INLINE void advance(const Method& method, const Chain<Method>* chains, int steps,
+                           Chain<Method>* results) {
   Chain<Method> own[kChainsPerThread];
   for (int i = 0; i < kChainsPerThread; ++i) own[i] = chains[i];
   for (int step = 0; step < steps; ++step)
 #pragma unroll
     for (auto& chain : own) chain.value = method.multiply(chain.value, chain.factor);
-  for (int i = 0; i < kChainsPerThread; ++i) chains[i].value = own[i].value;
+  for (int i = 0; i < kChainsPerThread; ++i) results[i] = own[i];
 }
 
 #ifdef __CUDACC__
 
-// Several waves of blocks on the largest cards.
-constexpr int kChains = 1 << 22, kBlock = 256;
+// Every chain runs this many times over, which makes several waves of blocks on the largest cards.
+constexpr int kCopies = 1 << 10, kBlock = 256;
 
 void check(cudaError_t status) {
   if (status != cudaSuccess) fail(std::string("CUDA failed: ") + cudaGetErrorString(status));
 }
 
+// Each copy writes the same results, after the chains.
 template <class Method>
 __global__ void advance_all(Method method, Chain<Method>* chains, int steps) {
-  advance(method, chains + (blockIdx.x * kBlock + threadIdx.x) * kChainsPerThread, steps);
+  chains += (blockIdx.x * kBlock + threadIdx.x) * kChainsPerThread;
+  advance(method, chains, steps, chains + kChains);
 }
 
-// Returns the seconds that the arithmetic took.
+// Returns the seconds that the arithmetic took for one copy.
 template <class Method>
 double run(const Method& method, std::vector<Chain<Method>>& chains, int steps) {
   const size_t bytes = chains.size() * sizeof chains[0];
   Chain<Method>* on_device;
   cudaEvent_t start, stop;
   float milliseconds;
-  check(cudaMalloc(&on_device, bytes));
+  check(cudaMalloc(&on_device, 2 * bytes));
   check(cudaEventCreate(&start));
   check(cudaEventCreate(&stop));
   check(cudaMemcpy(on_device, chains.data(), bytes, cudaMemcpyHostToDevice));
   check(cudaEventRecord(start));
-  advance_all<<<kChains / kChainsPerThread / kBlock, kBlock>>>(method, on_device, steps);
+  advance_all<<<dim3(kChains / kChainsPerThread / kBlock, kCopies), kBlock>>>(method, on_device,
+                                                                              steps);
   check(cudaGetLastError());
   check(cudaEventRecord(stop));
-  check(cudaMemcpy(chains.data(), on_device, bytes, cudaMemcpyDeviceToHost));
+  check(cudaMemcpy(chains.data(), on_device + kChains, bytes, cudaMemcpyDeviceToHost));
   check(cudaEventSynchronize(stop));
   check(cudaEventElapsedTime(&milliseconds, start, stop));
   check(cudaEventDestroy(start));
   check(cudaEventDestroy(stop));
   check(cudaFree(on_device));
-  return 1e-3 * milliseconds;
+  return 1e-3 * milliseconds / kCopies;
 }
 
 #else
 
-constexpr int kChains = 1 << 12;
-
 template <class Method>
 double run(const Method& method, std::vector<Chain<Method>>& chains, int steps) {
   const std::clock_t start = std::clock();
-  for (int i = 0; i < kChains; i += kChainsPerThread) advance(method, &chains[i], steps);
+  for (int i = 0; i < kChains; i += kChainsPerThread)
+    advance(method, &chains[i], steps, &chains[i]);
   return double(std::clock() - start) / CLOCKS_PER_SEC;
 }
 

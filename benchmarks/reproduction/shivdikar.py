@@ -1,11 +1,13 @@
 """Shivdikar et al. (2022), Table IV and Figure 4. Published times are in microseconds."""
 
+import functools
 import os
 import pathlib
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 from measure import Table
@@ -44,11 +46,25 @@ def _compiler() -> list[str]:
     return [name, *flags]
 
 
+@functools.cache
+def start_build() -> Future[bytes]:
+    """Compiles the program beside whatever the caller does next."""
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            program = pathlib.Path(folder, "reductions")
+            subprocess.run([*_compiler(), *FLAGS, str(SOURCE), "-o", str(program)], check=True)
+            return program.read_bytes()
+
+    return ThreadPoolExecutor(1).submit(build)
+
+
 def time_reductions(*arguments: int | str) -> dict[str, dict[int, float]]:
     """Nanoseconds by method and prime. The program checks every result, and says what is wrong."""
     with tempfile.TemporaryDirectory() as folder:
         program = pathlib.Path(folder, "reductions")
-        subprocess.run([*_compiler(), *FLAGS, str(SOURCE), "-o", str(program)], check=True)
+        program.write_bytes(start_build().result())
+        program.chmod(0o700)
         output = subprocess.check_output([str(x) for x in (program, *arguments)], text=True)
     times: dict[str, dict[int, float]] = {}
     for name, prime, nanoseconds in (line.split("\t") for line in output.splitlines()):
@@ -60,7 +76,7 @@ def reductions(bench: Bench) -> Table:
     primes = [_AWKWARD_PRIME if bits == 30 else he.primes(2, [bits])[0] for bits in REDUCTION_BITS]
     # Only checked: a Barrett quotient loses most to a modulus just above a power of two.
     smallest = [(101 << bits - 1) // 100 | 1 for bits in REDUCTION_BITS]
-    times = time_reductions(50 if bench.quick else 2000, *primes, *smallest)
+    times = time_reductions(50 if bench.quick else 250 if bench.brief else 2000, *primes, *smallest)
     table = Table("Shivdikar, Figure 4: a modular product by bits, ps", REDUCTION_BITS)
     for name, by_prime in times.items():
         table.add(name, *(1e3 * by_prime[q] if q in by_prime else None for q in primes))
@@ -75,8 +91,8 @@ def tables(bench: Bench) -> Iterator[Table]:
     table = Table(
         "Shivdikar, Table IV: one NTT by N / bits, us", [f"{n} / {bits}" for n, bits in sets]
     )
-    for degree, bits in sets:
-        times = bench.transforms(he.Ring(degree, he.primes(degree, [bits])))
+    measured = bench.transforms((he.Ring(n, he.primes(n, [bits])), 1) for n, bits in sets)
+    for (degree, bits), times in zip(sets, measured, strict=True):
         for i, name in enumerate(("forward", "inverse")):
             for card in ("V100", "A100"):
                 published = TRANSFORMS[degree, bits].get(card)

@@ -1,6 +1,6 @@
 add_library(jax_he_cpu STATIC hoisting.cc inner_product.cc
-            converter.cc digits.cc dispatch.cc encryption.cc key_switch.cc
-            matrix_product.cc multiply.cc plaintext.cc random.cc ring.cc twiddles.cc)
+            converter.cc dgt.cc digits.cc dispatch.cc encryption.cc key_switch.cc
+            matrix_product.cc mixed_radix.cc multiply.cc plaintext.cc random.cc ring.cc twiddles.cc)
 
 # Only these objects may use more than the baseline instruction set; dispatch.cc guards them.
 function(add_kernels name vector_bytes)

@@ -82,8 +82,6 @@ class Multiplication {
     });
   }
 
-  static constexpr int kMaxSize = 16;
-
   const Multiply& work_;
   int log_degree_;
   i64 degree_;

@@ -39,7 +39,7 @@ void for_each_row(const Operation& work, const Workers& workers, i64 cost, Body 
 template <class Word>
 void permute_values(const Word* in, u32 element, int log_degree, Word* out) {
   for (u32 i = 0; i < 1u << log_degree; ++i)
-    out[i] = in[reverse_bits((2 * reverse_bits(i, log_degree) + 1) * element >> 1, log_degree)];
+    out[i] = in[Automorphism::source(i, element, log_degree)];
 }
 
 }  // namespace

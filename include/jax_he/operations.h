@@ -17,6 +17,7 @@ namespace jax_he {
 constexpr int kInterfaceVersion = 1;
 
 constexpr int kMaxLogDegree = 17;
+constexpr int kMaxSize = 16;  // polynomials in a ciphertext
 
 // How a basis is transformed, which fixes what its twiddle table holds. All give the same bits.
 enum class Arithmetic {
@@ -149,6 +150,46 @@ struct Automorphism : Work {
   JAX_HE_INLINE static u32 source(u32 i, u32 element, int log_degree) {
     return reverse_bits((2 * reverse_bits(i, log_degree) + 1) * element >> 1, log_degree);
   }
+};
+
+// Between residues modulo every prime of the basis and integers of `count` 32-bit words, lowest
+// first. Signed ones are in two's complement, and centred.
+struct WordsWork : Work {
+  Basis basis;
+  i64 count;
+  bool is_signed;
+};
+
+struct FromWords : WordsWork {
+  Operand in;  // u32 [N, count]
+  void* out;   // [limbs, N]
+};
+
+struct ToWords : WordsWork {
+  const Multiplier* inverses;  // [limbs, limbs]: at (j, i), the inverse of prime i modulo prime j
+  Operand in;                  // [limbs, N]
+  u32* out;                    // [N, count]
+};
+
+// ---- The discrete Galois transform: rows of N / 2 real parts, then as many imaginary ones ----
+
+// For each prime, the table has q, q^-1 mod 2^64 and each kind's last factor. Then come three lists
+// of 2^log_width() Gaussian integers, and their inverses: the twiddles of the first nodes, those of
+// the nodes at multiples of the width, and the ratios from such a node to the ones after it.
+struct Dgt : Work {
+  enum Kind { kForward, kInverse, kPointwise, kProduct };
+  static constexpr int kHeaderWords = 6;
+
+  Kind kind;
+  int limbs, levels;  // N / 2 is 2^levels
+  bool narrow;        // 32-bit words, for primes below 2^31
+  const u64* table;   // [limbs, table_words()]
+  Operand a, b;       // [limbs, N]; a transform's one operand is both
+  void* out;
+  void* scratch;  // as large as the result, for kForward and kProduct
+
+  JAX_HE_INLINE int log_width() const { return (levels + 1) / 2; }
+  JAX_HE_INLINE int table_words() const { return kHeaderWords + (12 << log_width()); }
 };
 
 // ---- Randomness ----
@@ -405,6 +446,9 @@ struct Collect : ConvolutionWork {
   X(Pointwise, pointwise)          \
   X(Product, product)              \
   X(Automorphism, automorphism)    \
+  X(FromWords, from_words)         \
+  X(ToWords, to_words)             \
+  X(Dgt, dgt)                      \
   X(ChaCha, chacha)                \
   X(Entropy, entropy)              \
   X(Sample, sample)                \

@@ -15,7 +15,9 @@ from jax_he._ops import (
     convolution,
     digits,
     entropy,
+    gaussian,
     hoisting,
+    mixed_radix,
     plaintext,
     ring,
     rlwe,
@@ -111,9 +113,21 @@ def integer_cases() -> Iterator[Case]:
     def spread_and_collect(x: np.ndarray) -> jax.Array:
         return convolution.collect(plan, convolution.spread(plan, x), 70, 38000)
 
+    basis = plan.basis
+    rows, words = _polys((_BATCH,), basis.moduli, 128), Operand((_BATCH, 128), (1 << 64) - 1)
+    yield _case("residues to words", mixed_radix.to_words, (basis,), rows, signed=True)
+    yield _case("residues from words", mixed_radix.from_words, (basis,), words, signed=True)
     yield _case("addition", digits.add, (), x, x, bits=38401)
     yield _case("conditional subtraction", digits.fold, (), x, x, bits=38400)
     yield _case("spreading and collecting of digits", spread_and_collect, (), x)
+
+
+def dgt_cases() -> Iterator[Case]:
+    """A product of two tiles runs every kernel of the transform."""
+    for degree, moduli in [(8192, (2**31 - 1,)), (4096, (2**61 - 1,))]:
+        x = _polys((_BATCH,), moduli, degree)._replace(words=gaussian.word_count(moduli))
+        context = gaussian.Kind.PRODUCT, moduli
+        yield _case(f"product modulo {moduli[0]}", gaussian.apply, context, x, x)
 
 
 def _results(function: Callable[..., Any], arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -170,6 +184,7 @@ def run(degrees: Sequence[int], widths: Sequence[int]) -> int:
     groups = [
         ("Entropy", _entropy_faults()),
         ("Long integers", _group_faults(list(integer_cases()))),
+        ("Discrete Galois transform", _group_faults(list(dgt_cases()))),
     ]
     for degree in degrees:
         for bits in widths:

@@ -4,6 +4,7 @@ A row of N residues holds N / 2 Gaussian integers: their real parts, then their 
 That is the map X^(N/2) -> i, so a polynomial's coefficients need no moving to be folded.
 """
 
+import enum
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +15,11 @@ import numpy as np
 from jax import lax
 
 from jax_he._ops import modular
-from jax_he._ops.mechanism import run
+from jax_he._ops.basis import CACHED_BASES
+from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import Moduli
 from jax_he._ops.ring import bit_reversal
-from jax_he._ops.words import Array
+from jax_he._ops.words import Array, Table
 from jax_he._primes import smallest_root
 
 Gaussian = tuple[int, int]
@@ -185,6 +187,59 @@ def dgt_product(moduli: tuple[int, ...], a: jax.Array, b: jax.Array) -> jax.Arra
     return _unfold(_from_values(_multiply(x, y, Moduli.of(moduli)), moduli))
 
 
-def apply(reference: Callable[..., Any], moduli: tuple[int, ...], *operands: Array) -> jax.Array:
-    """Runs one of the `dgt_` references on words [..., moduli, N, words]."""
-    return run(reference, (moduli,), [(x, 3) for x in operands], [operands[0].shape[-3:]])[0]
+class Kind(enum.IntEnum):
+    """See `Dgt` in include/jax_he/operations.h."""
+
+    FORWARD = 0
+    INVERSE = 1
+    POINTWISE = 2
+    PRODUCT = 3
+
+
+_REFERENCES = dgt_forward, dgt_inverse, dgt_pointwise, dgt_product
+
+
+def word_count(moduli: tuple[int, ...]) -> int:
+    """The kernels add two residues within a word."""
+    return 1 if max(moduli) < 1 << 31 else 2
+
+
+def _kernel_twiddles(h: Gaussian, g: Gaussian, levels: int, p: int) -> list[Gaussian]:
+    """Node 2^s + j of the kernels' tree has the twiddle h^(N / 2^(s + 2)) * g^rev(j)."""
+    width, order = 1 << (levels + 1) // 2, bit_reversal((1 << levels) // 2)
+    power = functools.cache(functools.partial(_power, p=p))
+
+    def turn(j: int) -> Gaussian:
+        return power(g, int(order[j % len(order)]))
+
+    def twiddle(node: int) -> Gaussian:
+        level = max(node, 1).bit_length() - 1
+        return _times(power(h, 1 << levels >> level + 1), turn(node % (1 << level)), p)
+
+    first = range(width)
+    return [*map(twiddle, first), *(twiddle(i * width) for i in first), *map(turn, first)]
+
+
+@functools.lru_cache(maxsize=CACHED_BASES)
+def _kernel_table(degree: int, moduli: tuple[int, ...]) -> Table:
+    radix, values = 1 << 32 * word_count(moduli), []
+    for p in moduli:
+        share = pow(degree // 2, -1, p)
+        factors = radix, radix * share, radix**2, radix**2 * share
+        values += [p, pow(p, -1, 1 << 64), *(factor % p for factor in factors)]
+        for exponent in (1, 2 * degree - 1):
+            h, g = (_power(root, exponent, p) for root in roots(degree, p))
+            twiddles = _kernel_twiddles(h, g, degree.bit_length() - 2, p)
+            values += [part * radix % p for twiddle in twiddles for part in twiddle]
+    return Table(values)
+
+
+def apply(kind: Kind, moduli: tuple[int, ...], *operands: Array) -> jax.Array:
+    """On words [..., moduli, N, word_count(moduli)]."""
+    core = limbs, degree, words = operands[0].shape[-3:]
+
+    def target() -> Target:
+        scratch = limbs * degree * words // 2 if kind in (Kind.FORWARD, Kind.PRODUCT) else 0
+        return Target("dgt", {"kind": kind}, [_kernel_table(degree, moduli)], scratch_words=scratch)
+
+    return run(_REFERENCES[kind], (moduli,), [(x, 3) for x in operands], [core], target)[0]

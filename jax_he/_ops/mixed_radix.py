@@ -1,9 +1,10 @@
-"""Exact maps out of an RNS basis, by Garner's algorithm. XLA compiles these on every back end.
+"""Exact maps out of an RNS basis, by Garner's algorithm. `scale` has no native target.
 
 The digits of x in [0, Q) are the d_i in [0, q_i) with x = d_0 + q_0 * (d_1 + q_1 * (d_2 + ...)).
 A signed x lies in [-(Q // 2), Q // 2], and takes the digits of x + Q // 2.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -13,10 +14,11 @@ import numpy as np
 from jax import lax
 
 from jax_he._ops import modular
+from jax_he._ops.basis import CACHED_BASES, Basis, multiplier
 from jax_he._ops.conversion import Primes
-from jax_he._ops.mechanism import run
+from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import LOW_WORD, Moduli, column
-from jax_he._ops.words import Array
+from jax_he._ops.words import Array, Table
 
 
 def _places(primes: Primes) -> list[int]:
@@ -118,11 +120,22 @@ def _to_words(primes: Primes, signed: bool, count: int, x: jax.Array) -> jax.Arr
     return jnp.moveaxis(sums[0::2] | sums[1::2] << 16, 0, -1)
 
 
-def to_words(primes: Primes, x: Array, *, signed: bool) -> jax.Array:
+@functools.lru_cache(maxsize=CACHED_BASES)
+def _inverse_table(primes: Primes) -> Table:
+    pairs = (multiplier(pow(q, -1, p) if p != q else 0, p) for p in primes for q in primes)
+    return Table(word for pair in pairs for word in pair)
+
+
+def to_words(basis: Basis, x: Array, *, signed: bool) -> jax.Array:
     """Each coefficient as [words of Q] little-endian 32-bit words, in two's complement."""
+    primes = basis.moduli
     count = -(-math.prod(primes).bit_length() // 32)
-    result = (x.shape[-2], count, 1)
-    return run(_to_words, (primes, signed, count), [(x, 3)], [result])[0][..., 0]
+
+    def target() -> Target:
+        return Target("to_words", {"signed": signed}, [_inverse_table(primes)], [basis])
+
+    result = (basis.degree, count, 1)
+    return run(_to_words, (primes, signed, count), [(x, 3)], [result], target)[0][..., 0]
 
 
 def _from_words(primes: Primes, signed: bool, x: jax.Array) -> jax.Array:
@@ -132,7 +145,8 @@ def _from_words(primes: Primes, signed: bool, x: jax.Array) -> jax.Array:
     return _weighted_sum(terms, weights, primes)
 
 
-def from_words(primes: Primes, words: Array, *, signed: bool, word_count: int) -> jax.Array:
+def from_words(basis: Basis, words: Array, *, signed: bool) -> jax.Array:
     """The residues of coefficients [N, any number] of little-endian 32-bit words."""
-    result = (len(primes), words.shape[-2], word_count)
-    return run(_from_words, (primes, signed), [(words[..., None], 3)], [result])[0]
+    target = functools.partial(Target, "from_words", {"signed": signed}, bases=[basis])
+    result = (len(basis.moduli), basis.degree, basis.words)
+    return run(_from_words, (basis.moduli, signed), [(words[..., None], 3)], [result], target)[0]

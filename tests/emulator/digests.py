@@ -18,6 +18,7 @@ sys.path.insert(0, str(pathlib.Path(__file__).parent.parent))
 import cases
 from support import CUDA_PATHS, chain
 from test_cuda import ARITHMETICS, TRANSFORMS, WITH_SCRATCH, bfv_cases, ring_cases
+from test_cuda_dgt import BASES, SIZES, dgt_cases, word_cases
 from test_cuda_digits import LENGTHS, SHAPES
 
 
@@ -64,6 +65,12 @@ def work():
     ]:
         named = bfv_cases(degree, scheme, 2 if degree <= 8192 else 1)
         yield f"{scheme} BFV N={degree}", named, [n for n in WITH_SCRATCH if n in named], path
+    for size in SIZES:
+        named = dgt_cases(*size)
+        yield f"dgt {size}", named, named, planned
+    for widths in BASES:
+        named = word_cases(widths)
+        yield f"{len(widths)} primes", named, named, planned
     for lengths in LENGTHS:
         named = cases.carry_cases(*lengths)
         yield f"digits {lengths}", named, named, planned
