@@ -20,18 +20,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from figures import SEAL_BITS
 
 import jax_he as he
 from jax_he import bfv
 
 PLAIN_MODULUS = 65537
 # The sizes of SEAL's default 128-bit primes. The last is the special one.
-PRIME_BITS = {
-    4096: [36, 36, 37],
-    8192: [43, 43, 44, 44, 44],
-    16384: [48] * 3 + [49] * 6,
-    32768: [55] * 15 + [56],
-}
 OPERATIONS = ("multiply+relinearize", "rotate", "encrypt", "decrypt")
 INSTRUCTION_SETS = ("best", "avx2", "portable")
 
@@ -48,7 +43,7 @@ class Case(NamedTuple):
 
 def default_primes(degree: int) -> list[int]:
     """SEAL's defaults are the largest primes of each size, in descending order."""
-    sizes = PRIME_BITS[degree]
+    sizes = SEAL_BITS[degree]
     groups = [he.primes(degree, [bits] * sizes.count(bits)) for bits in sorted(set(sizes))]
     return [prime for group in groups for prime in sorted(group, reverse=True)]
 
@@ -198,7 +193,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--degrees", type=int, nargs="+", choices=PRIME_BITS, default=[*PRIME_BITS])
+    parser.add_argument("--degrees", type=int, nargs="+", choices=SEAL_BITS, default=[*SEAL_BITS])
     parser.add_argument("--batch", type=int, default=16, help="ciphertexts in one call")
     parser.add_argument("--repeats", type=int, default=3, help="timed calls; the best counts")
     parser.add_argument("--instruction-set", choices=INSTRUCTION_SETS, default="best")

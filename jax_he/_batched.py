@@ -117,6 +117,17 @@ class Batched:
     def __bool__(self) -> bool:
         raise OperandTypeError(f"A {type(self).__name__} has no truth value.")
 
+    def __eq__(self, other: object) -> bool:
+        """By identity. Python would call `ct == 0` false, which a program could then branch on."""
+        if isinstance(other, int | float | np.number | np.ndarray | jax.Array):
+            raise OperandTypeError(
+                f"A {type(self).__name__} cannot be compared with numbers. Read out its values "
+                "first: for a ciphertext, decrypt and decode it."
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
     def __getitem__(self, index: Any) -> Self:
         """Indexes the batch axes as NumPy does. A traced index out of range is clamped."""
         parts = tuple(

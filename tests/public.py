@@ -90,6 +90,14 @@ def on_linear_algebra(a, b, s):
     return rotations, sums, shifted, bfv.matvec(matrix, bfv.power(a.ct, 2, s.keys), s.keys)
 
 
+def on_composites(a, b, s):
+    fixed = bfv.FixedPoint(4)
+    pt = fixed.encode(a.pt.params, fixed.decode(a.pt) / 2)
+    x = bfv.encrypt_seeded(s.sk, pt, rng=a.rng).expand()
+    y = bfv.automorphism(bfv.evaluate_polynomial(b.ct, [1, -2, 3], s.keys), 3, s.keys)
+    return bfv.dot(x, b.pt, s.keys), y, bfv.square(x, s.keys)
+
+
 def on_key_generation(a, _b, _shared):
     sk = bfv.secret_key(a.pt.params, rng=a.rng)
     keys = bfv.public_key(sk, rng=a.rng), bfv.evaluation_keys(sk, rng=a.rng)
@@ -104,6 +112,7 @@ GROUPS = {
     "linear": on_linear_operations,
     "evaluation": on_evaluation_keys,
     "algebra": on_linear_algebra,
+    "composites": on_composites,
     "keys": on_key_generation,
 }
 

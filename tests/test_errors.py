@@ -144,6 +144,8 @@ TYPE_ERRORS = [
     (lambda v: len(v.x), "no batch axis"),
     (lambda v: list(v.x), "no batch axis"),
     (lambda v: bool(v.x), "no truth value"),
+    (lambda v: he.where(v.x == 0, v.x, -v.x), "cannot be compared with numbers"),
+    (lambda v: np.arange(3) != v.x, "cannot be compared with numbers"),
     (lambda v: he.stack([v.x, v.pt]), "Ciphertext and Plaintext"),
     (lambda v: he.where(v.x, v.x, v.x), "clear boolean"),
 ]

@@ -46,9 +46,8 @@ def _leading(primes: Primes, bound: int) -> Primes:
 @functools.lru_cache(maxsize=CACHED_BASES)
 def _auxiliary_basis(chain: Chain, t: int) -> Basis:
     bound = _auxiliary_bound(chain.degree, t, chain.moduli)
-    count = (
-        bound.bit_length() // _AUXILIARY_BITS + 2
-    )  # the primes fall a little short of their bit size
+    # The primes fall a little short of their bit size.
+    count = bound.bit_length() // _AUXILIARY_BITS + 2
     primes = tuple(largest_primes(chain.degree, _AUXILIARY_BITS, count, chain.moduli))
     return Basis(chain.degree, _leading(primes, bound))
 

@@ -4,7 +4,6 @@ Public and evaluation keys carry the seeds of their uniform halves, so that file
 instead. A key whose seeds are unknown carries zeros: the pytree structure is the same for all.
 """
 
-import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -20,7 +19,7 @@ from jax_he._ops.rlwe import Chain
 from jax_he._ops.sampling import Distribution
 from jax_he._ops.words import Array
 from jax_he._rlwe.parameters import RlweParameters
-from jax_he._seeds import Key, Nonce, Purpose, derive, position
+from jax_he._seeds import Key, Nonce, Purpose, derive, position, warn_if_closed_over
 
 # Where `EvaluationKeys` files the relinearization key: no Galois element is even.
 RELINEARIZATION = 0
@@ -38,13 +37,7 @@ class SecretKey(Batched):
         return f"degree={self.params.degree}, secret=<hidden>"
 
     def _use(self) -> Array:
-        """The secret, with a warning if that makes it a constant of a compiled program."""
-        if not words.is_traced(self._words) and words.is_traced(jax.lax.neg(np.int32(0))):
-            warnings.warn(
-                "A traced function closes over a secret key, which puts the key into the compiled "
-                "program and so into its dumps and caches. Pass the key as an argument.",
-                stacklevel=2,
-            )
+        warn_if_closed_over(self._words)
         return self._words
 
 

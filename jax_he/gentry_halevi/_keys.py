@@ -5,7 +5,6 @@ that is the parity of round(c * x / d), as d is odd. So the keys hold fixed-poin
 and one product takes the place of a reduction.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -14,7 +13,7 @@ import numpy as np
 from gmpy2 import mpz
 
 from jax_he._errors import MismatchError
-from jax_he._ops.words import is_traced
+from jax_he._seeds import warn_if_closed_over
 from jax_he.bigint import Integer, Transformed, transform
 from jax_he.bigint._integer import from_python, wrap
 from jax_he.gentry_halevi._ciphertext import OfKeyPair
@@ -51,13 +50,8 @@ class SecretKey(_Key):
         return f"{self._ideal!r}, secret=<hidden>"
 
     def _use(self) -> Integer:
-        """w / d, with a warning if that makes it a constant of a compiled program."""
-        if not is_traced(self._fraction._digits) and is_traced(jax.lax.neg(np.int32(0))):
-            warnings.warn(
-                "A traced function closes over a secret key, which puts the key into the compiled "
-                "program and so into its dumps and caches. Pass the key as an argument.",
-                stacklevel=3,
-            )
+        """w / d."""
+        warn_if_closed_over(self._fraction._digits)
         return self._fraction
 
 

@@ -20,7 +20,7 @@ def _digest(*parts: object) -> bytes:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Parameters:
-    """The dimension n decides every other size. None is secure.
+    """The dimension n decides every other size. No dimension is secure.
 
     The published settings are 512 (toy), 2048 (small), 8192 (medium) and 32768 (large). The powers
     of two from 16 to 256 are for tests.
