@@ -122,6 +122,14 @@ def test_export(group):
     assert same_bits(exported.call(*arguments), jax.tree.leaves(in_a_loop(group)))
 
 
+@pytest.mark.quick
+def test_export_for_a_gpu_from_any_machine():
+    add = jax.jit(lambda x: x + x)
+    exported = jax.export.export(add, platforms=["cpu", "cuda"], disabled_checks=he.export_checks())
+    x = items(3).ct
+    assert same_bits(exported(x).call(x), add(x))
+
+
 def test_an_exported_program_still_draws_fresh_entropy():
     exported = jax.export.export(jax.jit(bfv.encrypt), disabled_checks=he.export_checks())
     arguments = toy().pk, element(items(3).pt, 0)

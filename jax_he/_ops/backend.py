@@ -47,7 +47,8 @@ def export_checks() -> list[jax.export.DisabledSafetyCheck]:
 
     Calling this also registers them, which a process must do before it runs such a program.
     """
-    names = map(target_name, extension().targets["cpu"])
+    # words.py fixes layouts on a GPU with the last, which is XLA's own.
+    names = [*map(target_name, extension().targets["cpu"]), "LayoutConstraint"]
     return [jax.export.DisabledSafetyCheck.custom_call(name) for name in names]
 
 
