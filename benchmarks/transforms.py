@@ -102,8 +102,11 @@ def batch_sizes() -> Iterator[Table]:
     table = Table(
         "60-bit NTT by batch size, chained in one jit, us a call", [1 << k for k in range(16)]
     )
+    # Timing keeps the operand and up to three results, and the allocator needs some slack.
+    most_words = jax.devices()[0].memory_stats()["bytes_limit"] // (6 * 8)
     for degree in figures.LATENCY_DEGREES:
-        lengths = (41 if count * degree <= 1 << 23 else 1 for count in table.columns)
-        for count, length in zip(table.columns, lengths, strict=True):
-            table.add(f"N = {degree}", _chained(degree, count, length))
+        for count in table.columns:
+            length = 41 if count * degree <= 1 << 23 else 1
+            fits = count * degree <= most_words
+            table.add(f"N = {degree}", _chained(degree, count, length) if fits else None)
     yield table

@@ -10,6 +10,7 @@
 //   scale, finish_scaled      a product with a twiddle; that product as a residue
 //   factor, multiply          a forward output made fit to multiply; its product with another,
 //                             which is fit for the inverse transform
+//   scaled_factor, dot        a factor times a twiddle, perhaps negated; a sum of two products
 //   meet_residues             makes forward outputs fit to multiply with `from_residue` values
 //   settle                    a sum of up to kTerms products and one settled value, made as small
 //                             as an inverse transform's input must be
@@ -59,6 +60,20 @@ struct IntegerArithmetic {
   __device__ void meet_residues(Value (&)[kCount]) const {}
 
   __device__ Value factor(Value x) const { return self().finish_forward(x); }
+  // May return q itself, which the bounds of `multiply` allow.
+  __device__ Value scaled_factor(Value x, Twiddle w, bool negated) const {
+    const Value residue = self().finish_scaled(self().scale(x, w));
+    return negated ? q - residue : residue;
+  }
+  // Returns [0, bound). In 32-bit words the sum is below 8q^2, and one reduction leaves (0, 3q).
+  __device__ Value dot(Value x, Value x_factor, Value y, Value y_factor) const {
+    if constexpr (sizeof(Word) == 4) {
+      const u64 sum = u64(x) * x_factor + u64(y) * y_factor;
+      return fold(Word((sum >> 32) + q - mul_high(Word(sum) * Word(limb.inverse), q)), bound);
+    } else {
+      return fold(self().multiply(x, x_factor) + self().multiply(y, y_factor), bound);
+    }
+  }
 
  private:
   __device__ const Derived& self() const { return static_cast<const Derived&>(*this); }
@@ -241,7 +256,8 @@ struct Float50 {
 
   // Two stages take inputs of at most b to a sum of four, 4b, a sum of two products, and two
   // products. Reducing the first keeps b = 4/3 at 49 bits, and b = 2 below that; reducing the
-  // second too keeps b = 1 at 50 bits. An unpaired stage comes first, and doubles b = 1.
+  // second too keeps b = 1 at 50 bits. An unpaired stage comes first. It takes b = 1 or, after
+  // `dot`, 1.95, and at 48 bits the sums of 3.6 that it leaves still reach only 14.4.
   template <int kStage, int kGap, int kCount>
   __device__ void tame_inverse(Value (&v)[kCount], bool paired) const {
     if (!paired) {
@@ -260,6 +276,13 @@ struct Float50 {
 
   __device__ Value factor(Value x) const { return reduce(x); }
   __device__ Value multiply(Value x, Value factor) const { return scale(x, factor); }
+  __device__ Value scaled_factor(Value x, Twiddle w, bool negated) const {
+    return reduce(scale(negated ? -x : x, w));
+  }
+  // At most 1.95 at 50 bits and 1.8 below, which only an unpaired inverse stage takes.
+  __device__ Value dot(Value x, Value x_factor, Value y, Value y_factor) const {
+    return scale(x, x_factor) + scale(y, y_factor);
+  }
 
   // A residue is twice a centred twiddle, which halves the limit on x: 2^51 holds up to 47 bits.
   // Products are then at most q, and at most 0.63q after a reduction.

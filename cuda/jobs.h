@@ -6,6 +6,19 @@
 
 namespace jax_he::cuda {
 
+// One launch can serve two bases of one arithmetic and degree, if their jobs differ only in the
+// primes and the rows. The grid's y counts the limbs of both. An unused job has no primes.
+template <class Job>
+struct Jobs {
+  Job first, second;
+
+  int limbs() const { return first.primes.count + second.primes.count; }
+  JAX_HE_INLINE const Job& job(int y) const { return y < first.primes.count ? first : second; }
+  JAX_HE_INLINE int limb(int y) const {
+    return y < first.primes.count ? y : y - first.primes.count;
+  }
+};
+
 struct TransformJob {
   Primes primes;
   i64 items;
@@ -33,10 +46,8 @@ struct TensorJob {
   Rows out;
 };
 
-// One launch can serve two bases of one arithmetic and degree. An unused job has no primes.
-struct TensorJobs {
-  TensorJob first, second;
-};
+using TransformJobs = Jobs<TransformJob>;
+using TensorJobs = Jobs<TensorJob>;
 
 // out_c = (noise_c + sum_d digit_d * key_dc) / P + addend_c for c = 0, 1, where P is the product
 // of the primes after the leading ones.
@@ -71,7 +82,7 @@ struct KeySumJob {
 template <class A>
 struct Kernels {
   static void twiddles(const Launcher& launcher, const Basis& basis, void* out);
-  static void transform(const Launcher& launcher, const TransformJob& job);
+  static void transform(const Launcher& launcher, const TransformJobs& jobs);
   static bool product(const Launcher& launcher, const ProductJob& job);
 };
 

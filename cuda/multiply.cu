@@ -1,4 +1,6 @@
 // BEHZ multiplication, in the four steps of jax_he/_ops/behz.py.
+#include <functional>
+
 #include "cuda/elementwise.cuh"
 #include "cuda/steps.h"
 
@@ -6,29 +8,44 @@ namespace jax_he::cuda {
 namespace {
 
 // out_k = sum_i x_i * y_(k - i), in NTT form. Eight products below 2^120 fit 128 bits.
-void convolve(const Launcher& launcher, Primes primes, i64 elements, Rows x, Rows y, Rows out) {
-  for_each(launcher, elements * out.polys, primes.count, primes.basis.log_degree,
-           [=] __device__(i64 item, int limb, u32 place) {
-             const int element = u32(item) / out.polys, k = u32(item) % out.polys;
+void convolve(const Launcher& launcher, const TensorJobs& jobs) {
+  const TensorJob& first = jobs.first;
+  for_each(launcher, first.elements * first.out.polys, jobs.limbs(), first.primes.basis.log_degree,
+           [=] __device__(i64 item, int row, u32 place) {
+             const TensorJob& job = jobs.job(row);
+             const Rows &x = job.x, &y = job.y ? job.y : job.x, &out = job.out;
+             const int limb = jobs.limb(row), element = u32(item) / out.polys,
+                       k = u32(item) % out.polys;
              u128 sum = 0;
              for (int i = max(0, k + 1 - int(y.polys)); i <= min(k, int(x.polys) - 1); ++i)
                sum += u128(x.at(element, i, limb)[place]) * y.at(element, k - i, limb)[place];
-             out.at(element, k, limb)[place] = reduce(sum, primes.limb(limb));
+             out.at(element, k, limb)[place] = reduce(sum, job.primes.limb(limb));
            });
 }
 
-bool fused_tensor(const Launcher& launcher, const TensorJobs& jobs) {
+// `transformed` is the same jobs, with x and y where their transforms may go.
+void tensor(const Launcher& launcher, const TensorJobs& jobs, const TensorJobs& transformed) {
+  const TensorJob& job = jobs.first;
   const auto fused = [&](auto kernels) { return kernels.tensor(launcher, jobs); };
-  return jobs.first.out.polys == 3 && with_scheme_arithmetic(jobs.first.primes.basis, fused);
-}
+  if (job.out.polys == 3 && with_scheme_arithmetic(job.primes.basis, fused)) return;
 
-// Without the fused kernel, the operands' transforms go to `x_work` and `y_work`.
-void tensor(const Launcher& launcher, const TensorJob& job, const Rows& x_work,
-            const Rows& y_work) {
-  if (fused_tensor(launcher, {job})) return;
-  transform_both(launcher, job.primes, job.elements, job.x, job.y, x_work, y_work);
-  convolve(launcher, job.primes, job.elements, x_work, job.y ? y_work : x_work, job.out);
-  transform(launcher, {job.primes, job.elements * job.out.polys, job.out, job.out, true});
+  const auto transform_each = [&](int polys, bool inverse, auto rows) {
+    const auto step = [&](const TensorJob& from, const TensorJob& to) {
+      return TransformJob{from.primes, job.elements * polys, rows(from), rows(to), inverse};
+    };
+    transform(launcher, step(jobs.first, transformed.first), step(jobs.second, transformed.second));
+  };
+  const auto both = [](const TensorJob& of) {
+    return of.y ? concatenate(of.x, of.y, of.elements) : Rows{};
+  };
+  if (both(job) && (!jobs.second.x || both(jobs.second))) {
+    transform_each(2 * job.x.polys, false, both);
+  } else {
+    transform_each(job.x.polys, false, std::mem_fn(&TensorJob::x));
+    if (job.y) transform_each(job.y.polys, false, std::mem_fn(&TensorJob::y));
+  }
+  convolve(launcher, transformed);
+  transform_each(job.out.polys, true, std::mem_fn(&TensorJob::out));
 }
 
 void multiply(const Launcher& launcher, const Multiply& work, i64 first, i64 elements,
@@ -41,17 +58,21 @@ void multiply(const Launcher& launcher, const Multiply& work, i64 first, i64 ele
   const Rows y = square ? Rows{} : rows_of(work.y, work.y_size, limbs, row).from_element(first);
   const Rows x_extended = arena.take(work.x_size, extra),
              y_extended = square ? Rows{} : arena.take(work.y_size, extra);
-  const Rows x_work = arena.take(work.x_size, limbs), y_work = arena.take(work.y_size, limbs);
+  const Rows x_work = arena.take(work.x_size, limbs),
+             y_work = square ? Rows{} : arena.take(work.y_size, limbs);
   const Rows in_q = arena.take(out.polys, limbs), in_b = arena.take(out.polys, extra);
 
   for_both(elements, x, y, x_extended, y_extended, [&](i64 items, const Rows& in, const Rows& out) {
     extend(launcher, {log_degree, items, work.extend, limbs, in, out});
   });
-  const TensorJobs jobs{{leading(work.auxiliary, extra), elements, x_extended, y_extended, in_b},
-                        {leading(work.basis, limbs), elements, x, y, in_q}};
-  if (work.auxiliary.arithmetic != work.basis.arithmetic || !fused_tensor(launcher, jobs)) {
-    tensor(launcher, jobs.first, x_extended, y_extended);
-    tensor(launcher, jobs.second, x_work, y_work);
+  const TensorJob over_b{leading(work.auxiliary, extra), elements, x_extended, y_extended, in_b},
+      over_q{leading(work.basis, limbs), elements, x, y, in_q},
+      transformed{over_q.primes, elements, x_work, y_work, in_q};
+  if (work.auxiliary.arithmetic == work.basis.arithmetic) {
+    tensor(launcher, {over_b, over_q}, {over_b, transformed});
+  } else {
+    tensor(launcher, {over_b}, {over_b});
+    tensor(launcher, {over_q}, {transformed});
   }
   divide_and_restore(launcher,
                      {log_degree, elements * out.polys, work.divide, limbs, in_q, out, in_b},

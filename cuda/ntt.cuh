@@ -9,9 +9,10 @@
 namespace jax_he::cuda {
 
 // The table's spare entries, from N on, hold the last inverse stage's two multipliers for each.
-enum class Input { kResidues = 0, kProducts = 2 };
+enum class Input { kResidues = 0, kProducts = 2, kProductsOfPairs = 4 };
 
-template <class A, class S>
+// A product may leave out the innermost stage, with a depth of one less, and use `multiply_pairs`.
+template <class A, class S, int kDepth = S::kStages>
 class Ntt : public Team<typename A::Word, S> {
  public:
   using Base = Team<typename A::Word, S>;
@@ -50,9 +51,9 @@ class Ntt : public Team<typename A::Word, S> {
   template <class Fill, class... V>
   __device__ void inverse_after(Fill fill, Input input, V&... v) {
     Twiddles twiddles;
-    fetch<S::kStages - S::kLead, S::kStages, true>(twiddles, input);
+    fetch<kDepth - S::kLead, kDepth, true>(twiddles, input);
     fill();
-    inverse_from<S::kStages - 1>(twiddles, input, v...);
+    inverse_from<kDepth - 1>(twiddles, input, v...);
     exchange<S::kFirst, S::kCoefficients>(v...);
   }
 
@@ -73,6 +74,22 @@ class Ntt : public Team<typename A::Word, S> {
     take_turns<0, S::kCoefficients>(twiddles, a, b);
   }
 
+  // One stage short, neighbours are a linear polynomial modulo X^2 - w or, for every other pair,
+  // X^2 + w, where w is the last twiddle that they met. Their product takes as many multiplications
+  // as three stages and a pointwise product do, but half of all twiddles are never loaded.
+  __device__ void multiply_pairs(Values& a, const Values& b) const {
+    static_assert(kDepth + 1 == S::kLogSize && Stage<kDepth - 1>::kGap == 2);
+    Twiddles twiddles;
+    fetch<kDepth - 1, kDepth, false>(twiddles);
+#pragma unroll
+    for (int i = 0; i < S::kValues; i += 2) {
+      const Value a0 = a[i], b0 = arithmetic.factor(b[i]), b1 = arithmetic.factor(b[i + 1]);
+      const Value wrapped = arithmetic.scaled_factor(b[i + 1], twiddles[kDepth - 1][i / 4], i & 2);
+      a[i] = arithmetic.dot(a0, b0, a[i + 1], wrapped);
+      a[i + 1] = arithmetic.dot(a0, b1, a[i + 1], b0);
+    }
+  }
+
  private:
   // A stage counted from the team's first: its pass, layout, and index and register bits.
   template <int kLocal>
@@ -91,7 +108,7 @@ class Ntt : public Team<typename A::Word, S> {
   // forward ones in mirrored order, so one table serves both.
   template <int kBegin, int kEnd, bool kInverse>
   __device__ void fetch(Twiddles& twiddles, Input input = {}) const {
-    if constexpr (kBegin >= 0 && kBegin < least(kEnd, S::kStages)) {
+    if constexpr (kBegin >= 0 && kBegin < least(kEnd, kDepth)) {
       using Now = Stage<kBegin>;
       if constexpr (kInverse && Now::kNumber == 0) {
         for (int i = 0; i < 2; ++i) twiddles[0][i] = load_twiddle(spare_ + int(input) + i);
@@ -114,7 +131,7 @@ class Ntt : public Team<typename A::Word, S> {
   }
 
   // Stages kLocal to kEnd - 1, with the exchanges between them.
-  template <int kLocal, int kEnd = S::kStages, bool kFetch = true, class... V>
+  template <int kLocal, int kEnd = kDepth, bool kFetch = true, class... V>
   __device__ void forward_from(Twiddles& twiddles, V&... v) {
     using Now = Stage<kLocal>;
     (arithmetic.template tame_forward<Now::kNumber, Now::kGap>(v), ...);
@@ -136,7 +153,7 @@ class Ntt : public Team<typename A::Word, S> {
   // since a pass's do not fit in registers.
   template <int kPass, u32 kFrom>
   __device__ void take_turns(Twiddles& twiddles, Values& a, Values& b) {
-    constexpr int kBegin = kPass * S::kLogValues, kEnd = kBegin + S::stages_in(kPass);
+    constexpr int kBegin = kPass * S::kLogValues, kEnd = least(kBegin + S::kLogValues, kDepth);
     constexpr u32 kNow = S::layout(kPass), kNext = S::layout(least(kPass + 1, S::kPasses - 1));
     this->template get<kFrom, kNow, A>(a, 0);
     forward_from<kBegin, kEnd>(twiddles, a);
@@ -144,7 +161,7 @@ class Ntt : public Team<typename A::Word, S> {
     this->template put<kNow, kNext, A>(a, 0);
     forward_from<kBegin, kEnd, (sizeof(Twiddle) > 8)>(twiddles, b);
     this->template put<kNow, kNext, A>(b, 1);
-    if constexpr (kEnd < S::kStages) take_turns<kPass + 1, kNow>(twiddles, a, b);
+    if constexpr (kEnd < kDepth) take_turns<kPass + 1, kNow>(twiddles, a, b);
   }
 
   template <int kLocal, class... V>
@@ -161,7 +178,7 @@ class Ntt : public Team<typename A::Word, S> {
           arithmetic.inverse(x[i], x[i + Now::kGap], twiddles[kLocal][i / (2 * Now::kGap)]);
       }
       if constexpr (Now::kNumber % 2 == 0 && Now::kNumber > 0)
-        arithmetic.template tame_inverse<Now::kNumber, Now::kGap>(x, kLocal + 1 < S::kStages);
+        arithmetic.template tame_inverse<Now::kNumber, Now::kGap>(x, kLocal + 1 < kDepth);
     };
     (butterflies(v), ...);
     // One stage into pass 1 the thread has used all that it read from the buffers.

@@ -54,6 +54,13 @@ struct Plan {
 template <class A, Kernel kKernel, int kLogDegree, bool kClusters = true>
 using Planned = typename Plan<A, kKernel, kLogDegree, kClusters>::Shape;
 
+// Whether a product of two untransformed factors stops one stage short. The last pass must hold
+// two stages; in floats the bounds need an even number, and it only pays in a cluster.
+template <class A, class S>
+constexpr bool kMultipliesPairs =
+    S::kPolys == 2 && S::stages_in(S::kPasses - 1) >= 2 &&
+    (std::is_integral_v<typename A::Value> || (S::kStages % 2 == 0 && S::kLogCluster > 0));
+
 // Latency, and polynomials that do not fit on chip: two kernels with 4 coefficients to a thread.
 // Seen as 64 parts, the polynomial's first six stages mix columns and the others stay in a part.
 constexpr int kOuterStages = 6, kMinSplitLogDegree = 12;
@@ -72,11 +79,13 @@ using InnerShape =
 // BFV's fused kernels exist for the degrees that have presets.
 constexpr int kMinSchemeLogDegree = 12, kMaxSchemeLogDegree = 15;
 
-// Whether throughput kernels would leave so much of the device idle that spreading wins.
-inline bool wants_latency(const Launcher& launcher, i64 rows, int log_degree) {
-  constexpr i64 kCoefficientsPerMultiprocessor = 2048;
+// Up to so many coefficients for each multiprocessor, a throughput kernel would leave so much of
+// the device idle that spreading wins. A tensor product's does seven transforms one after another.
+constexpr i64 kFew = 2048, kFewForTensors = 4608;
+
+inline bool wants_latency(const Launcher& launcher, i64 rows, int log_degree, i64 few = kFew) {
   return !(launcher.avoid & kAvoidLatencyKernels) && log_degree >= kMinSplitLogDegree &&
-         rows << log_degree <= kCoefficientsPerMultiprocessor * launcher.device.multiprocessors;
+         rows << log_degree <= few * launcher.device.multiprocessors;
 }
 inline bool wants_latency(const Launcher& launcher, const Primes& primes, i64 items) {
   return wants_latency(launcher, items * primes.count, primes.basis.log_degree);

@@ -43,15 +43,9 @@ void combine(const Launcher& launcher, const Primes& primes, i64 items, const Ro
 
 }  // namespace
 
-void transform(const Launcher& launcher, const TransformJob& job) {
-  with_arithmetic(job.primes.basis, [&](auto kernels) { kernels.transform(launcher, job); });
-}
-
-void transform_both(const Launcher& launcher, const Primes& primes, i64 elements, const Rows& x,
-                    const Rows& y, const Rows& x_out, const Rows& y_out) {
-  for_both(elements, x, y, x_out, y_out, [&](i64 items, const Rows& in, const Rows& out) {
-    transform(launcher, {primes, items, in, out, false});
-  });
+void transform(const Launcher& launcher, const TransformJob& job, const TransformJob& second) {
+  with_arithmetic(job.primes.basis,
+                  [&](auto kernels) { kernels.transform(launcher, {job, second}); });
 }
 
 static bool fused_product(const Launcher& launcher, const ProductJob& job) {
@@ -67,8 +61,8 @@ void product(const Launcher& launcher, const ProductJob& job, const Rows& work) 
     return product(launcher, {job.primes, job.items, job.a, work, true, {}, job.out}, {});
   }
   const Rows& result = job.addend ? work : job.out;
-  transform_both(launcher, job.primes, job.items, job.a, job.b_transformed ? Rows{} : job.b, result,
-                 work);
+  transform(launcher, {job.primes, job.items, job.a, result, false},
+            job.b_transformed ? TransformJob{} : TransformJob{job.primes, job.items, job.b, work});
   combine<Combine::kMultiply>(launcher, job.primes, job.items, result,
                               job.b_transformed ? job.b : work, result);
   transform(launcher, {job.primes, job.items, result, result, true});

@@ -46,13 +46,14 @@ __device__ void reduce_digits(const A& arithmetic, typename A::Value (&v)[kCount
 // A team takes S::kPolys items. An odd last one goes through twice, and is stored twice.
 template <class A, class S, bool kInverse>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
-    transform_kernel(const __grid_constant__ TransformJob job) {
+    transform_kernel(const __grid_constant__ TransformJobs jobs) {
   if constexpr (kCompiled<S>) {
     using Word = typename A::Word;
     constexpr u32 kIn = kInverse ? S::kSpectrum : S::kCoefficients;
     constexpr u32 kOut = kInverse ? S::kCoefficients : S::kSpectrum;
     await_earlier_kernels();
-    const int limb = blockIdx.y;
+    const TransformJob& job = jobs.job(blockIdx.y);
+    const int limb = jobs.limb(blockIdx.y);
     Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
     const A& arithmetic = ntt.arithmetic;
     const auto item = [&](int poly) {
@@ -98,11 +99,12 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 // Between the two kernels `out` holds lazy values.
 template <class A, bool kInverse>
 __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
-    outer_kernel(const __grid_constant__ TransformJob job) {
+    outer_kernel(const __grid_constant__ TransformJobs jobs) {
   using Word = typename A::Word;
   using S = OuterShape<Word>;
   constexpr int kColumns = kLogColumns<Word>;
-  const int limb = blockIdx.y, log_part = job.primes.basis.log_degree - kOuterStages;
+  const TransformJob& job = jobs.job(blockIdx.y);
+  const int limb = jobs.limb(blockIdx.y), log_part = job.primes.basis.log_degree - kOuterStages;
   const i64 item = blockIdx.x >> (log_part - kColumns);
   const u32 column = blockIdx.x << kColumns & bit_range(0, log_part);
   const auto place = [&](u32 index) {
@@ -144,9 +146,10 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
 // The other stages, with a team for each part.
 template <class A, class S, bool kInverse>
 __global__ void __launch_bounds__(1 << S::kLogBlock)
-    inner_kernel(const __grid_constant__ TransformJob job) {
+    inner_kernel(const __grid_constant__ TransformJobs jobs) {
   using Word = typename A::Word;
-  const int limb = blockIdx.y;
+  const TransformJob& job = jobs.job(blockIdx.y);
+  const int limb = jobs.limb(blockIdx.y);
   const i64 team = Team<Word, S>::number(),
             item = blockIdx.x >> (kOuterStages - S::kLogTeamsPerBlock);
   const u32 part = team & bit_range(0, kOuterStages);
@@ -180,7 +183,8 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     using Word = typename A::Word;
     await_earlier_kernels();
     const int limb = blockIdx.y;
-    Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
+    constexpr bool kPairs = kMultipliesPairs<A, S>;
+    Ntt<A, S, S::kStages - kPairs> ntt(job.primes.basis, job.primes[limb]);
     const A& arithmetic = ntt.arithmetic;
     const bool spare = is_spare<S>(ntt.number(), job.items);
     const i64 item = spare ? job.items - 1 : ntt.number();
@@ -205,13 +209,17 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
         ntt.forward_in_turn(v, b);
       else
         ntt.forward_after([] {}, v, b);
+      if constexpr (kPairs) {
+        ntt.multiply_pairs(v, b);
+      } else {
 #pragma unroll
-      for (int i = 0; i < S::kValues; ++i)
-        v[i] = arithmetic.multiply(v[i], arithmetic.factor(b[i]));
+        for (int i = 0; i < S::kValues; ++i)
+          v[i] = arithmetic.multiply(v[i], arithmetic.factor(b[i]));
+      }
     }
     const bool adds = S::kPolys == 1 && job.addend;
     if (adds) ntt.prefetch(job.addend.at<Word>(item, limb));
-    ntt.inverse(v, Input::kProducts);
+    ntt.inverse(v, kPairs ? Input::kProductsOfPairs : Input::kProducts);
 
     if (spare) return;
     Word sums[S::kValues];
@@ -250,7 +258,9 @@ __global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::
     table[entry] = A::twiddle(power(reverse_bits(k, basis.log_degree)), limb);
   }
   if (number < kSpareTwiddles) {
-    u64 w = mul_mod(limb.degree_inverse, number & int(Input::kProducts) ? A::radix(limb) : 1, limb);
+    const Input input = Input(number & ~1u);
+    u64 w = mul_mod(limb.degree_inverse, input == Input::kResidues ? 1 : A::radix(limb), limb);
+    if (input == Input::kProductsOfPairs) w = add_mod(w, w, limb.q);
     if (number & 1) w = mul_mod(w, power(degree / 2), limb);
     table[degree + number] = A::twiddle(w, limb);
   }
@@ -264,42 +274,45 @@ void Kernels<A>::twiddles(const Launcher& launcher, const Basis& basis, void* ou
 }
 
 template <class A, bool kInverse>
-bool launch_whole(const Launcher& launcher, const TransformJob& job) {
+bool launch_whole(const Launcher& launcher, const TransformJobs& jobs) {
+  const TransformJob& job = jobs.first;
   return with_shape<A, Kernel::kTransform>(job.primes.basis.log_degree, [&](auto shape) {
     using S = decltype(shape);
     const Geometry geometry =
-        team_geometry<typename A::Word, S>((job.items - 1) / S::kPolys + 1, job.primes.count);
+        team_geometry<typename A::Word, S>((job.items - 1) / S::kPolys + 1, jobs.limbs());
     if (!fits<transform_kernel<A, S, kInverse>>(launcher, geometry)) return false;
-    launch<transform_kernel<A, S, kInverse>>(launcher, geometry, job);
+    launch<transform_kernel<A, S, kInverse>>(launcher, geometry, jobs);
     return true;
   });
 }
 
 template <class A, bool kInverse>
-void launch_split(const Launcher& launcher, const TransformJob& job) {
+void launch_split(const Launcher& launcher, const TransformJobs& jobs) {
   using Word = typename A::Word;
-  const int log_degree = job.primes.basis.log_degree, limbs = job.primes.count;
+  const TransformJob& job = jobs.first;
+  const int log_degree = job.primes.basis.log_degree, limbs = jobs.limbs();
   const auto outer = [&] {
     const i64 teams = job.items << (log_degree - OuterShape<Word>::kLogSize);
     launch<outer_kernel<A, kInverse>>(launcher, team_geometry<Word, OuterShape<Word>>(teams, limbs),
-                                      job);
+                                      jobs);
   };
   if (!kInverse) outer();
   with_log_degree<kMinSplitLogDegree, kMaxLogDegree>(log_degree, [&](auto size) {
     using S = InnerShape<Word, decltype(size)::value>;
     const Geometry geometry = team_geometry<Word, S>(job.items << kOuterStages, limbs);
-    launch<inner_kernel<A, S, kInverse>>(launcher, geometry, job);
+    launch<inner_kernel<A, S, kInverse>>(launcher, geometry, jobs);
     return true;
   });
   if (kInverse) outer();
 }
 
 template <class A>
-void Kernels<A>::transform(const Launcher& launcher, const TransformJob& job) {
-  if (!wants_latency(launcher, job.primes, job.items) &&
-      (job.inverse ? launch_whole<A, true> : launch_whole<A, false>)(launcher, job))
+void Kernels<A>::transform(const Launcher& launcher, const TransformJobs& jobs) {
+  const TransformJob& job = jobs.first;
+  if (!wants_latency(launcher, job.items * jobs.limbs(), job.primes.basis.log_degree) &&
+      (job.inverse ? launch_whole<A, true> : launch_whole<A, false>)(launcher, jobs))
     return;
-  (job.inverse ? launch_split<A, true> : launch_split<A, false>)(launcher, job);
+  (job.inverse ? launch_split<A, true> : launch_split<A, false>)(launcher, jobs);
 }
 
 template <class A>

@@ -25,9 +25,8 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
   if constexpr (kCompiled<S>) {
     using Value = typename A::Value;
     await_earlier_kernels();
-    const bool is_second = blockIdx.y >= jobs.first.primes.count;
-    const TensorJob& job = is_second ? jobs.second : jobs.first;
-    const int limb = blockIdx.y - is_second * jobs.first.primes.count;
+    const TensorJob& job = jobs.job(blockIdx.y);
+    const int limb = jobs.limb(blockIdx.y);
     Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
     const A& arithmetic = ntt.arithmetic;
     const i64 element = ntt.number();
@@ -212,9 +211,9 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 template <class A>
 bool SchemeKernels<A>::tensor(const Launcher& launcher, const TensorJobs& jobs) {
   const TensorJob& job = jobs.first;
-  const int limbs = job.primes.count + jobs.second.primes.count;
+  const int limbs = jobs.limbs();
   if (launcher.avoid & kAvoidFusion ||
-      wants_latency(launcher, job.elements * limbs, job.primes.basis.log_degree))
+      wants_latency(launcher, job.elements * limbs, job.primes.basis.log_degree, kFewForTensors))
     return false;
   return with_shape<A, Kernel::kTensor>(job.primes.basis.log_degree, [&](auto shape) {
     using S = decltype(shape);

@@ -6,10 +6,7 @@
 namespace jax_he::cuda {
 
 // ring.cu
-void transform(const Launcher& launcher, const TransformJob& job);
-// Forward transforms of x and of y, if there is one: in one launch where it can.
-void transform_both(const Launcher& launcher, const Primes& primes, i64 elements, const Rows& x,
-                    const Rows& y, const Rows& x_out, const Rows& y_out);
+void transform(const Launcher& launcher, const TransformJob& job, const TransformJob& second = {});
 // `work` has room for the job's rows, and is needed for an addend or an untransformed b.
 void product(const Launcher& launcher, const ProductJob& job, const Rows& work);
 

@@ -267,6 +267,19 @@ void parse(Call& call, EncryptZero& work) {
   work.scratch = call.scratch(EncryptZero::scratch_rows(key_limbs), rows.log_degree);
 }
 
+void parse(Call& call, EncryptKey& work) {
+  const Rows rows = result_rows(call);
+  work.has_payload = call.attribute("has_payload", 1);
+  work.out = wide(call.first_result({2, rows.limbs, rows.degree, 2}));
+  work.mask_seed = static_cast<u32*>(call.next_result({kSeedWords, 1}));
+  work.seed = call.operand({kSeedWords, 1});
+  work.position = call.operand({kPositionWords, 1});
+  work.secret = call.operand({rows.limbs, rows.degree, 2});
+  if (work.has_payload) work.payload = call.operand({rows.limbs, rows.degree, 2});
+  work.basis = scheme_basis(call, rows, rows.limbs, true);
+  require_key_basis(call, work.basis, rows.limbs);
+}
+
 void parse(Call& call, Phase& work) {
   const Rows rows = result_rows(call);
   const int key_limbs = call.operand_axis(1, 3, kMaxLimbs);

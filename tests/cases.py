@@ -206,12 +206,28 @@ def sampling_cases(chain, batch=3):
         operands = [seeds, polys(key_batch, (2,), every, degree)]
         return Case(functools.partial(rlwe.encrypt_zero, chain), operands, encrypt_zero)
 
+    def mask_seed(seed, position, *_):
+        return oracle.chacha20(seed, position)[:8]
+
+    def key_pair(seed, position, secret, payload=0):
+        mask = oracle.uniform(mask_seed(seed, position), degree, every)
+        error = oracle.ntt(oracle.residues(oracle.error(seed, degree), every), every)
+        return np.stack([(payload - mask * secret - error) % oracle.integers(every)[:, None], mask])
+
+    def key_encryption(result, definition, *batches):
+        operands = [seeds, Operand((), (4,), 2**32, 1)]
+        operands += [polys(shape, (), every, degree) for shape in batches]
+        return Case(lambda *xs: rlwe.encrypt_key(chain, *xs)[result], operands, definition)
+
     return {
         "uniform": sample(Distribution.UNIFORM, functools.partial(oracle.uniform, primes=primes)),
         "ternary": sample(Distribution.TERNARY, small(oracle.ternary)),
         "error": sample(Distribution.ERROR, small(oracle.error)),
         "encrypt zero": encryption(),
         "encrypt zero, batched keys": encryption(batch),
+        "public key": key_encryption(0, key_pair, (batch,)),
+        "switching key": key_encryption(0, key_pair, (), (batch,)),
+        "seed of a key": key_encryption(1, mask_seed, ()),
     }
 
 

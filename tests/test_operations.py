@@ -55,6 +55,9 @@ SLOW_TO_COMPILE = {
     "tensor sum": ["60 bits, large t"],
     "rotate hoisted": ["50 bits, even t, lower level", "hybrid"],
     "rotate hoisted, batched keys": ["60 bits, large t"],
+    "public key": ["by hand", "60 bits, large t"],
+    "switching key": ["49 bits", "hybrid"],
+    "seed of a key": ["one prime"],
     "inner product, shared": ["49 bits"],
     "inner product, of 3": ["by hand"],
 }

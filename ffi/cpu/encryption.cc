@@ -1,4 +1,4 @@
-// Encryption of zero, and the phase that decryption rounds.
+// Encryption of zero and of keys, and the phase that decryption rounds.
 #include "ffi/cpu/converter.h"
 #include "ffi/cpu/team.h"
 
@@ -50,6 +50,42 @@ void run(const EncryptZero& work, const Workers& workers) {
   };
   Team(workers).for_each_element(work.batch, basis.count * row_cost, work.scratch,
                                  EncryptZero::scratch_rows(basis.count), basis.log_degree, encrypt);
+}
+
+void run(const EncryptKey& work, const Workers& workers) {
+  const Basis& basis = work.basis;
+  const Kernels& kernels = kernels_for(work, basis.log_degree);
+  const RowKernels<u64>& arithmetic = kernels.of(basis);
+  const i64 degree = basis.degree(), tile = std::min(kTile, degree);
+
+  const auto encrypt_row = [&](i64 index, int) {
+    const i64 element = index / basis.count, j = index % basis.count;
+    const Prime prime(basis, j);
+    const u64 q = prime.limb.q;
+    const u32* seed = work.seed.at<u32>(element);
+    u32 mask_seed[kBlockWords];
+    chacha20_block(seed, work.position.at<u32>(element), mask_seed);
+    if (j == 0) std::copy_n(mask_seed, kSeedWords, work.mask_seed + element * kSeedWords);
+
+    u64* body = work.out + (2 * element * basis.count + j) * degree;
+    for (i64 begin = 0; begin < degree; begin += tile) {
+      Small error[kTile];
+      kernels.sample_small({seed, Distribution::kError, 0}, begin, error, tile);
+      kernels.add_small(q, error, nullptr, body + begin, tile);
+    }
+    arithmetic.forward(prime, body, body);
+    for (i64 begin = 0; begin < degree; begin += tile) {
+      u64 masked[kTile], *out = body + begin, *mask = out + basis.count * degree;
+      const i64 place = j * degree + begin;
+      kernels.sample_uniform({mask_seed, Distribution::kUniform, u32(j)}, prime.limb, begin, mask,
+                             tile);
+      arithmetic.multiply(prime.limb, mask, work.secret.at(element) + place, masked, tile);
+      kernels.add(q, out, masked, out, tile);
+      arithmetic.scale(q, out, multiplier(q - 1, prime.limb), 0, out, tile);
+      if (work.has_payload) kernels.add(q, out, work.payload.at(element) + place, out, tile);
+    }
+  };
+  Team(workers).for_each(work.batch * basis.count, 40 * degree, encrypt_row);
 }
 
 void run(const Phase& work, const Workers& workers) {

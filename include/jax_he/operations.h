@@ -259,6 +259,18 @@ struct EncryptZero : Work {
   static i64 scratch_rows(int key_limbs) { return 3 * key_limbs + 3; }
 };
 
+// (payload - (a * secret + e), a), transformed, under every prime of the basis. e is the seed's
+// error sample. a is the uniform sample of another seed: the start of this one's block at
+// `position`.
+struct EncryptKey : Work {
+  Basis basis;
+  bool has_payload;
+  Operand seed, position;   // u32 [8], u32 [4]
+  Operand secret, payload;  // [basis.count, N], transformed
+  u64* out;                 // [2, basis.count, N]
+  u32* mask_seed;           // [8]
+};
+
 // c_0 + sum_i c_i * s^i
 struct Phase : Work {
   Basis basis;
@@ -456,6 +468,7 @@ struct Collect : ConvolutionWork {
   X(MatrixProduct, matrix_product) \
   X(InnerProduct, inner_product)   \
   X(EncryptZero, encrypt_zero)     \
+  X(EncryptKey, encrypt_key)       \
   X(Phase, phase)                  \
   X(KeySwitch, key_switch)         \
   X(HoistedSwitch, hoisted_switch) \

@@ -90,6 +90,8 @@ def scheme_cases(degree: int, bits: int) -> Iterator[Case]:
         context = basis, samplers.Distribution[kind], len(moduli)
         yield _case(f"{kind.lower()} sampler", samplers.sample, context, seeds)
     yield _case("encryption", rlwe.encrypt_zero, (chain,), seeds, _polys((2,), every, degree))
+    place, secret = Operand((4,), 1 << 32, 1), _polys((), every, degree)
+    yield _case("key encryption", rlwe.encrypt_key, (chain,), seeds, place, secret, secret)
     yield _case("phase", rlwe.phase, (basis,), pair, _polys((1,), every, degree))
     yield _case("key switch", rlwe.key_switch, (chain,), pair, key, element=3)
     yield _case("hoisted key switch", hoisting.switch, (chain, (3,)), pair, key)

@@ -18,7 +18,7 @@ CACHED_BASES = 32
 
 _SPARE_TWIDDLES = 16
 # A larger table is not made a constant of each program: the program computes it when it runs.
-_LARGEST_CONSTANT_BYTES = 4 << 20
+_LARGEST_CONSTANT_BYTES = 16 << 20
 
 
 class Arithmetic(enum.IntEnum):

@@ -1,4 +1,4 @@
-"""Encryption of zero, the decryption phase and key switching. Nothing here knows a scheme."""
+"""Encryption of zero and of keys, the decryption phase and key switching, for any scheme."""
 
 import dataclasses
 import functools
@@ -74,6 +74,49 @@ def encrypt_zero(chain: Chain, seed: Array, key: Array) -> jax.Array:
 
     result = (2, len(chain.moduli), chain.degree, 2)
     return run(_encrypt_zero, (chain,), [(seed, 2), (key, 4)], [result], target)[0]
+
+
+def _encrypt_key(
+    basis: Basis, seed: jax.Array, position: jax.Array, secret: jax.Array, *payload: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    m, mask_seed = Moduli.of(basis.moduli), sampling.chacha20_reference(seed, position)[..., :8]
+    sample = functools.partial(sampling.sample_reference, "chacha20", basis)
+    mask = sample(Distribution.UNIFORM, len(basis.moduli), mask_seed)
+    error = ring.forward_reference(basis, sample(Distribution.ERROR, len(basis.moduli), seed))
+    noisy = modular.add(modular.multiply(mask, secret, m), error, m)
+    body = modular.subtract(payload[0] if payload else jnp.zeros_like(noisy), noisy, m)
+    return jnp.stack(jnp.broadcast_arrays(body, mask), -3), mask_seed
+
+
+def _encrypt_key_in_steps(
+    chain: Chain, seed: Array, position: Array, secret: Array, payload: Array | None
+) -> list[jax.Array]:
+    """For samplers that the fused kernel lacks."""
+    basis, mask_seed = chain.basis, sampling.chacha20(seed, position)[..., :8, :]
+    mask = chain.sample(Distribution.UNIFORM, len(basis.moduli), mask_seed)
+    error = ring.forward(basis, chain.sample(chain.error, len(basis.moduli), seed))
+    noisy = ring.add(basis, ring.pointwise(basis, mask, secret), error)
+    body = ring.negate(basis, noisy) if payload is None else ring.subtract(basis, payload, noisy)
+    return [jnp.stack([body, mask], -4), mask_seed]
+
+
+def encrypt_key(
+    chain: Chain, seed: Array, position: Array, secret: Array, payload: Array | None = None
+) -> list[jax.Array]:
+    """(payload - (a * secret + e), a) in NTT form under all primes, and the seed of a.
+
+    That seed is the start of `seed`'s ChaCha20 block at `position`.
+    """
+    if not sampling.has_kernel(chain.generator, chain.error):
+        return _encrypt_key_in_steps(chain, seed, position, secret, payload)
+
+    def target() -> Target:
+        attributes = {"has_payload": payload is not None}
+        return Target("encrypt_key", attributes, bases=[chain.basis], transforms=True)
+
+    operands = [(seed, 2), (position, 2), *((x, 3) for x in (secret, payload) if x is not None)]
+    results = [(2, *secret.shape[-3:]), sampling.SEED_SHAPE]
+    return run(_encrypt_key, (chain.basis,), operands, results, target)
 
 
 def _phase(basis: Basis, x: jax.Array, powers: jax.Array) -> jax.Array:

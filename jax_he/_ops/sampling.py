@@ -89,7 +89,7 @@ def _salsa_round(rows: _Rows, _even: jax.Array) -> _Rows:
     return [a, jnp.roll(d, -1, -1), jnp.roll(c, 2, -1), jnp.roll(b, 1, -1)]
 
 
-def _chacha20(key: jax.Array, position: jax.Array) -> jax.Array:
+def chacha20_reference(key: jax.Array, position: jax.Array) -> jax.Array:
     return _block(_chacha_round, _inputs(key, position))
 
 
@@ -104,7 +104,9 @@ def _salsa20(key: jax.Array, position: jax.Array) -> jax.Array:
 
 def chacha20(key: Array, position: Array) -> jax.Array:
     """RFC 8439's block [16, 1] for a key [8, 1] and a position [4, 1]: the counter and nonce."""
-    return run(_chacha20, (), [(key, 2), (position, 2)], [(16, 1)], lambda: Target("chacha"))[0]
+    return run(
+        chacha20_reference, (), [(key, 2), (position, 2)], [(16, 1)], lambda: Target("chacha")
+    )[0]
 
 
 def salsa20(key: Array, position: Array) -> jax.Array:
@@ -146,7 +148,7 @@ def _streams(
     )
     key, nonce = seed[..., None, None, :], [jnp.full_like(index, distribution), index]
     if generator == "chacha20":
-        blocks = _chacha20(key, jnp.stack([counter, *nonce, 0 * index], -1))
+        blocks = chacha20_reference(key, jnp.stack([counter, *nonce, 0 * index], -1))
     else:
         blocks = _salsa20(key, jnp.stack([*nonce, counter, 0 * index], -1))
     stream = blocks.reshape(*blocks.shape[:-2], -1)[..., : degree * width]
@@ -181,7 +183,7 @@ def sample_small(
     return run(small_reference, context, [(seed, 2)], [(count, *result)])[0]
 
 
-def _sample(
+def sample_reference(
     generator: Generator, basis: Basis, distribution: Distribution, limbs: int, seed: jax.Array
 ) -> jax.Array:
     basis = Basis(basis.degree, basis.moduli[:limbs])
@@ -210,7 +212,7 @@ def sample(
         return Target("sample", {"distribution": distribution}, bases=[basis])
 
     return run(
-        _sample,
+        sample_reference,
         (generator, basis, distribution, limbs),
         [(seed, 2)],
         [(limbs, basis.degree, 2)],

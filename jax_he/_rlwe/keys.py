@@ -15,7 +15,7 @@ from jax_he import _seeds
 from jax_he._batched import Batched
 from jax_he._errors import ParameterError, require_type
 from jax_he._ops import ring, sampling, words
-from jax_he._ops.rlwe import Chain
+from jax_he._ops.rlwe import Chain, encrypt_key
 from jax_he._ops.sampling import Distribution
 from jax_he._ops.words import Array
 from jax_he._rlwe.parameters import RlweParameters
@@ -23,6 +23,8 @@ from jax_he._seeds import Key, Nonce, Purpose, derive, position, warn_if_closed_
 
 # Where `EvaluationKeys` files the relinearization key: no Galois element is even.
 RELINEARIZATION = 0
+
+_MASK_POSITION = position(Nonce.MASK)
 
 
 class SecretKey(Batched):
@@ -86,7 +88,7 @@ def secret_key(params: RlweParameters, *, rng: Key | None = None) -> SecretKey:
 
 def mask_seed(seed: jax.Array) -> jax.Array:
     """The part of an encryption's seed that may be published."""
-    return derive(seed, position(Nonce.MASK))
+    return derive(seed, _MASK_POSITION)
 
 
 def expand_mask(chain: Chain, limbs: int, public_seed: Array) -> jax.Array:
@@ -112,30 +114,16 @@ def encrypt_zero(chain: Chain, secret: Array, seed: jax.Array) -> jax.Array:
     return jnp.stack([ring.negate(basis, ring.add(basis, masked, error)), mask], -4)
 
 
-def _encrypt_key(
-    chain: Chain, secret: Array, seed: jax.Array, payload: Array | None
-) -> tuple[jax.Array, jax.Array]:
-    """(payload - (a * s + e), a) in NTT form, under every prime, and the seed of a."""
-    basis, limbs, public_seed = chain.basis, len(chain.basis.moduli), mask_seed(seed)
-    mask = expand_mask(chain, limbs, public_seed)
-    error = chain.sample(chain.error, limbs, seed)
-    noisy = ring.add(basis, ring.pointwise(basis, mask, secret), ring.forward(basis, error))
-    body = ring.negate(basis, noisy) if payload is None else ring.subtract(basis, payload, noisy)
-    return jnp.stack([body, mask], -4), public_seed
-
-
 def public_key(sk: SecretKey, *, rng: Key | None = None) -> PublicKey:
     """A new public key for `sk`. `rng` makes it reproducible."""
     require_type(sk, SecretKey, "public_key's argument")
     secret = sk._use()
     seed = _seeds.seeds(rng, Purpose.PUBLIC_KEY, sk.params._label, [(secret, 3)])
-    pair, public_seed = _encrypt_key(sk.params._chain, secret, seed, None)
+    pair, public_seed = encrypt_key(sk.params._chain, seed, _MASK_POSITION, secret)
     return PublicKey._make(params=sk.params, _words=pair, _mask_seed=public_seed)
 
 
-def _switching_key(
-    chain: Chain, secret: Array, other: Array, seed: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def _switching_key(chain: Chain, secret: Array, other: Array, seed: jax.Array) -> list[jax.Array]:
     """Digit d encrypts P times the other secret in the rows of its own primes, and 0 elsewhere."""
     digits, special = chain.digits(len(chain.moduli)), np.prod(chain.special, dtype=object)
     factors = [[[special % q * (q in digit)] for q in chain.basis.moduli] for digit in digits]
@@ -143,7 +131,7 @@ def _switching_key(
         chain.basis, other[..., None, :, :, :], words.split_on_host(np.array(factors, np.uint64))
     )
     seeds = derive(seed[..., None, :, :], position(Nonce.DIGIT, np.arange(len(digits))))
-    return _encrypt_key(chain, secret[..., None, :, :, :], seeds, payload)
+    return encrypt_key(chain, seeds, _MASK_POSITION, secret[..., None, :, :, :], payload)
 
 
 def require_special_prime(params: RlweParameters) -> None:
