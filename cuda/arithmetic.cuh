@@ -12,8 +12,8 @@
 //                             which is fit for the inverse transform
 //   scaled_factor, dot        a factor times a twiddle, perhaps negated; a sum of two products
 //   meet_residues             makes forward outputs fit to multiply with `from_residue` values
-//   settle                    a sum of up to kTerms products and one settled value, made as small
-//                             as an inverse transform's input must be
+//   terms, settle             a power of two; a sum of so many products and one settled value, made
+//                             as small as an inverse transform's input must be
 //
 // `multiply` on integers is Montgomery's and leaves a factor of 1 / `radix`, which the inverse
 // transform's last stage takes out together with N.
@@ -126,7 +126,6 @@ struct alignas(16) SplitTwiddle {
 struct Wide60 : IntegerArithmetic<Wide60, u64, SplitTwiddle> {
   static constexpr u64 kProductBound = 4;
   static constexpr bool kServesSchemes = true;
-  static constexpr int kTerms = 4;
 
   u32 minus_inverse;
   int bits;
@@ -178,8 +177,9 @@ struct Wide60 : IntegerArithmetic<Wide60, u64, SplitTwiddle> {
   }
   __device__ Word finish_scaled(Value x) const { return fold(fold(x, 2 * q), q); }
 
-  // Takes 4q + 4 * 3q = 16q, returns [0, 4q).
-  __device__ Value settle(Value x) const { return fold(fold(x, 8 * q), 4 * q); }
+  // Takes 13q, or up to 58 bits 49q.
+  __device__ int terms() const { return bits <= 58 ? 16 : 4; }
+  __device__ Value settle(Value x) const { return finish_forward(x); }
 
   // Takes a scaled value and a difference of magnitude below 2^61, returns something to scale.
   // The multiple of q lies between 2^62 and 2^63.
@@ -199,7 +199,6 @@ struct Float50 {
   using Value = double;
   using Twiddle = double;
   static constexpr bool kServesSchemes = true;
-  static constexpr int kTerms = 8;
 
   // 1.5 * 2^52: adding it rounds to an integer and leaves that in the low bits.
   static constexpr double kRound = 6755399441055744.0;
@@ -290,6 +289,7 @@ struct Float50 {
   __device__ void meet_residues(Value (&v)[kCount]) const {
     if (bits >= 48) reduce_where<0, 0>(v);
   }
+  __device__ static constexpr int terms() { return 8; }
   __device__ Value settle(Value x) const { return reduce(x); }
 
   // Takes a scaled value and a difference of magnitude below 2^51, returns something to scale.

@@ -29,6 +29,9 @@ void for_each(const Launcher& launcher, i64 items, int limbs, int log_places, co
 template <class Word>
 using Pair = Vector<Word, 2>;
 
+__device__ inline Pair<u64>& pair_at(u64* word) { return *reinterpret_cast<Pair<u64>*>(word); }
+__device__ inline Pair<u64> pair_at(const u64* word) { return pair_at(const_cast<u64*>(word)); }
+
 // Calls `run(Word{})` with the basis's word type.
 template <class Run>
 void with_word(const Basis& basis, Run run) {

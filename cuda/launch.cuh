@@ -30,6 +30,12 @@ struct Launcher {
 
   Launcher(const Work& work, Stream stream)
       : stream(stream), avoid(work.avoid), device(current_device()) {}
+
+  bool records_graph() const {
+    cudaStreamCaptureStatus status{};
+    cudaStreamIsCapturing(stream, &status);
+    return status == cudaStreamCaptureStatusActive;
+  }
 };
 
 struct Geometry {

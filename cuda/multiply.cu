@@ -2,24 +2,39 @@
 #include <functional>
 
 #include "cuda/elementwise.cuh"
+#include "cuda/product_sums.cuh"
 #include "cuda/steps.h"
 
 namespace jax_he::cuda {
 namespace {
 
-// out_k = sum_i x_i * y_(k - i), in NTT form. Eight products below 2^120 fit 128 bits.
+// out_k = sum_i x_i * y_(k - i), in NTT form. No sum has more than eight products.
+template <class Sums>
 void convolve(const Launcher& launcher, const TensorJobs& jobs) {
-  const TensorJob& first = jobs.first;
-  for_each(launcher, first.elements * first.out.polys, jobs.limbs(), first.primes.basis.log_degree,
-           [=] __device__(i64 item, int row, u32 place) {
+  for_each(launcher, jobs.first.elements, jobs.limbs(), jobs.first.primes.basis.log_degree - 1,
+           [=] __device__(i64 element, int row, u32 pair) {
              const TensorJob& job = jobs.job(row);
-             const Rows &x = job.x, &y = job.y ? job.y : job.x, &out = job.out;
-             const int limb = jobs.limb(row), element = u32(item) / out.polys,
-                       k = u32(item) % out.polys;
-             u128 sum = 0;
-             for (int i = max(0, k + 1 - int(y.polys)); i <= min(k, int(x.polys) - 1); ++i)
-               sum += u128(x.at(element, i, limb)[place]) * y.at(element, k - i, limb)[place];
-             out.at(element, k, limb)[place] = reduce(sum, job.primes.limb(limb));
+             const int limb = jobs.limb(row);
+             const Sums arithmetic(job.primes.limb(limb), job.primes.basis.bits);
+             const Rows& factor = job.y ? job.y : job.x;
+             const u64 *x = job.x.at(element, 0, limb) + 2 * pair,
+                       *y = factor.at(element, 0, limb) + 2 * pair;
+             u64* out = job.out.at(element, 0, limb) + 2 * pair;
+             const i64 stride = job.out.poly_stride / 8;
+             const auto products = [&](int x_size, int y_size) {
+               for (int k = 0; k < x_size + y_size - 1; ++k) {
+                 typename Sums::Sum sums[2] = {};
+                 for (int i = max(0, k + 1 - y_size); i <= min(k, x_size - 1); ++i) {
+                   const Pair<u64> a = pair_at(x + i * stride), b = pair_at(y + (k - i) * stride);
+                   for (int w = 0; w < 2; ++w) arithmetic.add(sums[w], a.words[w], b.words[w]);
+                 }
+                 pair_at(out + k * stride) = {arithmetic.residue(sums[0]),
+                                              arithmetic.residue(sums[1])};
+               }
+             };
+             // The usual sizes unroll.
+             job.x.polys == 2 && factor.polys == 2 ? products(2, 2)
+                                                   : products(job.x.polys, factor.polys);
            });
 }
 
@@ -44,7 +59,8 @@ void tensor(const Launcher& launcher, const TensorJobs& jobs, const TensorJobs& 
     transform_each(job.x.polys, false, std::mem_fn(&TensorJob::x));
     if (job.y) transform_each(job.y.polys, false, std::mem_fn(&TensorJob::y));
   }
-  convolve(launcher, transformed);
+  const bool floats = job.primes.basis.arithmetic == Arithmetic::kFloat;
+  (floats ? convolve<FloatSums> : convolve<IntegerSums>)(launcher, transformed);
   transform_each(job.out.polys, true, std::mem_fn(&TensorJob::out));
 }
 

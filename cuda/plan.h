@@ -91,6 +91,16 @@ inline bool wants_latency(const Launcher& launcher, const Primes& primes, i64 it
   return wants_latency(launcher, items * primes.count, primes.basis.log_degree);
 }
 
+// Two kernels beat one for longest where that one has a cluster or slow arithmetic. Elsewhere they
+// save about a microsecond, and unless a graph is recorded the second launch costs the host three.
+template <class A>
+bool wants_split(const Launcher& launcher, i64 rows, int log_degree) {
+  if (log_degree > 13) return wants_latency(launcher, rows, log_degree, 12288);
+  if (sizeof(typename A::Twiddle) > 8) return wants_latency(launcher, rows, log_degree, 6144);
+  return wants_latency(launcher, rows, log_degree, 2560) &&
+         (launcher.avoid & kAvoidFusion || launcher.records_graph());
+}
+
 // Returns `run(std::integral_constant<int, log_degree>)`, or false outside the range.
 template <int kLow, int kHigh, class Run>
 bool with_log_degree(int log_degree, Run run) {

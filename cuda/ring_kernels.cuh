@@ -46,14 +46,13 @@ __device__ void reduce_digits(const A& arithmetic, typename A::Value (&v)[kCount
 // A team takes S::kPolys items. An odd last one goes through twice, and is stored twice.
 template <class A, class S, bool kInverse>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
-    transform_kernel(const __grid_constant__ TransformJobs jobs) {
+    transform_kernel(const __grid_constant__ TransformJob job) {
   if constexpr (kCompiled<S>) {
     using Word = typename A::Word;
     constexpr u32 kIn = kInverse ? S::kSpectrum : S::kCoefficients;
     constexpr u32 kOut = kInverse ? S::kCoefficients : S::kSpectrum;
     await_earlier_kernels();
-    const TransformJob& job = jobs.job(blockIdx.y);
-    const int limb = jobs.limb(blockIdx.y);
+    const int limb = blockIdx.y;
     Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
     const A& arithmetic = ntt.arithmetic;
     const auto item = [&](int poly) {
@@ -275,13 +274,16 @@ void Kernels<A>::twiddles(const Launcher& launcher, const Basis& basis, void* ou
 
 template <class A, bool kInverse>
 bool launch_whole(const Launcher& launcher, const TransformJobs& jobs) {
-  const TransformJob& job = jobs.first;
-  return with_shape<A, Kernel::kTransform>(job.primes.basis.log_degree, [&](auto shape) {
+  return with_shape<A, Kernel::kTransform>(jobs.first.primes.basis.log_degree, [&](auto shape) {
     using S = decltype(shape);
-    const Geometry geometry =
-        team_geometry<typename A::Word, S>((job.items - 1) / S::kPolys + 1, jobs.limbs());
-    if (!fits<transform_kernel<A, S, kInverse>>(launcher, geometry)) return false;
-    launch<transform_kernel<A, S, kInverse>>(launcher, geometry, jobs);
+    // A launch for each job, since choosing between them costs registers.
+    for (const TransformJob* job : {&jobs.first, &jobs.second}) {
+      if (!job->primes.count) break;
+      const Geometry geometry =
+          team_geometry<typename A::Word, S>((job->items - 1) / S::kPolys + 1, job->primes.count);
+      if (!fits<transform_kernel<A, S, kInverse>>(launcher, geometry)) return false;
+      launch<transform_kernel<A, S, kInverse>>(launcher, geometry, *job);
+    }
     return true;
   });
 }
@@ -309,7 +311,7 @@ void launch_split(const Launcher& launcher, const TransformJobs& jobs) {
 template <class A>
 void Kernels<A>::transform(const Launcher& launcher, const TransformJobs& jobs) {
   const TransformJob& job = jobs.first;
-  if (!wants_latency(launcher, job.items * jobs.limbs(), job.primes.basis.log_degree) &&
+  if (!wants_split<A>(launcher, job.items * jobs.limbs(), job.primes.basis.log_degree) &&
       (job.inverse ? launch_whole<A, true> : launch_whole<A, false>)(launcher, jobs))
     return;
   (job.inverse ? launch_split<A, true> : launch_split<A, false>)(launcher, jobs);

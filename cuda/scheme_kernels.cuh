@@ -188,7 +188,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
                                             quarter * kQuarter, kQuarter);
       }
       if (left) ntt.invite();
-      if (left % A::kTerms) continue;
+      if (left & (arithmetic.terms() - 1)) continue;
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i)
         first[i] = arithmetic.settle(first[i]), second[i] = arithmetic.settle(second[i]);

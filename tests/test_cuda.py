@@ -24,7 +24,7 @@ from support import (
 
 import jax_he as he
 from jax_he import bfv
-from jax_he._ops import behz, mechanism, ring, rlwe
+from jax_he._ops import backend, behz, mechanism, ring, rlwe
 
 ARITHMETICS = {
     "32-bit": [30, 23, 30],
@@ -97,6 +97,15 @@ def test_bfv(paths, degree, scheme):
     assert_none(sweep(paths, named, planned) + sweep(paths[:1], named, others))
 
 
+@pytest.mark.parametrize("degree", [4096, 8192])
+def test_transforms_that_only_a_graph_would_split(paths, degree):
+    unfused = [paths[0]._replace(avoid=backend.Avoid.FUSION)]
+    lines = sweep(unfused, bfv_cases(degree, "49-bit", 1), WITH_SCRATCH)
+    for arithmetic in ("32-bit", "49-bit", "50-bit"):
+        lines += sweep(unfused, ring_cases(degree, arithmetic, 3), TRANSFORMS, f"{arithmetic} ")
+    assert_none(lines)
+
+
 @pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize("degree", [4096, 8192, 16384, 32768])
 def test_presets(paths, degree, batch):
@@ -109,6 +118,12 @@ def test_presets(paths, degree, batch):
 def test_64_primes(paths, bits, special):
     many = chain(16, [bits] * (64 - special), [bits] * special)
     assert_none(sweep(paths[:2], cases.bfv_cases(many, 2**60 - 1)))
+
+
+@pytest.mark.parametrize("bits", [58, 59])
+def test_the_longest_lazy_sums_of_the_fused_key_product(paths, bits):
+    named = cases.bfv_cases(chain(4096, [bits] * 33, [bits]), 65537, batch=7)
+    assert_none(sweep(paths[1:2], named, ["relinearize"]))
 
 
 @pytest.mark.parametrize("degree", [4096, 8192, 16384, 32768])

@@ -150,6 +150,12 @@ struct Automorphism : Work {
   JAX_HE_INLINE static u32 source(u32 i, u32 element, int log_degree) {
     return reverse_bits((2 * reverse_bits(i, log_degree) + 1) * element >> 1, log_degree);
   }
+  // Where input i goes. An odd number is its own inverse modulo 8, and each step doubles the bits.
+  JAX_HE_INLINE static u32 target(u32 i, u32 element, int log_degree) {
+    u32 inverse = element;
+    for (int step = 0; step < 3; ++step) inverse *= 2 - element * inverse;
+    return source(i, inverse, log_degree);
+  }
 };
 
 // Between residues modulo every prime of the basis and integers of `count` 32-bit words, lowest

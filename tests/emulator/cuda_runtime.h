@@ -111,6 +111,12 @@ struct cudaFuncAttributes {
   int ptxVersion;
 };
 
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
+// As if recording, so that the planner spreads all that it can.
+inline cudaError_t cudaStreamIsCapturing(void*, cudaStreamCaptureStatus* status) {
+  *status = cudaStreamCaptureStatusActive;
+  return {};
+}
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "no error"; }
 inline void cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, const void*) {

@@ -1,0 +1,31 @@
+// Sums of products of two residues, reduced as seldom as the arithmetic allows.
+#pragma once
+
+#include "cuda/arithmetic.cuh"
+
+namespace jax_he::cuda {
+
+// Each product is at most 0.75q, so a settled sum has room for one more than `terms`.
+struct FloatSums : Float50 {
+  using Sum = double;
+  using Float50::Float50;
+
+  __device__ void add(Sum& sum, u64 x, u64 y) const {
+    sum += multiply(from_residue(x), from_residue(y));
+  }
+  __device__ u64 residue(Sum sum) const { return finish_forward(sum); }
+};
+
+// 65 products below 2^120 fit 128 bits.
+struct IntegerSums {
+  using Sum = u128;
+  const Limb& limb;
+
+  __device__ IntegerSums(const Limb& limb, int) : limb(limb) {}
+  __device__ static constexpr int terms() { return kMaxLimbs; }
+  __device__ void add(Sum& sum, u64 x, u64 y) const { sum += u128(x) * y; }
+  __device__ Sum settle(Sum sum) const { return sum; }
+  __device__ u64 residue(Sum sum) const { return reduce(sum, limb); }
+};
+
+}  // namespace jax_he::cuda
