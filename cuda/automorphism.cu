@@ -5,21 +5,14 @@
 namespace jax_he::cuda {
 namespace {
 
-constexpr int kThreads = 512;
-
-// The inverse of an odd number modulo 2^32: Newton's steps double its 3 bits to 48.
-u32 odd_inverse(u32 x) {
-  u32 inverse = x;
-  for (int step = 0; step < 4; ++step) inverse *= 2 - x * inverse;
-  return inverse;
-}
+constexpr int kMaxThreads = 1024;
 
 // In NTT form neighbours stay close. In coefficient form each read takes a sector of its own.
 template <class Word>
 void gather(const Launcher& launcher, Primes primes, i64 items, Rows in, Rows out, u32 element,
             bool transformed) {
   const int log_degree = primes.basis.log_degree;
-  const u32 degree = 1 << log_degree, inverse = odd_inverse(element);
+  const u32 degree = 1 << log_degree, inverse = Automorphism::inverse(element);
   for_each(
       launcher, items, primes.count, log_degree, [=] __device__(i64 item, int limb, u32 place) {
         const u32 source = transformed ? Automorphism::source(place, element, log_degree)
@@ -32,7 +25,7 @@ void gather(const Launcher& launcher, Primes primes, i64 items, Rows in, Rows ou
 // For coefficient form. A block reads the whole row in order and scatters to shared memory, free
 // of bank conflicts since the stride is odd, what belongs in its own tile of the result.
 template <class Word>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kMaxThreads)
     scatter_kernel(const __grid_constant__ Primes primes, const __grid_constant__ Rows in,
                    const __grid_constant__ Rows out, u32 element, int log_tile) {
   await_earlier_kernels();
@@ -42,13 +35,13 @@ __global__ void __launch_bounds__(kThreads)
   Word* tile = shared_memory<Word>();
   const auto* from = in.at<Pair<Word>>(blockIdx.x >> log_tiles, limb);
 #pragma unroll 1
-  for (u32 first = threadIdx.x; first < degree / 2; first += 4 * kThreads) {
+  for (u32 first = threadIdx.x; first < degree / 2; first += 4 * blockDim.x) {
     Word pairs[4][2];
 #pragma unroll
-    for (int k = 0; k < 4; ++k) load_once(from[first + k * kThreads].words, pairs[k]);
+    for (int k = 0; k < 4; ++k) load_once(from[first + k * blockDim.x].words, pairs[k]);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const u32 target = (2 * (first + i / 2 * kThreads) + i % 2) * element;
+      const u32 target = (2 * (first + i / 2 * blockDim.x) + i % 2) * element;
       const Word x = pairs[i / 2][i % 2];
       if (const u32 slot = (target & (degree - 1)) - start; !(slot >> log_tile))
         tile[slot] = target & degree ? negate_mod(x, q) : x;
@@ -56,7 +49,7 @@ __global__ void __launch_bounds__(kThreads)
   }
   __syncthreads();
   auto* to = out.at<Pair<Word>>(blockIdx.x >> log_tiles, limb) + start / 2;
-  for (u32 i = threadIdx.x; i < 1 << (log_tile - 1); i += kThreads)
+  for (u32 i = threadIdx.x; i < 1 << (log_tile - 1); i += blockDim.x)
     to[i] = reinterpret_cast<Pair<Word>*>(tile)[i];
 }
 
@@ -64,11 +57,13 @@ template <class Word>
 bool scatter(const Launcher& launcher, const Primes& primes, i64 items, const Rows& in,
              const Rows& out, u32 element) {
   const int log_degree = primes.basis.log_degree, log_tile = least(log_degree, 14);
-  const Geometry geometry{dim3(items << (log_degree - log_tile), primes.count), kThreads,
+  // The largest tiles leave room for one block a multiprocessor, which must keep enough in flight.
+  const int threads = log_tile == 14 ? kMaxThreads : kMaxThreads / 2;
+  const Geometry geometry{dim3(items << (log_degree - log_tile), primes.count), threads,
                           int(sizeof(Word)) << log_tile};
   const bool few = items * primes.count < launcher.device.multiprocessors &&
                    !(launcher.avoid & kAvoidLatencyKernels);
-  if (few || 1 << log_degree < 8 * kThreads || !fits<scatter_kernel<Word>>(launcher, geometry))
+  if (few || 1 << log_degree < 8 * threads || !fits<scatter_kernel<Word>>(launcher, geometry))
     return false;
   launch<scatter_kernel<Word>>(launcher, geometry, primes, in, out, element, log_tile);
   return true;

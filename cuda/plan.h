@@ -29,7 +29,8 @@ enum class Kernel {
 // has at most 16 blocks. Without clusters, a block of 512 threads holds N = 8192.
 constexpr int log_block(Kernel kernel, int word_bytes, bool floats, int log_degree, bool clusters) {
   if (log_degree == 17 || (log_degree == 13 && (!clusters || kernel == Kernel::kKey))) return 9;
-  if (log_degree <= 12 || log_degree == 16 || word_bytes == 4) return 8;
+  if (log_degree <= 12 || log_degree == 16) return 8;
+  if (word_bytes == 4) return kernel == Kernel::kTransform && log_degree > 13 ? 7 : 8;
   return kernel == Kernel::kProduct && !floats ? 8 : 7;
 }
 
@@ -91,14 +92,15 @@ inline bool wants_latency(const Launcher& launcher, const Primes& primes, i64 it
   return wants_latency(launcher, items * primes.count, primes.basis.log_degree);
 }
 
-// Two kernels beat one for longest where that one has a cluster or slow arithmetic. Elsewhere they
-// save about a microsecond, and unless a graph is recorded the second launch costs the host three.
+// Two kernels beat one for longest where that one has a cluster or slow arithmetic. With fast
+// arithmetic up to N = 16384 they save a microsecond or two, and unless a graph is being recorded
+// the second launch costs the host three.
 template <class A>
 bool wants_split(const Launcher& launcher, i64 rows, int log_degree) {
-  if (log_degree > 13) return wants_latency(launcher, rows, log_degree, 12288);
-  if (sizeof(typename A::Twiddle) > 8) return wants_latency(launcher, rows, log_degree, 6144);
-  return wants_latency(launcher, rows, log_degree, 2560) &&
-         (launcher.avoid & kAvoidFusion || launcher.records_graph());
+  constexpr bool kSlow = sizeof(typename A::Twiddle) > 8;
+  if (!wants_latency(launcher, rows, log_degree, log_degree > 13 ? 12288 : kSlow ? 6144 : 2560))
+    return false;
+  return kSlow || log_degree > 14 || launcher.avoid & kAvoidFusion || launcher.records_graph();
 }
 
 // Returns `run(std::integral_constant<int, log_degree>)`, or false outside the range.

@@ -37,7 +37,9 @@ bool extend_in_bytes(const Launcher& launcher, const ConversionJob& job);
 bool divide_and_restore_in_bytes(const Launcher& launcher, const ConversionJob& job,
                                  const Conversion& restore);
 
-// sampling.cu: u + 1 in words, and two errors in signed bytes, for each seed.
+// sampling.cu
+void sample_small(const Launcher& launcher, const Sample& work, const Rows& out);
+// u + 1 in words, and two errors in signed bytes, for each seed.
 void sample_encryption(const Launcher& launcher, int log_degree, i64 elements, const Rows& seeds,
                        const Rows& ternary, const Rows& errors);
 

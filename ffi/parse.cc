@@ -213,9 +213,10 @@ void parse(Call& call, Sample& work) {
   work.limbs = rows.limbs;
   work.distribution = Distribution(call.attribute("distribution", 3));
   call.require(u32(work.distribution) >= 1, "the distribution must be 1, 2 or 3");
+  work.transformed = call.attribute("transformed", work.distribution != Distribution::kUniform);
   work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
   work.seed = call.operand({kSeedWords, 1});
-  work.basis = scheme_basis(call, rows, rows.limbs, false);
+  work.basis = scheme_basis(call, rows, rows.limbs, work.transformed);
 }
 
 void parse(Call& call, Convert& work) {

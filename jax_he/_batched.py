@@ -26,8 +26,8 @@ class Batched:
 
     def __init_subclass__(cls) -> None:
         def flatten(value: Batched) -> tuple[list[Any], tuple[Any, ...]]:
-            fields = value.__dict__
-            return [fields[n] for n in cls._leaves], tuple(fields[n] for n in cls._static)
+            field = value.__dict__.__getitem__
+            return list(map(field, cls._leaves)), tuple(map(field, cls._static))
 
         def unflatten(static: tuple[Any, ...], leaves: Any) -> Batched:
             value = object.__new__(cls)

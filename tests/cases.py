@@ -220,6 +220,11 @@ def sampling_cases(chain, batch=3):
         return Case(lambda *xs: rlwe.encrypt_key(chain, *xs)[result], operands, definition)
 
     return {
+        "secret key": Case(
+            functools.partial(sampling.sample_transformed, chain.basis, Distribution.TERNARY),
+            [seeds],
+            lambda seed: oracle.ntt(oracle.residues(oracle.ternary(seed, degree), every), every),
+        ),
         "uniform": sample(Distribution.UNIFORM, functools.partial(oracle.uniform, primes=primes)),
         "ternary": sample(Distribution.TERNARY, small(oracle.ternary)),
         "error": sample(Distribution.ERROR, small(oracle.error)),

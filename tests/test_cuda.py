@@ -78,6 +78,7 @@ def bfv_cases(degree, scheme, batch):
 TRANSFORMS = ["forward", "inverse", "product", "broadcast product", "transformed product"]
 WITH_SCRATCH = ["encrypt zero", "phase", "tensor", "relinearize", "rotate", "multiply"]
 WITH_SCRATCH += ["rotate hoisted"]
+KEYS = ["secret key", "public key", "switching key"]
 
 
 @pytest.mark.parametrize("arithmetic", ARITHMETICS)
@@ -92,12 +93,12 @@ def test_ring(paths, degree, arithmetic):
 @pytest.mark.parametrize("degree", [8, 256, 2048, 4096, 8192, 16384, 32768])
 def test_bfv(paths, degree, scheme):
     named = bfv_cases(degree, scheme, 7 if degree <= 4096 else 3)
-    planned = [name for name in named if name.startswith((*WITH_SCRATCH, "swap rows"))]
+    planned = [name for name in named if name.startswith((*WITH_SCRATCH, *KEYS, "swap rows"))]
     others = [name for name in named if name not in planned]  # no transform, so only one path
     assert_none(sweep(paths, named, planned) + sweep(paths[:1], named, others))
 
 
-@pytest.mark.parametrize("degree", [4096, 8192])
+@pytest.mark.parametrize("degree", [4096, 8192, 16384])
 def test_transforms_that_only_a_graph_would_split(paths, degree):
     unfused = [paths[0]._replace(avoid=backend.Avoid.FUSION)]
     lines = sweep(unfused, bfv_cases(degree, "49-bit", 1), WITH_SCRATCH)
@@ -111,7 +112,7 @@ def test_transforms_that_only_a_graph_would_split(paths, degree):
 def test_presets(paths, degree, batch):
     named = cases.bfv_cases(bfv.Parameters.preset(degree, 65537)._chain, 65537, batch=batch)
     chosen = paths[:1] if batch == 1 else paths[1:]
-    assert_none(sweep(chosen, named, [*WITH_SCRATCH, "round", "noise bits"]))
+    assert_none(sweep(chosen, named, [*WITH_SCRATCH, *KEYS, "round", "noise bits"]))
 
 
 @pytest.mark.parametrize(("bits", "special"), [(49, 1), (60, 1), (60, 20)])

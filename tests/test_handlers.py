@@ -136,6 +136,7 @@ def another_batch(call):
         ("pointwise", lambda c: c.with_operand(2, shape=(2, 8, 2)), "more rows than the basis"),
         ("sample", lambda c: c.with_attributes(bits=61, arithmetic=2), r"below 2\^60"),
         ("sample", lambda c: c.with_attributes(distribution=0), "1, 2 or 3"),
+        ("sample", lambda c: c.with_attributes(distribution=1, transformed=1), "from 0 to 0"),
         ("automorphism", lambda c: c.with_attributes(element=2), "must be odd"),
         ("automorphism", lambda c: c.with_attributes(element=1025), "from 0 to 1023"),
         ("key_switch", lambda c: c.with_attributes(special=0), "at least one special"),

@@ -55,6 +55,7 @@ SLOW_TO_COMPILE = {
     "tensor sum": ["60 bits, large t"],
     "rotate hoisted": ["50 bits, even t, lower level", "hybrid"],
     "rotate hoisted, batched keys": ["60 bits, large t"],
+    "secret key": ["by hand", "49 bits"],
     "public key": ["by hand", "60 bits, large t"],
     "switching key": ["49 bits", "hybrid"],
     "seed of a key": ["one prime"],

@@ -40,6 +40,12 @@ void run(const Sample& work, const Workers& workers) {
   };
   const i64 cost = uniform ? 24 * work.limbs : 8 + work.limbs;
   Team(workers).for_each_tile(work.batch, basis.log_degree, cost, sample_tile);
+  if (!work.transformed) return;
+  const auto transform_row = [&](i64 index, int) {
+    u64* row = work.out + index * basis.degree();
+    kernels.of(basis).forward(Prime(basis, index % work.limbs), row, row);
+  };
+  Team(workers).for_each(work.batch * work.limbs, transform_cost(basis.log_degree), transform_row);
 }
 
 }  // namespace jax_he::cpu

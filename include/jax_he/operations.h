@@ -150,11 +150,11 @@ struct Automorphism : Work {
   JAX_HE_INLINE static u32 source(u32 i, u32 element, int log_degree) {
     return reverse_bits((2 * reverse_bits(i, log_degree) + 1) * element >> 1, log_degree);
   }
-  // Where input i goes. An odd number is its own inverse modulo 8, and each step doubles the bits.
-  JAX_HE_INLINE static u32 target(u32 i, u32 element, int log_degree) {
-    u32 inverse = element;
-    for (int step = 0; step < 3; ++step) inverse *= 2 - element * inverse;
-    return source(i, inverse, log_degree);
+  // Modulo 2^24. An odd number is its own inverse modulo 8, and each step doubles the bits.
+  JAX_HE_INLINE static u32 inverse(u32 element) {
+    u32 x = element;
+    for (int step = 0; step < 3; ++step) x *= 2 - element * x;
+    return x;
   }
 };
 
@@ -216,8 +216,9 @@ struct Sample : Work {
   Basis basis;
   int limbs;
   Distribution distribution;
-  Operand seed;  // u32 [8]
-  u64* out;      // [limbs, N]
+  bool transformed;  // only for a small sample
+  Operand seed;      // u32 [8]
+  u64* out;          // [limbs, N]
 };
 
 // ---- RNS and RLWE: 64-bit words, primes below 2^60 ----

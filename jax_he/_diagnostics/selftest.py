@@ -89,6 +89,8 @@ def scheme_cases(degree: int, bits: int) -> Iterator[Case]:
     for kind in ("UNIFORM", "TERNARY", "ERROR"):
         context = basis, samplers.Distribution[kind], len(moduli)
         yield _case(f"{kind.lower()} sampler", samplers.sample, context, seeds)
+    ternary = basis, samplers.Distribution.TERNARY
+    yield _case("transformed sampler", samplers.sample_transformed, ternary, seeds)
     yield _case("encryption", rlwe.encrypt_zero, (chain,), seeds, _polys((2,), every, degree))
     place, secret = Operand((4,), 1 << 32, 1), _polys((), every, degree)
     yield _case("key encryption", rlwe.encrypt_key, (chain,), seeds, place, secret, secret)

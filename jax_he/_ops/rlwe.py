@@ -80,9 +80,9 @@ def _encrypt_key(
     basis: Basis, seed: jax.Array, position: jax.Array, secret: jax.Array, *payload: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     m, mask_seed = Moduli.of(basis.moduli), sampling.chacha20_reference(seed, position)[..., :8]
-    sample = functools.partial(sampling.sample_reference, "chacha20", basis)
-    mask = sample(Distribution.UNIFORM, len(basis.moduli), mask_seed)
-    error = ring.forward_reference(basis, sample(Distribution.ERROR, len(basis.moduli), seed))
+    limbs = len(basis.moduli)
+    mask = sampling.sample_reference("chacha20", basis, Distribution.UNIFORM, limbs, mask_seed)
+    error = sampling.transformed_reference(basis, Distribution.ERROR, seed)
     noisy = modular.add(modular.multiply(mask, secret, m), error, m)
     body = modular.subtract(payload[0] if payload else jnp.zeros_like(noisy), noisy, m)
     return jnp.stack(jnp.broadcast_arrays(body, mask), -3), mask_seed
@@ -94,7 +94,7 @@ def _encrypt_key_in_steps(
     """For samplers that the fused kernel lacks."""
     basis, mask_seed = chain.basis, sampling.chacha20(seed, position)[..., :8, :]
     mask = chain.sample(Distribution.UNIFORM, len(basis.moduli), mask_seed)
-    error = ring.forward(basis, chain.sample(chain.error, len(basis.moduli), seed))
+    error = sampling.sample_transformed(basis, chain.error, seed, chain.generator)
     noisy = ring.add(basis, ring.pointwise(basis, mask, secret), error)
     body = ring.negate(basis, noisy) if payload is None else ring.subtract(basis, payload, noisy)
     return [jnp.stack([body, mask], -4), mask_seed]

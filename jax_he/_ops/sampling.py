@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_he._ops import modular
+from jax_he._ops import modular, ring
 from jax_he._ops.basis import Basis
 from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import Moduli
@@ -209,7 +209,7 @@ def sample(
     """One polynomial [limbs, N] for each seed."""
 
     def target() -> Target:
-        return Target("sample", {"distribution": distribution}, bases=[basis])
+        return Target("sample", {"distribution": distribution, "transformed": False}, bases=[basis])
 
     return run(
         sample_reference,
@@ -218,6 +218,27 @@ def sample(
         [(limbs, basis.degree, 2)],
         target if has_kernel(generator, distribution) else None,
     )[0]
+
+
+def transformed_reference(basis: Basis, distribution: Distribution, seed: jax.Array) -> jax.Array:
+    small = sample_reference("chacha20", basis, distribution, len(basis.moduli), seed)
+    return ring.forward_reference(basis, small)
+
+
+def sample_transformed(
+    basis: Basis, distribution: Distribution, seed: Array, generator: Generator = "chacha20"
+) -> jax.Array:
+    """A small `sample` under every prime, in NTT form."""
+    limbs = len(basis.moduli)
+    if not has_kernel(generator, distribution):
+        return ring.forward(basis, sample(basis, distribution, limbs, seed, generator))
+
+    def target() -> Target:
+        attributes = {"distribution": distribution, "transformed": True}
+        return Target("sample", attributes, bases=[basis], transforms=True)
+
+    result = (limbs, basis.degree, 2)
+    return run(transformed_reference, (basis, distribution), [(seed, 2)], [result], target)[0]
 
 
 def _digest(key_stream: jax.Array, data: jax.Array) -> jax.Array:

@@ -80,10 +80,9 @@ class EvaluationKeys(Batched):
 def secret_key(params: RlweParameters, *, rng: Key | None = None) -> SecretKey:
     """A new secret key. `rng` makes it reproducible."""
     require_type(params, RlweParameters, "secret_key's argument")
-    basis = (chain := params._chain).basis
-    seed = _seeds.seeds(rng, Purpose.SECRET_KEY, params._label, [])
-    secret = chain.sample(Distribution.TERNARY, len(basis.moduli), seed)
-    return SecretKey._make(params=params, _words=ring.forward(basis, secret))
+    chain, seed = params._chain, _seeds.seeds(rng, Purpose.SECRET_KEY, params._label, [])
+    secret = sampling.sample_transformed(chain.basis, Distribution.TERNARY, seed, chain.generator)
+    return SecretKey._make(params=params, _words=secret)
 
 
 def mask_seed(seed: jax.Array) -> jax.Array:

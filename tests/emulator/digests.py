@@ -17,7 +17,7 @@ sys.path.insert(0, str(pathlib.Path(__file__).parent.parent))
 
 import cases
 from support import CUDA_PATHS, chain
-from test_cuda import ARITHMETICS, TRANSFORMS, WITH_SCRATCH, bfv_cases, ring_cases
+from test_cuda import ARITHMETICS, KEYS, TRANSFORMS, WITH_SCRATCH, bfv_cases, ring_cases
 from test_cuda_dgt import BASES, SIZES, dgt_cases, word_cases
 from test_cuda_digits import LENGTHS, SHAPES
 
@@ -67,6 +67,9 @@ def work():
     ]:
         named = bfv_cases(degree, scheme, 2 if degree <= 8192 and path != planned else 1)
         yield f"{scheme} BFV N={degree}", named, [n for n in WITH_SCRATCH if n in named], path
+    for degree in (4096, 8192, 16384):  # with no more rows than the emulator has multiprocessors
+        named = cases.sampling_cases(chain(degree, [50], [50]), batch=1)
+        yield f"two primes N={degree}", named, KEYS, planned
     for size in SIZES:
         named = dgt_cases(*size)
         yield f"dgt {size}", named, named, planned
