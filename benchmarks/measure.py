@@ -33,11 +33,9 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     call = functools.partial(jax.jit(function), *arguments)
     round_of(2, call)
     calls = max(2, round(_ROUND_SECONDS / round_of(6, call)[0]))
-    times = []
-    for _ in range(_ROUNDS):
-        seconds, result = round_of(calls, call)
-        times.append(seconds)
-    return 1e6 * statistics.median(times), result
+    times = [round_of(calls, call)[0] for _ in range(_ROUNDS - 1)]  # Results can be gigabytes.
+    seconds, result = round_of(calls, call)
+    return 1e6 * statistics.median([*times, seconds]), result
 
 
 def require(condition: Any, what: str) -> None:
