@@ -12,6 +12,7 @@ import numpy as np
 
 _ROUNDS = 3
 _ROUND_SECONDS = 0.05
+_LEAST_CALLS = 10
 
 
 def round_of(
@@ -28,11 +29,11 @@ def round_of(
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     """The median microseconds per call of `jit(function)`, and its last result.
 
-    Starting and waking, about half a millisecond a round, add about 1%.
+    Starting and waking are included, once a round.
     """
     call = functools.partial(jax.jit(function), *arguments)
     round_of(2, call)
-    calls = max(2, round(_ROUND_SECONDS / round_of(6, call)[0]))
+    calls = max(_LEAST_CALLS, round(_ROUND_SECONDS / round_of(4, call)[0]))
     times = [round_of(calls, call)[0] for _ in range(_ROUNDS - 1)]  # Results can be gigabytes.
     seconds, result = round_of(calls, call)
     return 1e6 * statistics.median([*times, seconds]), result

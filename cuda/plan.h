@@ -29,8 +29,9 @@ enum class Kernel {
 // has at most 16 blocks. Without clusters, a block of 512 threads holds N = 8192.
 constexpr int log_block(Kernel kernel, int word_bytes, bool floats, int log_degree, bool clusters) {
   if (log_degree == 17 || (log_degree == 13 && (!clusters || kernel == Kernel::kKey))) return 9;
+  if (log_degree < 12 && word_bytes == 8 && !floats && kernel == Kernel::kTransform) return 7;
   if (log_degree <= 12 || log_degree == 16) return 8;
-  if (word_bytes == 4) return kernel == Kernel::kTransform && log_degree > 13 ? 7 : 8;
+  if (word_bytes == 4) return kernel == Kernel::kTransform ? 7 : 8;
   return kernel == Kernel::kProduct && !floats ? 8 : 7;
 }
 
@@ -44,8 +45,11 @@ struct Plan {
   static constexpr bool kPair =
       kKernel == Kernel::kProduct ||
       (kKernel == Kernel::kTransform && sizeof(Word) == 4 && kLogDegree > 12 && kClusters);
-  // Twiddles of 16 bytes leave no registers for loading them early.
-  static constexpr int kLead = sizeof(typename A::Twiddle) > 8 ? 0 : kFused && kFloats ? 2 : 1;
+  // Twiddles are loaded one stage early, or two. Those of 16 bytes leave no registers for that.
+  static constexpr bool kLeadsByTwo =
+      kFloats ? kFused && (kKernel != Kernel::kProduct || kLogDegree < 15)
+              : !kFused && kPair && kLogDegree > 14;
+  static constexpr int kLead = sizeof(typename A::Twiddle) > 8 ? 0 : 1 + kLeadsByTwo;
 
   using Shape =
       Whole<Word, kLogDegree, log_block(kKernel, sizeof(Word), kFloats, kLogDegree, kClusters),

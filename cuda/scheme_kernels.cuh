@@ -169,8 +169,8 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       u64 keys[2][S::kValues];
       const auto read_key = [&](int quarter) {
         for (int half = 0; half < 2; ++half)
-          ntt.template read<S::kKeys, S::kKeys != S::kSpectrum>(key + half * key_stride, keys[half],
-                                                                quarter * kQuarter, kQuarter);
+          ntt.template read<S::kKeys, true>(key + half * key_stride, keys[half], quarter * kQuarter,
+                                            kQuarter);
       };
       read_key(0), read_key(1);
       ntt.template exchange<S::kLast, S::kKeys>(v);

@@ -274,6 +274,14 @@ def test_each_kind_of_bfv_kernel(paths, degree, scheme):
 
 
 @pytest.mark.sanitize
+def test_the_kernels_that_make_and_share_keys(paths):
+    lines = sweep(paths[:1], bfv_cases(8192, "50-bit", 1), KEYS)
+    for scheme in ("49-bit", "60-bit"):
+        lines += sweep(paths[:1], bfv_cases(256, scheme, 5), ["rotate hoisted"], f"{scheme} ")
+    assert_none(lines)
+
+
+@pytest.mark.sanitize
 def test_the_entropy_kernel(paths):
     params = toy().params
     secrets = [paths[0].run(bfv.secret_key, params)[0].tobytes() for _ in range(2)]
