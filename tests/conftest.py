@@ -1,5 +1,6 @@
 """Settings for the whole suite, which must be in place before JAX starts a back end."""
 
+import gc
 import os
 
 # Several test processes share one GPU.
@@ -12,6 +13,8 @@ import pytest
 from jax_he._ops import backend
 
 jax.config.update("jax_num_cpu_devices", 4)
+# Tracing makes millions of objects that JAX's caches keep, and each collection visits them again.
+gc.set_threshold(100_000, 20, 20)
 
 hypothesis.settings.register_profile(
     "suite",
