@@ -11,7 +11,7 @@ import pytest
 from support import run_python
 
 import jax_he as he
-from jax_he._ops import backend
+from jax_he._ops import backend, basis
 
 POLY = he.Poly.from_integers
 
@@ -97,3 +97,11 @@ def test_opencl_without_pyopencl_names_the_extra(monkeypatch):
     with pytest.raises(he.BackendError, match=r"pyopencl.*\[opencl\]"), he.backend("opencl"):
         pass
     assert he.active_backend() == "native"
+
+
+def test_a_program_makes_twiddles_that_are_too_large_to_be_constants(monkeypatch):
+    x = POLY(he.Ring(64, he.primes(64, [47, 53])), range(64))
+    monkeypatch.setattr(basis, "_LARGEST_CONSTANT_BYTES", 0)
+    program = jax.jit(lambda x: he.ntt(x)).lower(x).compile()
+    assert "jax_he_v1_twiddles" in program.as_text()
+    assert program(x).residues.tolist() == he.ntt(x).residues.tolist()
