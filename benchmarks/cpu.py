@@ -26,7 +26,6 @@ import jax_he as he
 from jax_he import bfv
 
 PLAIN_MODULUS = 65537
-# The sizes of SEAL's default 128-bit primes. The last is the special one.
 OPERATIONS = ("multiply+relinearize", "rotate", "encrypt", "decrypt")
 INSTRUCTION_SETS = ("best", "avx2", "portable")
 

@@ -14,12 +14,15 @@ def blocks(page):
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks(page)]
 
 
+@pytest.mark.filterwarnings("ignore:The Gentry-Halevi scheme has known attacks")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch):
     """A page's blocks share their variables, and hold their own assertions."""
     monkeypatch.chdir(tmp_path)
     variables = {"__name__": "__main__"}
     for number, block in enumerate(blocks(page), 1):
+        if "gentry_halevi" in block:
+            need("gmpy2")
         exec(compile(block, f"{page.name}, block {number}", "exec"), variables)
 
 
