@@ -222,7 +222,6 @@ MISUSES = {
     "more than product_bits=8": lambda: transformed(product_bits=8),
     "different domains": while_tracing(lambda: transformed(64) + transformed(65)),
     "last batch axis": while_tracing(lambda: transformed()[0] @ transformed()),
-    "Transformed cannot be saved": lambda: he.dumps(transformed()),
 }
 
 
@@ -242,6 +241,22 @@ def test_the_stored_file_opens_and_is_written_again():
     assert same_bits(tree["modulus"], bigint.Modulus(2**127 - 1))
     assert same_bits(he.load(he.dumps(tree)), tree)
     assert same_bits(he.load(he.dumps(batch := moduli(70)[1])), batch)
+
+
+def test_a_transformed_sum_can_be_multiplied_after_loading():
+    """Its value has three digits, and the domain has room for factors of two."""
+    ones = 2**128 - 1
+    x = bigint.transform(bigint.from_int([ones, 5]), terms=4)
+    same, total, squares = he.load(he.dumps([x, x + x, x * x + x]))
+    assert same_bits(same, x)
+    assert equal(bigint.inverse_transform(total * total), [4 * ones * ones, 100])
+    assert equal(bigint.inverse_transform(squares + x), [ones * ones + 2 * ones, 35])
+    assert jax.tree.structure([total, squares]) == jax.tree.structure([x + x, x * x + x])
+    for name, number, message in (("terms", 1, "exceeds 1 terms"), ("product_bits", 2**25, "258")):
+        file = Forgery(he.dumps(x + x))
+        file.tree["fields"][name]["hex"] = hex(number)
+        with pytest.raises(he.FormatError, match=message):
+            he.load(file.signed())
 
 
 def test_only_a_file_that_needs_the_module_imports_it():

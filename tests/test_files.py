@@ -364,8 +364,7 @@ def test_what_cannot_be_saved_is_named_before_anything_is_written(tree):
     cycle.append(cycle)
     cases = [
         ({"a": {1}}, r"set cannot be saved, and tree\['a'\]"),
-        (collections.namedtuple("Pair", "a b")(1, 2), "Pair.*a dict of its fields"),
-        ({1.5: 1}, "key 1.5"),
+        (collections.namedtuple("Pair", "a b")(1, SimpleNamespace()), r"tree\.b.*register a class"),
         (np.array([2**70]), "dtype object"),
         (np.ma.array([1]), "MaskedArray"),
         (jax.random.key(0), "dtype key"),
@@ -434,7 +433,7 @@ def test_the_format_has_a_place_for_every_field():
         "EvaluationKeys": ("params", "_switching", "_mask_seeds"),
         "Plaintext": ("params", "_words", "valid"),
         "Ciphertext": ("params", "ntt_form", "_words"),
-        "NttPlaintext": ("params", "_words", "valid"),  # refused, as is a Matrix
+        "NttPlaintext": ("params", "_words", "valid"),
         "Matrix": ("params", "rows", "columns", "_words"),
         "SeededCiphertext": ("params", "_body", "_mask_seed"),
     }

@@ -60,8 +60,8 @@ class Forgery:
         return data + hashlib.sha256(data).digest()
 
 
-def load(data):
-    return he.load(data, security=None)
+def load(data, like=None):
+    return he.load(data, security=None, like=like)
 
 
 def with_last(value):
@@ -230,24 +230,30 @@ def mutate(value, chance):
         holder[key] = copy.deepcopy(chance.choice(choices))
 
 
-def test_fuzzing_past_the_checksums():
+def fuzz(honest, like=None):
     """Each file is refused with our error, or holds values that can be saved and loaded again."""
     chance, refused = random.Random(0), 0
     for _ in range(FUZZ_CASES):
-        file, header = Forgery(), None
+        file, header = Forgery(honest), None
         target = chance.choice(["tree", "tree", "parameters", "header", "tensor"])
         if target == "tensor":
             name = chance.choice(list(file.tensors)[1:-1])
-            tensor = file.tensors[name]
-            file.tensors[name] = chance.choice([tensor[:0], tensor[..., :-1], tensor[0], tensor.T])
+            tensor = np.atleast_1d(file.tensors[name])
+            file.tensors[name] = chance.choice(
+                [tensor[:0], tensor[..., :-1], *tensor[:1], tensor.T]
+            )
         else:
             part = (header := file.header()) if target == "header" else getattr(file, target)
             mutate(part, chance)
         try:
-            tree = load(file.signed(header))
+            tree = load(file.signed(header), like)
         except he.Error:
             refused += 1
             continue
         data = he.dumps(tree, allow_secret=True)
-        assert he.dumps(load(data), allow_secret=True) == data
+        assert he.dumps(load(data, like), allow_secret=True) == data
     assert 0.5 * FUZZ_CASES < refused < FUZZ_CASES
+
+
+def test_fuzzing_past_the_checksums():
+    fuzz(HONEST)

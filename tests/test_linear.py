@@ -98,9 +98,9 @@ def test_files_keep_the_form_or_refuse_it():
     assert same_bits(he.load(he.dumps(x), security=None), x)
     assert same_bits(seal.load_ciphertext(seal.dumps(x), client.params), x)
     for value in (he.ntt(encode([1])), bfv.encode_matrix(client.params, [[1]])):
-        for dumps in (he.dumps, seal.dumps):
-            with pytest.raises(he.OperandTypeError, match=type(value).__name__):
-                dumps(value)
+        assert same_bits(he.load(he.dumps(value), security=None), value)
+        with pytest.raises(he.OperandTypeError, match=type(value).__name__):
+            seal.dumps(value)
 
 
 def test_inner_product_with_plaintexts_equals_the_sum_of_products():

@@ -1,331 +1,191 @@
 """A stranger's description of a pytree, checked in full before any tensor is read."""
 
-import functools
-from collections.abc import Callable, Container, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-
-from jax_he._errors import ParameterError
-from jax_he._files.container import DTYPES, Reader, malformed, parse_json
-from jax_he._files.encode import MAX_DEPTH, MAX_PARAMETER_SETS, is_dict_key
+from jax_he._errors import MismatchError, ParameterError
+from jax_he._files.branches import MAPPINGS, Branch, may_be_external
+from jax_he._files.container import Reader, malformed, parse_json
+from jax_he._files.decode_values import Builder, ValueDecoding
+from jax_he._files.description import MAX_DEPTH, field, is_plain_key, list_field
+from jax_he._files.examples import Examples
 from jax_he._files.kinds import kind_named
-from jax_he._files.residues import require_reduced, to_device
-from jax_he._files.security import checked_parameters
-from jax_he._ops.behz import MAX_SIZE
-from jax_he._ring import Poly, Ring
-from jax_he._rlwe.keys import (
-    RELINEARIZATION,
-    EvaluationKeys,
-    PublicKey,
-    SecretKey,
-    unknown_seeds,
-    with_mask,
-)
-from jax_he._rlwe.parameters import MAX_MODULUS_BITS, SAMPLING_CHOICES
-from jax_he._seeds import Key
-from jax_he.bfv._ciphertext import Ciphertext
-from jax_he.bfv._encoding import Plaintext
-from jax_he.bfv._parameters import Parameters
-from jax_he.bfv._seeded import SeededCiphertext
+from jax_he.bfv._fixed_point import FixedPoint
 
-# Makes a value, once the tensors have been read.
-_Builder = Callable[[], Any]
-# The sizes that an axis may have, and what it counts.
-_Axis = tuple[Container[int], str]
-_Shape = tuple[int, ...]
+# Keys that share a hash are compared with each other, so many would take quadratic time.
+_MAX_COLLISIONS = 256
 
 
-def _field(node: Any, name: str, *kinds: type) -> Any:
-    if not isinstance(node, dict) or name not in node or type(node[name]) not in kinds:
-        raise malformed(f"The description {node!s:.80} has no valid {name!r}")
-    return node[name]
+class _Place(NamedTuple):
+    """Where a node is, with the part of the caller's `like` that is there, if any."""
 
+    path: str
+    depth: int
+    example: Any
+    static: bool = False
 
-def _integers(node: Any, name: str) -> list[int]:
-    if any(type(item) is not int for item in _field(node, name, list)):
-        raise malformed(f"The {name} {node[name]!s:.80} are not all integers")
-    return node[name]
-
-
-def _parameter_set(node: Any, security: int | None) -> Ring | Parameters:
-    kind, degree = _field(node, "type", str), _field(node, "degree", int)
-    moduli = _integers(node, "moduli")
-    if kind == "ring":
-        try:
-            return Ring(degree, moduli)
-        except ParameterError as error:
-            raise ParameterError(f"The data holds an invalid ring. {error}") from None
-    if kind not in ("bfv", "bfv_with_samplers"):
-        raise malformed(f"The parameters are for the scheme {kind!r:.40}, not for BFV")
-    if (claimed := _field(node, "security", int, type(None))) not in (None, *MAX_MODULUS_BITS):
-        raise malformed(f"The parameters claim the security level {claimed}")
-    return checked_parameters(
-        max(claimed or 0, security or 0) or None,
-        degree=degree,
-        moduli=moduli,
-        special_moduli=_integers(node, "special_moduli"),
-        plain_modulus=_field(node, "plain_modulus", int),
-        **{name: _field(node, name, str) for name in SAMPLING_CHOICES if kind != "bfv"},
-    )
-
-
-def _checked_booleans(array: np.ndarray) -> np.ndarray:
-    if array.dtype == bool and (largest := array.view(np.uint8).max(initial=0)) > 1:
-        raise malformed(f"A boolean has the value {largest}")
-    return array
-
-
-def _plain_array(origin: str, array: np.ndarray) -> Any:
-    _checked_booleans(array)
-    # With x64 off JAX would cut 64 bits to 32, so those stay with NumPy.
-    if origin == "jax" and jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype:
-        return jax.device_put(array)
-    return array[()] if origin == "scalar" else array
-
-
-def _exactly(size: int, role: str) -> _Axis:
-    return (size,), f"{size} {role}"
-
-
-def _polynomial(primes: Sequence[int], degree: int) -> list[_Axis]:
-    return [_exactly(len(primes), "primes"), _exactly(degree, "coefficients")]
-
-
-def _level(params: Parameters) -> list[_Axis]:
-    """The axes of a polynomial at any level that can hold a message."""
-    lowest, top = params._least_level, len(params.moduli)
-    limbs = range(lowest, top + 1), f"{lowest} to {top} primes"
-    return [limbs, _exactly(params.degree, "coefficients")]
-
-
-class _Decoding:
-    """Each method checks a node, claims its tensors and returns its builder."""
-
-    def __init__(self, reader: Reader, security: int | None) -> None:
-        sets = parse_json(reader.metadata.get("parameters"), "list of parameters")
-        if not isinstance(sets, list) or len(sets) > MAX_PARAMETER_SETS:
-            raise malformed(f"The parameters are not a list of at most {MAX_PARAMETER_SETS} sets")
-        self._parameter_sets = [_parameter_set(node, security) for node in sets]
-        self._security = security
-        self.unclaimed = dict(reader.layouts)
-        self._converters: dict[str, Callable[[np.ndarray], Any]] = {}
-        self._converted: dict[str, Any] = {}
-
-    def accept(self, name: str, array: np.ndarray) -> None:
-        # Waiting for the transfer lets the host's copy go before the next tensor comes.
-        self._converted[name] = jax.block_until_ready(self._converters[name](array))
-
-    def _claim(
-        self,
-        node: Any,
-        field: str,
-        convert: Callable[[np.ndarray], Any],
-        dtypes: Container[str],
-        axes: Sequence[_Axis] = (),
-        batch: _Shape | None = None,
-    ) -> tuple[_Builder, _Shape]:
-        """A tensor and its batch shape. Each is claimed once, so a file cannot multiply itself."""
-        if (layout := self.unclaimed.pop(name := _field(node, field, str), None)) is None:
-            raise malformed(f"The tensor {name!r:.40} is missing, or is used twice")
-        if layout.dtype not in dtypes:
-            raise malformed(f"The tensor {name!r:.40} has dtype {layout.dtype}, not {dtypes}")
-        rank = len(layout.shape) - len(axes)
-        if (
-            rank < 0
-            or batch not in (None, layout.shape[:rank])
-            or any(n not in sizes for n, (sizes, _) in zip(layout.shape[rank:], axes, strict=True))
-        ):
-            wanted = [*(["..."] if batch is None else map(str, batch)), *(role for _, role in axes)]
-            raise malformed(
-                f"The tensor {name!r:.40} is shaped {list(layout.shape)}, but must be "
-                f"[{', '.join(wanted)}]"
-            )
-        self._converters[name] = convert
-        return functools.partial(self._converted.pop, name), layout.shape[:rank]
-
-    def _residues(
-        self,
-        node: Any,
-        moduli: Sequence[int],
-        axes: Sequence[_Axis],
-        batch: _Shape | None = None,
-        dtype: str = "U64",
-    ) -> tuple[_Builder, _Shape]:
-        def convert(array: np.ndarray) -> jax.Array:
-            rows = array if len(axes) > 1 else array[..., None, :]
-            require_reduced(rows, moduli[: rows.shape[-2]], f"The tensor {node['residues']!r:.40}")
-            return to_device(array)
-
-        return self._claim(node, "residues", convert, [dtype], axes, batch)
-
-    def _seeds(self, node: Any, batch: _Shape | None) -> _Builder:
-        def convert(array: np.ndarray) -> jax.Array:
-            return to_device(array.view("<u4"))
-
-        return self._claim(node, "seeds", convert, ["U8"], [_exactly(32, "bytes")], batch)[0]
-
-    def _parameters(self, node: Any, *kinds: type) -> Any:
-        index = _field(node, "parameters", int)
-        if not 0 <= index < len(self._parameter_sets):
-            raise malformed(f"There is no parameter set {index}")
-        if not isinstance(found := self._parameter_sets[index], kinds):
-            raise malformed(f"A {node['type']} cannot belong to {found}")
-        return found
-
-    def _key_pairs(
-        self, node: Any, params: Parameters, digits: _Shape, batch: _Shape | None = None
-    ) -> tuple[_Builder, _Shape]:
-        """A builder of the words and the mask seeds of a key, and its batch shape."""
-        primes, seeded = params._chain.basis.moduli, "seeds" in node
-        axes = [_exactly(count, "digits") for count in digits]
-        axes += [] if seeded else [_exactly(2, "polynomials")]
-        words, batch = self._residues(
-            node, primes, axes + _polynomial(primes, params.degree), batch
+    def down(self, step: str, example: Any = None, static: bool = False) -> "_Place":
+        # Every node has a copy of its path, so that must stay short.
+        return _Place(
+            f"{self.path}{step:.40}"[:200], self.depth + 1, example, self.static or static
         )
-        if not seeded:
-            return lambda: (words(), unknown_seeds(batch + digits)), batch
-        stored_seeds = self._seeds(node, batch + digits)
-
-        def expanded() -> tuple[jax.Array, jax.Array]:
-            seeds = stored_seeds()
-            return with_mask(params._chain, words(), seeds).block_until_ready(), seeds
-
-        return expanded, batch
-
-    def _public_key(self, node: Any) -> _Builder:
-        params = self._parameters(node, Parameters)
-        pairs, _ = self._key_pairs(node, params, ())
-
-        def build() -> PublicKey:
-            words, seed = pairs()
-            return PublicKey._make(params=params, _words=words, _mask_seed=seed)
-
-        return build
-
-    def _evaluation_keys(self, node: Any) -> _Builder:
-        params = self._parameters(node, Parameters)
-        batch, builders = None, {}
-        for key in _field(node, "keys", list):
-            if not params.special_moduli:
-                raise malformed("Evaluation keys belong to parameters that have no special prime")
-            digits = len(params._chain.digits(len(params.moduli)))
-            element = _field(key, "element", int, type(None))
-            if element is not None and element not in range(3, 2 * params.degree, 2):
-                raise malformed(f"{element} is not a Galois element at degree {params.degree}")
-            if (slot := element or RELINEARIZATION) in builders:
-                raise malformed(f"There are two keys for the element {element}")
-            builders[slot], batch = self._key_pairs(key, params, (digits,), batch)
-
-        def build() -> EvaluationKeys:
-            keys, seeds = {}, {}
-            for slot, pairs in builders.items():
-                keys[slot], seeds[slot] = pairs()
-            return EvaluationKeys._make(params=params, _switching=keys, _mask_seeds=seeds)
-
-        return build
-
-    def _secret_key(self, node: Any) -> _Builder:
-        params = self._parameters(node, Parameters)
-        primes = params._chain.basis.moduli
-        words, _ = self._residues(node, primes, _polynomial(primes, params.degree))
-        return lambda: SecretKey._make(params=params, _words=words())
-
-    def _poly(self, node: Any) -> _Builder:
-        ring, ntt_form = self._parameters(node, Ring), _field(node, "ntt_form", bool)
-        axes, dtype = _polynomial(ring.moduli, ring.degree), f"U{32 * ring._basis.words}"
-        words, _ = self._residues(node, ring.moduli, axes, dtype=dtype)
-        return lambda: Poly._make(ring=ring, ntt_form=ntt_form, _words=words())
-
-    def _plaintext(self, node: Any) -> _Builder:
-        params = self._parameters(node, Parameters)
-        axes = [_exactly(params.degree, "coefficients")]
-        words, batch = self._residues(node, [params.plain_modulus], axes)
-        valid, _ = self._claim(node, "valid", _checked_booleans, ["BOOL"], batch=batch)
-        return lambda: Plaintext._make(params=params, _words=words(), valid=valid())
-
-    def _ciphertext(self, node: Any) -> _Builder:
-        params = self._parameters(node, Parameters)
-        ntt_form = "ntt_form" in node and _field(node, "ntt_form", bool)
-        if "seeds" in node:
-            if ntt_form:
-                raise malformed("A seeded ciphertext is in NTT form")
-            bodies, batch = self._residues(node, params.moduli, _level(params))
-            seeds = self._seeds(node, batch)
-            return lambda: SeededCiphertext._make(
-                params=params, _body=bodies(), _mask_seed=seeds()
-            ).expand()
-        size = range(2, MAX_SIZE + 1), f"2 to {MAX_SIZE} polynomials"
-        words, _ = self._residues(node, params.moduli, [size, *_level(params)])
-        return lambda: Ciphertext._make(params=params, ntt_form=ntt_form, _words=words())
-
-    def _container(self, node: Any, depth: int) -> _Builder:
-        items = [self.node(item, depth + 1) for item in _field(node, "items", list)]
-        if node["type"] != "dict":
-            kind = list if node["type"] == "list" else tuple
-            return lambda: kind(item() for item in items)
-        keys = _field(node, "keys", list)
-        if not all(map(is_dict_key, keys)) or not len(set(keys)) == len(keys) == len(items):
-            raise malformed(f"The keys {keys!s:.80} do not name a dict's {len(items)} items")
-        return lambda: {key: item() for key, item in zip(keys, items, strict=True)}
-
-    def _declared(self, node: Any, depth: int) -> _Builder:
-        kind, fields = kind_named(node["type"]), _field(node, "fields", dict)
-        if kind.broken and self._security is not None:
-            raise ParameterError(
-                f"The data holds a {kind.name}, of a scheme with known attacks; to accept it, load "
-                "with security=None."
-            )
-        builders = {name: self.node(field, depth + 1) for name, field in fields.items()}
-        return lambda: kind.build({name: build() for name, build in builders.items()})
-
-    def node(self, node: Any, depth: int) -> _Builder:
-        if depth > MAX_DEPTH:
-            raise malformed(f"The tree is nested more than {MAX_DEPTH} deep")
-        if node is None or isinstance(node, bool | str):
-            return lambda: node
-        match kind := _field(node, "type", str):
-            case "int" | "float":
-                number = _number(kind, _field(node, "hex", str))
-                return lambda: number
-            case "list" | "tuple" | "dict":
-                return self._container(node, depth)
-            case "array":
-                convert = functools.partial(_plain_array, _field(node, "origin", str))
-                return self._claim(node, "data", convert, DTYPES)[0]
-            case "parameters":
-                parameters = self._parameters(node, Ring, Parameters)
-                return lambda: parameters
-            case "random_key":
-                seeds = self._seeds(node, None)
-                return lambda: Key._make(_seed=seeds())
-            case "poly":
-                return self._poly(node)
-            case "secret_key":
-                return self._secret_key(node)
-            case "public_key":
-                return self._public_key(node)
-            case "evaluation_keys":
-                return self._evaluation_keys(node)
-            case "plaintext":
-                return self._plaintext(node)
-            case "ciphertext":
-                return self._ciphertext(node)
-        return self._declared(node, depth)
 
 
-def _number(kind: str, text: str) -> int | float:
+def _nth(examples: Any, index: int) -> Any:
+    return examples[index] if type(examples) in (list, tuple) and index < len(examples) else None
+
+
+def _constant(node: Any) -> Any:
+    kind = node["type"]
+    if kind == "fixed_point":
+        return FixedPoint(field(node, "scale", int))
+    text = field(node, "hex", str)
     try:
         return int(text, 16) if kind == "int" else float.fromhex(text)
     except (ValueError, OverflowError):
         raise malformed(f"{text!r:.40} is not a hexadecimal {kind}") from None
 
 
-def decode(reader: Reader, security: int | None) -> Any:
-    decoding = _Decoding(reader, security)
-    build = decoding.node(parse_json(reader.metadata.get("tree"), "tree"), 0)
-    for name in decoding.unclaimed:
+def _require_keys(keys: Sequence[Any], count: int) -> None:
+    try:
+        crowded = max(Counter(map(hash, keys)).values(), default=0) > _MAX_COLLISIONS
+        distinct = not crowded and len(set(keys)) == len(keys) == count
+    except (TypeError, ValueError):
+        distinct = False
+    if not distinct:
+        raise malformed(
+            f"The {len(keys)} keys of a dict do not name its {count} items, or over "
+            f"{_MAX_COLLISIONS} of them share a hash"
+        )
+
+
+def _instance(example: Branch, static: Any, children: list[Any], path: str) -> Any:
+    """Runs the caller's own class on a stranger's data, so any failure is the file's."""
+    refusal = f"The {example.cls.__name__} of like= cannot be made from the file's {path}"
+    # JAX reads the static fields of a dataclass from this tuple without checking its length.
+    if type(example.static) is tuple and (
+        type(static) is not tuple or len(static) != len(example.static)
+    ):
+        raise MismatchError(
+            f"{refusal}: its static data is not a tuple of {len(example.static)}. Give like= an "
+            "instance that is laid out as the saved one was."
+        )
+    try:
+        return example.rebuilt(static, children)
+    except Exception as error:
+        raise MismatchError(f"{refusal}: {error!r:.200}. Ask for the file again.") from error
+
+
+class _Decoding:
+    """Each method checks a node and returns its builder."""
+
+    def __init__(self, values: ValueDecoding, examples: Examples, security: int | None) -> None:
+        self._values, self._examples, self._security = values, examples, security
+
+    def _list(self, nodes: list[Any], place: _Place, examples: Any, step: str) -> Builder:
+        items = [
+            self.node(node, place.down(f"{step}[{index}]", _nth(examples, index)))
+            for index, node in enumerate(nodes)
+        ]
+        return lambda: [item() for item in items]
+
+    def _dict(self, node: Any, place: _Place) -> Builder:
+        keys, nodes = field(node, "keys", list), field(node, "items", list)
+        if not all(map(is_plain_key, keys)):
+            raise malformed(f"The keys {keys!s:.80} are not all strings and 64-bit integers")
+        _require_keys(keys, len(nodes))
+        examples = place.example if isinstance(place.example, dict) else {}
+        items = {
+            key: self.node(item, place.down(f"[{key!r:.36}]", examples.get(key)))
+            for key, item in zip(keys, nodes, strict=True)
+        }
+        return lambda: {key: item() for key, item in items.items()}
+
+    def _mapping(self, node: Any, place: _Place) -> Builder:
+        if (kind := MAPPINGS.get(field(node, "class", str))) is None:
+            raise malformed(f"{node['class']!r:.40} is not a kind of dict")
+        examples = place.example if isinstance(place.example, dict) else {}
+        keys = self._list(
+            field(node, "keys", list), place._replace(static=True), [*examples], ".keys()"
+        )
+        items = self._list(field(node, "items", list), place, [*examples.values()], ".values()")
+        beside = place.down(".default_factory", getattr(examples, "default_factory", None), True)
+        factory = self.node(node.get("factory"), beside)
+
+        def build() -> dict[Any, Any]:
+            names, values, default = keys(), items(), factory()
+            _require_keys(names, len(values))
+            if default is not None and not (kind is defaultdict and callable(default)):
+                raise malformed(f"The {kind.__name__} at {place.path} cannot have this factory")
+            mapping: dict[Any, Any] = defaultdict(default) if kind is defaultdict else kind()
+            mapping.update(zip(names, values, strict=True))
+            return mapping
+
+        return build
+
+    def _branch(self, node: Any, place: _Place) -> Builder:
+        name, names = field(node, "class", str), tuple(list_field(node, "names", str))
+        example = self._examples.branch(name, names, place.example, place.path)
+        if example is None and node["type"] == "object":
+            raise MismatchError(
+                f"The file holds a {name!r:.40} at {place.path}, and a file cannot choose a class "
+                "to run. Give he.load like= an instance of it, whose leaves may be None."
+            )
+        branch = example or self._examples.stand_in(name, names, place.path)
+        if len(nodes := field(node, "items", list)) != len(branch.children):
+            raise malformed(f"The {name!r:.40} has {len(nodes)} items, not {len(branch.children)}")
+        children = [
+            self.node(item, place.down(f".{key}", child))
+            for key, item, child in zip(names, nodes, branch.children, strict=False)
+        ]
+        static = self.node(node.get("static"), place.down(".<static>", branch.static, True))
+        return lambda: _instance(branch, static(), [child() for child in children], place.path)
+
+    def _external(self, node: Any, place: _Place) -> Builder:
+        found = self._examples.external(field(node, "label", str), place.example, place.path)
+        if not may_be_external(found, place.static):
+            raise malformed(f"The leaf {place.path} is {node['label']!r:.80}, which is no data")
+        return lambda: found
+
+    def _declared(self, node: Any, place: _Place) -> Builder:
+        kind, fields = kind_named(node["type"]), field(node, "fields", dict)
+        if kind.broken and self._security is not None:
+            raise ParameterError(
+                f"The data holds a {kind.name}, of a scheme with known attacks; to accept it, load "
+                "with security=None."
+            )
+        builders = {name: self.node(item, place.down(f".{name}")) for name, item in fields.items()}
+        return lambda: kind.build({name: build() for name, build in builders.items()})
+
+    def node(self, node: Any, place: _Place) -> Builder:
+        if place.depth > MAX_DEPTH:
+            raise malformed(f"The tree is nested more than {MAX_DEPTH} deep")
+        if node is None or isinstance(node, bool | str):
+            return lambda: node
+        match kind := field(node, "type", str):
+            case "int" | "float" | "fixed_point":
+                constant = _constant(node)
+                return lambda: constant
+            case "list" | "tuple":
+                items = self._list(field(node, "items", list), place, place.example, "")
+                return items if kind == "list" else lambda: tuple(items())
+            case "dict":
+                return self._dict(node, place)
+            case "mapping":
+                return self._mapping(node, place)
+            case "named_tuple" | "object":
+                return self._branch(node, place)
+            case "external":
+                return self._external(node, place)
+        return self._values.node(node) or self._declared(node, place)
+
+
+def decode(reader: Reader, security: int | None, like: Any) -> Any:
+    values = ValueDecoding(reader, security)
+    root = parse_json(reader.metadata.get("tree"), "tree")
+    build = _Decoding(values, Examples(like), security).node(root, _Place("tree", 0, like))
+    for name in values.unclaimed:
         raise malformed(f"The tensor {name!r:.40} is no part of the tree")
-    reader.read_tensors(decoding.accept)
+    reader.read_tensors(values.accept)
     return build()

@@ -84,7 +84,7 @@ def save(
 
     Args:
       file: a path, which is replaced atomically, or a binary file object.
-      tree: dicts, lists and tuples of jax-he values, arrays, numbers, strings and None.
+      tree: any pytree of jax-he values, arrays, numbers, strings and bytes.
       seeded: stores public and evaluation keys at half size, with seeds for their uniform halves.
         Keys that came without seeds are stored whole. For ciphertexts, see `bfv.encrypt_seeded`.
       allow_secret: permits secret keys and random keys. A file that holds one gets mode 0600.
@@ -119,10 +119,10 @@ def _bytes_left(stream: IO[bytes]) -> int | None:
     return end - stream.seek(start)
 
 
-def _load(stream: IO[bytes], security: int | None, whole: bool) -> Any:
+def _load(stream: IO[bytes], security: int | None, like: Any, whole: bool) -> Any:
     reader = container.Reader(stream, _bytes_left(stream))
     with jax.core.eval_context():
-        tree = decode(reader, security)
+        tree = decode(reader, security, like)
     if whole and stream.read(1):
         raise FormatError(
             f"The header gives a size of {reader.size} bytes, but more follow. The file is "
@@ -131,18 +131,23 @@ def _load(stream: IO[bytes], security: int | None, whole: bool) -> Any:
     return tree
 
 
-def load(source: _Path | _Bytes | IO[bytes], *, security: int | None = 128) -> Any:
+def load(
+    source: _Path | _Bytes | IO[bytes], *, security: int | None = 128, like: Any = None
+) -> Any:
     """Reads the pytree that `save` wrote. Safe for a stranger's bytes: all of them are checked.
 
     Args:
       source: a path, bytes, or a binary file object, which is left just after the tree.
       security: parameters below this many bits are refused; None accepts any.
+      like: any tree with an instance of each of your classes that the file holds. Its leaves are
+        ignored, and may be None. Without one, a named tuple gets a new class with the same name
+        and fields, and another class is refused: a file cannot choose code to run.
     """
     require_level(security)
     if isinstance(source, _Bytes):
-        return _load(io.BytesIO(bytes(source)), security, whole=True)
+        return _load(io.BytesIO(bytes(source)), security, like, whole=True)
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as stream:
-            return _load(stream, security, whole=True)
+            return _load(stream, security, like, whole=True)
     _require_binary(source, "read", "a path, bytes")
-    return _load(source, security, whole=False)
+    return _load(source, security, like, whole=False)

@@ -73,7 +73,7 @@ class Matrix(Batched):
         )
 
 
-def _steps(degree: int, size: Sequence[int]) -> tuple[int, int]:
+def step_counts(degree: int, size: Sequence[int]) -> tuple[int, int]:
     """How many giant steps and baby steps a matrix takes."""
     if len(size) != 2 or not all(1 <= count <= degree for count in size):
         raise MismatchError(
@@ -109,7 +109,7 @@ def encode_matrix(params: Parameters, matrix: Any, *, level: int | None = None) 
     """
     require_type(params, Parameters, "encode_matrix's first argument")
     values, slots = _integers.as_integers(matrix, "Matrix entries"), _slot_basis(params)
-    steps, limbs = _steps(params.degree, values.shape[-2:]), checked_level(params, level)
+    steps, limbs = step_counts(params.degree, values.shape[-2:]), checked_level(params, level)
     if planner.value:
         words = planner.value.diagonals(params, values, steps, limbs)
     else:
@@ -183,6 +183,6 @@ def required_elements(
             f"The shape is {shape!r}, but bfv.matvec needs (rows, columns) and the others none."
         )
     degree = params.degree
-    babies = 1 if shape is None else _steps(degree, as_ints(shape, "the shape"))[1]
+    babies = 1 if shape is None else step_counts(degree, as_ints(shape, "the shape"))[1]
     hoisted = (rotation_element(step, degree) for step in range(1, babies))
     return tuple(sorted({*doubling_elements(degree), *hoisted}))
