@@ -10,8 +10,6 @@ from support import rng, toy_parameters
 import jax_he as he
 from jax_he import bfv, testing
 
-LINEAR = {"add", "subtract", "negate", "add scalar", "from scalar", "scale", "add plaintext"}
-
 
 @functools.cache
 def client(params, seed):
@@ -31,33 +29,19 @@ def spare_bits(function, params, shape, seed, coefficients=False):
     return int(bfv.noise_budget(sk, result).min()) - plan.budget
 
 
-def may_cancel(circuit):
-    """Whether noise can vanish exactly, as in (x + y) - y. The plan never counts on that."""
-    sources = [{wire} for wire in range(circuit.inputs)]
-    for gate in circuit.gates:
-        x, y = sources[gate.x], sources[gate.y]
-        if (gate.kind in ("add", "subtract") and x & y) or (gate.kind, gate.k) == ("scale", 0):
-            return True
-        is_linear = gate.kind in LINEAR or (gate.kind == "rotate" and gate.k % 512 == 0)
-        is_linear |= gate.kind == "times plaintext" and gate.k % 5 == 0
-        sources.append(x | y if is_linear else {len(sources)})
-    return False
-
-
 def test_random_circuits_keep_their_promise_and_come_close_to_it():
+    """Each runs on four inputs: after `sum_slots` the noise is one number, which may be lucky."""
     params, measured = toy_parameters(1024, [49] * 7), {}
 
-    @settings(max_examples=500)
+    @settings(max_examples=400)
     @given(testing.circuits(inputs=3, max_gates=12, max_depth=5))
     def measure(circuit):
         if circuit not in measured:
-            measured[circuit] = spare_bits(circuit, params, (3,), len(measured))
+            measured[circuit] = spare_bits(circuit, params, (3, 4), len(measured))
 
     measure()
-    assert not {circuit: spare for circuit, spare in measured.items() if spare < 0}
-    plain = {circuit: spare for circuit, spare in measured.items() if not may_cancel(circuit)}
-    assert len(plain) >= 200 and max(circuit.depth for circuit in plain) >= 4
-    assert not {c: spare for c, spare in plain.items() if spare > 10 + 3 * c.depth}
+    assert len(measured) >= 250 and max(circuit.depth for circuit in measured) >= 4
+    assert not {c: spare for c, spare in measured.items() if not 0 <= spare <= 10 + 3 * c.depth}
 
 
 def repeated(step, times=8):

@@ -279,8 +279,8 @@ class Ciphertext(Batched):
         chain = self.params._chain
         return self._replace(_words=hoisting.switch(chain, elements, self._words, *keys))
 
-    def _gathered(self, doublings: int) -> "Ciphertext":
-        """Marks a sum over the group of the last few doubling automorphisms, for planning."""
+    def _gathered(self, first: Self, doublings: int) -> "Ciphertext":
+        """Marks the sum of `first` under the last few doubling automorphisms, for planning."""
         return self
 
     def _without_last_prime(self) -> "Ciphertext":

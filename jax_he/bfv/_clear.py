@@ -104,7 +104,7 @@ class ClearCiphertext(StandIn):
     def _multiply_by(self, other: Self) -> Self:
         return self._apply(ring.product, other._words)._spoilt_if_invalid(~other._spoilt)
 
-    def _apply_key(self, element: int) -> Self:
+    def _apply_key(self, element: int, key: Array) -> Self:
         if not element:
             return self
         return self._apply(functools.partial(ring.automorphism, element=element, transformed=False))

@@ -220,10 +220,10 @@ def doubling_step(x: Ciphertext, element: int, keys: EvaluationKeys, function: s
 
 def doubling_sum(x: Ciphertext, start: int, keys: EvaluationKeys, function: str) -> Ciphertext:
     """Puts into each slot the sum of those whose numbers equal its own modulo 2^start."""
-    elements = doubling_elements(x.params.degree)[start:]
+    first, elements = x, doubling_elements(x.params.degree)[start:]
     for element in elements:
         x = x + doubling_step(x, element, keys, function)
-    return x._gathered(len(elements))
+    return x._gathered(first, len(elements))
 
 
 def swap_rows(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:

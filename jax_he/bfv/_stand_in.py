@@ -18,7 +18,7 @@ from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._ntt_plaintext import NttPlaintext
 
-_KEY_RANK = EvaluationKeys._leaves["_switching"]
+KEY_RANK = EvaluationKeys._leaves["_switching"]
 
 
 class StandIn(Ciphertext):
@@ -46,7 +46,7 @@ class StandIn(Ciphertext):
     def _multiply_by(self, other: Self) -> Self:
         raise NotImplementedError
 
-    def _apply_key(self, element: int) -> Self:
+    def _apply_key(self, element: int, key: Array) -> Self:
         raise NotImplementedError
 
     def _drop_prime(self) -> Self:
@@ -72,7 +72,7 @@ class StandIn(Ciphertext):
         return (self * other).sum(-1)
 
     def _switched(self, key: Array, element: int) -> Ciphertext:
-        return self._apply_key(element)._replace(_size=2)._broadcast(key.shape[:-_KEY_RANK])
+        return self._apply_key(element, key)._replace(_size=2)._broadcast(key.shape[:-KEY_RANK])
 
     def _hoisted(self, keys: Sequence[Array], elements: tuple[int, ...]) -> Ciphertext:
         moved = map(self._switched, keys, elements)
@@ -92,7 +92,7 @@ class _EveryKey(Mapping[int, Array]):
         if element == 1:  # The identity never has a key.
             raise KeyError(element)
         require_special_prime(self._params)
-        return np.empty((0,) * _KEY_RANK, np.uint32)
+        return np.empty((0,) * KEY_RANK, np.uint32)
 
     def __iter__(self) -> Iterator[int]:
         return iter(())

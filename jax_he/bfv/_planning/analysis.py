@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,10 +18,12 @@ from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import _slot_basis, planner
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._planning import noise, tracing
+from jax_he.bfv._planning.cancellation import MAX_BATCH, Follower
 from jax_he.bfv._planning.estimates import Estimate, Estimator, Fault, earliest
 from jax_he.bfv._planning.inputs import Encodable, Encrypted, Input, Integers
 from jax_he.bfv._planning.interpreter import Interpreter, as_interval, steps_of
 from jax_he.bfv._planning.intervals import Interval
+from jax_he.bfv._planning.terms import Followed, shared_bounds
 from jax_he.bfv._planning.tracing import PlannedCiphertext, Site, Step
 from jax_he.bfv._stand_in import StandInKeys, StandInPublicKey
 
@@ -105,6 +107,17 @@ def _core_values(array: Any, rank: int) -> np.ndarray:
     return objects
 
 
+def _has_one_set_of_keys(problem: Problem, switches: Sequence[dict[str, Any]]) -> bool:
+    """Stand-ins have empty keys that all look alike, so the arguments are counted too."""
+    given = [x for x in problem.leaves if x is EvaluationKeys or isinstance(x, EvaluationKeys)]
+    used = {
+        (options["element"], id(key) if key.size else None)
+        for options in switches
+        if (key := options["key"]) is not None
+    }
+    return len(given) <= 1 and len(used) == len({element for element, _ in used})
+
+
 class Analysis:
     """Made by running the whole analysis.
 
@@ -123,12 +136,14 @@ class Analysis:
         self.exhausted: Fault | None = None
         self._clock = itertools.count()
         self._estimator = Estimator(params, problem.slots, problem.signed)
-        self._interpreter = Interpreter(self._take_step, self._estimator.zero())
 
         inputs = [leaf for leaf in problem.leaves if isinstance(leaf, Input)]
         program = self._trace(inputs)
         self.steps = list(steps_of(program.eqns))
-        self.keys = {step.options["element"] for step in self.steps if step.name == "key_switch"}
+        switches = [step.options for step in self.steps if step.name == "key_switch"]
+        self.keys = {options["element"] for options in switches}
+        self._follower = Follower(self._estimator, _has_one_set_of_keys(problem, switches))
+        self._interpreter = Interpreter(self._take_step, self._follower.zero)
         # Nothing here belongs to a program that is being traced, or to the function's context.
         with jax.ensure_compile_time_eval(), jax.enable_x64(True):
             outputs = self._interpreter.run(program, list(map(self._initial, inputs)))
@@ -186,6 +201,9 @@ class Analysis:
         if isinstance(spec, Encrypted):
             step = Step("encrypt", {"level": len(self.params.moduli)}, (0,), (), _INPUTS)
             marks = self._take_step(step, [marks])
+            if math.prod(shape[:-1]) <= MAX_BATCH:
+                follow = np.frompyfunc(self._follower.input, 1, 1)
+                return np.asarray(follow(np.broadcast_to(marks, shape[:-1])), object)
         return np.broadcast_to(marks, shape[:-1])
 
     def _take_step(self, step: Step, operands: list[Any]) -> Any:
@@ -204,14 +222,34 @@ class Analysis:
 
         together = np.broadcast(*arrays)
         results = np.empty((together.size, *step.core), object)
-        method, known = getattr(self._estimator, step.name), {}
-        for position, values in enumerate(together):
-            if (key := tuple(map(id, values))) not in known:
-                result = method(*values, **step.options)
-                is_ciphertext = isinstance(result, Estimate)
-                known[key] = self._checked(result, values, step) if is_ciphertext else result
-            results[position] = known[key]
+        for position, result in enumerate(self._results(step, together)):
+            results[position] = result
         return results.reshape(together.shape + step.core)
+
+    def _results(self, step: Step, batch: np.broadcast) -> Iterator[Any]:
+        """Elements with the same bounds share the work, and the object that holds the result."""
+        method = getattr(self._estimator, step.name)
+        plains: dict[Hashable, Any] = {}
+        checked: dict[Estimate, Estimate] = {}
+        unfollowed: dict[tuple[int, ...], Any] = {}
+        for operands in batch:
+            if (key := tuple(map(id, operands))) in unfollowed:
+                yield unfollowed[key]
+                continue
+            shared = list(map(shared_bounds, operands))
+            alike = tuple(x if isinstance(x, tuple) else id(x) for x in shared)
+            if alike not in plains:
+                plains[alike] = method(*shared, **step.options)
+            result, terms = plains[alike], None
+            if isinstance(result, Estimate):
+                if batch.size <= MAX_BATCH:
+                    result, terms = self._follower.step(step, result, operands, batch.size)
+                if result not in checked:
+                    checked[result] = self._checked(result, shared, step)
+                result = checked[result]
+            if terms is None:
+                unfollowed[key] = result
+            yield result if terms is None else Followed.of(result, terms)
 
     def _require_encodable(self, values: Interval, step: Step) -> None:
         encoded = *values.extremes, step.options["signed"]

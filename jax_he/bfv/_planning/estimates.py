@@ -44,6 +44,10 @@ class Estimate:
         )
         return Estimate(self.values | other.values, self.noise | other.noise, *faults)
 
+    def __and__(self, other: "Estimate") -> "Estimate":
+        """From two estimates of the same ciphertext."""
+        return Estimate(self.values & other.values, self.noise & other.noise)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Message:
@@ -151,10 +155,17 @@ class Estimator:
         return self._plus(x, y.values, subtract, level)
 
     def add_scalar(self, x: Estimate, y: Interval, *, subtract: bool, level: int) -> Estimate:
-        values = y if self.slots else self.encode(y[None], slots=False).values
-        return self._plus(x, values, subtract, level)
+        return self._plus(x, self.scalar_values(y), subtract, level)
+
+    def scalar_values(self, y: Interval) -> Interval:
+        if self.slots:
+            return y.moved(lambda end: np.broadcast_to(end, self.params.degree))
+        return self.encode(y[None], slots=False).values
 
     def weighted_sum(self, terms: Sequence[Estimate], weights: Interval, *, level: int) -> Estimate:
+        return self.linear(terms, weights, self._centred(weights))
+
+    def linear(self, terms: Sequence[Estimate], weights: Interval, gains: np.ndarray) -> Estimate:
         """Terms with the same bounds are taken together, which makes large batches cheap."""
         places: dict[Estimate, list[int]] = {}
         for place, term in enumerate(terms):
@@ -162,8 +173,7 @@ class Estimator:
         if not places:
             return self.zero()
         parts = [term.values * w for term, own in places.items() for w in _merged(weights[own])]
-        magnitudes = self._centred(weights)
-        scales = [magnitudes[own].sum() for own in places.values()]
+        scales = [gains[own].sum() for own in places.values()]
         total = noise.weighted_sum([term.noise for term in places], scales)
         return Estimate(functools.reduce(operator.add, parts), total)
 
@@ -185,25 +195,46 @@ class Estimator:
         self, x: Estimate, y: Estimate, *, sizes: tuple[int, int], square: bool, level: int
     ) -> Estimate:
         values = x.values.squared() if square and self.slots else self._times(x.values, y.values)
-        operands = list(zip((x.noise, y.noise), sizes, strict=True))
-        return Estimate(values, noise.product(operands, self.params, level))
+        first, second = map(noise.Operand, (x.noise, y.noise), sizes)
+        return Estimate(values, noise.product(first, second, self.params, level))
 
     def _from_powers(self, values: Interval, sources: np.ndarray) -> Interval:
         """Takes each coefficient from a power of X, where X^N = -1."""
         degree = self.params.degree
         return values[sources % degree].negated_where(sources % (2 * degree) >= degree)
 
-    def key_switch(self, x: Estimate, *, element: int, level: int) -> Estimate:
-        degree, values = self.params.degree, x.values
-        if element and self.slots:
+    def automorphism(self, x: Estimate, element: int) -> Estimate:
+        """Without the key switch. The element 0 stands for none."""
+        degree = self.params.degree
+        if element <= 1:
+            return x
+        if self.slots:
             sources = slot_exponents(degree) * element % (2 * degree)
-            values = values[_slots_of_odd_powers(degree)[sources // 2]]
-        elif element:
-            values = self._from_powers(values, np.arange(degree) * pow(element, -1, 2 * degree))
+            return Estimate(x.values[_slots_of_odd_powers(degree)[sources // 2]], x.noise)
+        powers = np.arange(degree) * pow(element, -1, 2 * degree)
+        return Estimate(self._from_powers(x.values, powers), x.noise)
+
+    def key_switch(self, x: Estimate, *, element: int, key: Array | None, level: int) -> Estimate:
+        values = self.automorphism(x, element).values
         return Estimate(values, noise.key_switch(x.noise, self.params, level))
 
-    def gathered(self, x: Estimate, *, doublings: int, level: int) -> Estimate:
+    def gathered(self, x: Estimate, first: Estimate, *, doublings: int, level: int) -> Estimate:
         return Estimate(x.values, noise.gathered(x.noise, doublings))
+
+    def key_switch_alone(self, level: int, doublings: int) -> Estimate:
+        """What one adds to a sum that then doubles that many times."""
+        added = noise.key_switch(noise.NONE, self.params, level).scaled(1 << doublings)
+        return Estimate(self.zero().values, noise.gathered(added, doublings))
+
+    def over_automorphisms(self, x: Estimate) -> Estimate:
+        """The sum under all of them, without the key switches."""
+        degree = self.params.degree
+        total = x.values.sum(0) if self.slots else x.values[0] * Interval.exactly(degree)
+        summed = noise.gathered(x.noise.scaled(degree), degree.bit_length() - 1)
+        return Estimate(self.scalar_values(total), summed)
+
+    def fused(self, x: Estimate, *, level: int) -> Estimate:
+        return x
 
     def drop_prime(self, x: Estimate, *, level: int) -> Estimate:
         return Estimate(x.values, noise.without_last_prime(x.noise, self.params, level))

@@ -59,6 +59,9 @@ class Interval:
     def __or__(self, other: "Interval") -> "Interval":
         return Interval(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
+    def __and__(self, other: "Interval") -> "Interval":
+        return Interval(np.maximum(self.low, other.low), np.minimum(self.high, other.high))
+
     def __neg__(self) -> "Interval":
         return Interval(-self.high, -self.low)
 

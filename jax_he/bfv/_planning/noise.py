@@ -46,6 +46,10 @@ class Noise(NamedTuple):
     def __or__(self, other: "Noise") -> "Noise":
         return Noise._make(map(max, self, other))
 
+    def __and__(self, other: "Noise") -> "Noise":
+        """From two bounds on the same noise."""
+        return Noise._make(map(min, self, other))
+
     def scaled(self, factor: float) -> "Noise":
         if not factor:
             return NONE
@@ -109,6 +113,19 @@ def plus_message(noise: Noise, params: Parameters, level: int) -> Noise:
     return noise + _unit(params, level).scaled(0.5)
 
 
+def rounding(value: int, params: Parameters, level: int) -> int:
+    """Q times the noise that adding this integer puts into the first coefficient."""
+    t = params.plain_modulus
+    half = (t + 1) // 2
+    return half - (math.prod(params.moduli[:level]) * value + half) % t
+
+
+def least_constant(params: Parameters, level: int) -> Noise:
+    """Of 1 / Q in one coefficient."""
+    bits = _unit(params, level).deviation - math.log2(params.plain_modulus)
+    return Noise(bits, bits - math.log2(params.degree) / 2)
+
+
 def weighted_sum(terms: Sequence[Noise], weights: Sequence[float]) -> Noise:
     return sum((term.scaled(weight) for term, weight in zip(terms, weights, strict=True)), NONE)
 
@@ -122,23 +139,36 @@ def times_plaintext(noise: Noise, factor: Factor, params: Parameters) -> Noise:
     return _even(noise.spread + math.log2(gain), noise.depth + 1)
 
 
-def product(operands: Sequence[tuple[Noise, int]], params: Parameters, level: int) -> Noise:
-    """Of two ciphertexts, each given by its noise and size.
+class Operand(NamedTuple):
+    """Of a product of ciphertexts."""
 
-    Each noise is multiplied by t times the other's c(s) / Q, whose coefficients are sums of
-    uniform fractions times powers of the secret.
+    noise: Noise
+    size: int
+    unmasked: Factor | None = None  # its message, if its first polynomial is all that it has
+
+
+def product(x: Operand, y: Operand, params: Parameters, level: int) -> Noise:
+    """Each noise is multiplied by t times the other's c(s) / Q.
+
+    The coefficients of that are sums of uniform fractions times powers of the secret. Without a
+    mask, it is the other's message plus its noise.
     """
     degree, total = params.degree, NONE
     secret = math.log2(_secret_norm(degree) * math.sqrt(_LOUDEST))
-    for (noise, _), (other, size) in zip(operands, reversed(operands), strict=True):
+    for (noise, *_), other in ((x, y), (y, x)):
+        if other.unmasked:
+            loudest = math.log2(2 * degree * _TAIL) + other.noise.deviation
+            total += times_plaintext(noise, other.unmasked, params)
+            total += _even(noise.deviation + loudest)
+            continue
         # A ciphertext can have been a factor of a deeper one before, once for each level between.
-        repeats = min(max(noise.depth - other.depth, 0) + 1, _LOUDEST_MASK)
+        repeats = min(max(noise.depth - other.noise.depth, 0) + 1, _LOUDEST_MASK)
         gain = params.plain_modulus * math.sqrt(degree * repeats / 12)
-        total += _even(noise.spread + math.log2(gain) + (size - 1) * secret)
-    # Each polynomial of the result is rounded down, by up to one for each prime.
-    size = sum(size for _, size in operands) - 1
-    rounding = _unit(params, level).scaled(_residue_sum(level)).spread + (size - 1) * secret
-    return (total + _even(rounding))._replace(depth=max(noise.depth for noise, _ in operands) + 1)
+        total += _even(noise.spread + math.log2(gain) + (other.size - 1) * secret)
+    # Each polynomial of the result is rounded down, by up to one for each prime. Zero is not.
+    masks = sum(z.size - 1 for z in (x, y) if not z.unmasked)
+    rounded = _unit(params, level).scaled(_residue_sum(level)).spread + masks * secret
+    return (total + _even(rounded))._replace(depth=max(x.noise.depth, y.noise.depth) + 1)
 
 
 def key_switch(noise: Noise, params: Parameters, level: int) -> Noise:

@@ -6,7 +6,8 @@ the interpreter will put an estimate. So JAX's own indexing, `vmap` and loops ap
 
 import dataclasses
 import inspect
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._ntt_plaintext import NttPlaintext
 from jax_he.bfv._parameters import Parameters
-from jax_he.bfv._stand_in import StandIn
+from jax_he.bfv._stand_in import KEY_RANK, StandIn
 
 _OPERATORS = {"add": "+", "sub": "-", "neg": "-", "mul": "*", "matmul": "@"}
 
@@ -173,11 +174,21 @@ class PlannedCiphertext(StandIn):
         sizes, square = (self.size, other.size), other._marks is self._marks
         return self._step("multiply", (other._marks, 0), sizes=sizes, square=square)
 
-    def _apply_key(self, element: int) -> Self:
-        return self._step("key_switch", element=element)
+    def _apply_key(self, element: int, key: Array) -> Self:
+        # A traced key may be a different one for each element of a mapped batch.
+        is_one = not is_traced(key) and key.ndim == KEY_RANK
+        return self._step("key_switch", element=element, key=key if is_one else None)
 
-    def _gathered(self, doublings: int) -> Self:
-        return self._step("gathered", doublings=doublings)
+    # These two are bounded as their separate steps are, but do not have the same bits.
+
+    def _hoisted(self, keys: Sequence[Array], elements: tuple[int, ...]) -> Ciphertext:
+        return cast(Self, super()._hoisted(keys, elements))._step("fused")
+
+    def _sum_of_products(self, other: Ciphertext | Plaintext | NttPlaintext) -> Ciphertext:
+        return cast(Self, super()._sum_of_products(other))._step("fused")
+
+    def _gathered(self, first: Self, doublings: int) -> Self:
+        return self._step("gathered", (first._marks, 0), doublings=doublings)
 
     def _drop_prime(self) -> Self:
         return self._step("drop_prime")
