@@ -197,6 +197,7 @@ FORGERIES = {
 }
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("message", FORGERIES)
 def test_a_forgery_is_refused_by_its_cause(message):
     FORGERIES[message](file := Forgery(STORED.read_bytes()))
@@ -204,6 +205,5 @@ def test_a_forgery_is_refused_by_its_cause(message):
         load(file.signed(), LIKE)
 
 
-@pytest.mark.quick
 def test_fuzzing_classes_and_static_data():
     fuzz(STORED.read_bytes(), LIKE)
