@@ -67,7 +67,7 @@ def test_selftest_reaches_every_target(intercept):
     intercept(lambda name, results: reached.add(name) or results)
     sized = [*selftest.ring_cases(16, 50), *selftest.scheme_cases(16, 50)]
     for case in [*sized, *selftest.integer_cases(), *selftest.dgt_cases()]:
-        arrays = [operand.fill(np.random.default_rng(0)) for operand in case.operands]
+        arrays = [operand.fill(0, np.random.default_rng(0)) for operand in case.operands]
         jax.block_until_ready(case.function(*arrays))
     assert reached == set(backend.extension().targets["cpu"])
 

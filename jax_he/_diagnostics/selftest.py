@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jax_he._diagnostics.operands import Operand, polys
 from jax_he._ops import (
     backend,
     behz,
@@ -25,26 +26,12 @@ from jax_he._ops import (
 from jax_he._ops import sampling as samplers
 from jax_he._ops.backend import Avoid
 from jax_he._ops.basis import Basis
-from jax_he._ops.words import split_on_host
 from jax_he._primes import primes
 from jax_he._ring import Ring
 from jax_he._rlwe.parameters import MAX_PRIME_BITS
 
-_BATCH = 3
-
-
-class Operand(NamedTuple):
-    shape: tuple[int, ...]
-    bound: Any  # exclusive, and broadcasts to the shape
-    words: int = 2
-
-    def fill(self, generator: np.random.Generator) -> np.ndarray:
-        """Random values, but the last of a batch holds only the largest."""
-        bounds = np.broadcast_to(np.array(self.bound, np.uint64), self.shape)
-        values = generator.integers(0, bounds, dtype=np.uint64)
-        if self.shape[0] == _BATCH:
-            values[-1] = bounds[-1] - 1
-        return split_on_host(values, self.words)
+# Random values, the largest ones, and a mix of edges.
+_BATCH = (3,)
 
 
 class Case(NamedTuple):
@@ -59,13 +46,9 @@ def _case(
     return Case(name, functools.partial(function, *context, **options), operands)
 
 
-def _polys(leading: tuple[int, ...], moduli: tuple[int, ...], degree: int) -> Operand:
-    return Operand((*leading, len(moduli), degree), [[q] for q in moduli])
-
-
 def ring_cases(degree: int, bits: int) -> Iterator[Case]:
     basis = Ring(degree, primes(degree, [bits] * 2))._basis
-    x = _polys((_BATCH,), basis.moduli, degree)._replace(words=basis.words)
+    x = polys(_BATCH, (), basis.moduli, degree, basis.words)
     yield _case("forward transform", ring.forward, (basis,), x)
     yield _case("inverse transform", ring.inverse, (basis,), x)
     yield _case("product", ring.product, (basis,), x, x)
@@ -79,22 +62,22 @@ def scheme_cases(degree: int, bits: int) -> Iterator[Case]:
     moduli, t = every[:-1], (1 << bits // 2) + 1
     chain, level = rlwe.Chain(degree, moduli, every[-1:]), plaintext.Level(degree, t, moduli)
     basis = chain.basis
-    poly, pair = _polys((_BATCH,), moduli, degree), _polys((_BATCH, 2), moduli, degree)
-    key = _polys((len(moduli), 2), every, degree)
-    seeds, message = Operand((_BATCH, 8), 1 << 32, 1), Operand((_BATCH, degree), t)
-    rows = _polys((4, _BATCH, 1), moduli, degree)
-    weights = Operand((2, _BATCH, len(moduli)), moduli)
+    poly, pair = polys(_BATCH, (), moduli, degree), polys(_BATCH, (2,), moduli, degree)
+    key = polys((), (len(moduli), 2), every, degree)
+    seeds, message = Operand(_BATCH, (8,), 1 << 32, 1), Operand(_BATCH, (degree,), t)
+    rows = polys((4,), (*_BATCH, 1), moduli, degree)
+    weights = Operand((), (2, *_BATCH, len(moduli)), moduli)
 
-    yield _case("ChaCha20", samplers.chacha20, (), seeds, Operand((_BATCH, 4), 1 << 32, 1))
+    yield _case("ChaCha20", samplers.chacha20, (), seeds, Operand(_BATCH, (4,), 1 << 32, 1))
     for kind in ("UNIFORM", "TERNARY", "ERROR"):
         context = basis, samplers.Distribution[kind], len(moduli)
         yield _case(f"{kind.lower()} sampler", samplers.sample, context, seeds)
     ternary = basis, samplers.Distribution.TERNARY
     yield _case("transformed sampler", samplers.sample_transformed, ternary, seeds)
-    yield _case("encryption", rlwe.encrypt_zero, (chain,), seeds, _polys((2,), every, degree))
-    place, secret = Operand((4,), 1 << 32, 1), _polys((), every, degree)
+    yield _case("encryption", rlwe.encrypt_zero, (chain,), seeds, polys((), (2,), every, degree))
+    place, secret = Operand((), (4,), 1 << 32, 1), polys((), (), every, degree)
     yield _case("key encryption", rlwe.encrypt_key, (chain,), seeds, place, secret, secret)
-    yield _case("phase", rlwe.phase, (basis,), pair, _polys((1,), every, degree))
+    yield _case("phase", rlwe.phase, (basis,), pair, polys((), (1,), every, degree))
     yield _case("key switch", rlwe.key_switch, (chain,), pair, key, element=3)
     yield _case("hoisted key switch", hoisting.switch, (chain, (3,)), pair, key)
     yield _case("multiplication", behz.multiply, (chain, t), pair, pair, key)
@@ -104,21 +87,21 @@ def scheme_cases(degree: int, bits: int) -> Iterator[Case]:
     yield _case("matrix product", ring.matrix_product, (basis,), weights, pair)
     yield _case("addition of a message", plaintext.add_message, (level,), pair, message)
     yield _case("lifting of a message", plaintext.lift, (level,), message)
-    yield _case("spoiling", plaintext.spoil, (level,), pair, Operand((_BATCH,), 2, 1))
+    yield _case("spoiling", plaintext.spoil, (level,), pair, Operand(_BATCH, (), 2, 1))
     yield _case("rounding", plaintext.round_phase, (level,), poly)
     yield _case("noise measurement", plaintext.noise_bits, (level,), poly)
 
 
 def integer_cases() -> Iterator[Case]:
     """Long enough for carries to cross the GPU's tiles."""
-    x = Operand((_BATCH, 600), (1 << 64) - 1)
+    x = Operand(_BATCH, (600,), (1 << 64) - 1)
     plan = convolution.Plan(5, Basis(128, convolution.PRIMES[:3]))
 
     def spread_and_collect(x: np.ndarray) -> jax.Array:
         return convolution.collect(plan, convolution.spread(plan, x), 70, 38000)
 
     basis = plan.basis
-    rows, words = _polys((_BATCH,), basis.moduli, 128), Operand((_BATCH, 128), (1 << 64) - 1)
+    rows, words = polys(_BATCH, (), basis.moduli, 128), Operand(_BATCH, (128,), (1 << 64) - 1)
     yield _case("residues to words", mixed_radix.to_words, (basis,), rows, signed=True)
     yield _case("residues from words", mixed_radix.from_words, (basis,), words, signed=True)
     yield _case("addition", digits.add, (), x, x, bits=38401)
@@ -129,7 +112,7 @@ def integer_cases() -> Iterator[Case]:
 def dgt_cases() -> Iterator[Case]:
     """A product of two tiles runs every kernel of the transform."""
     for degree, moduli in [(8192, (2**31 - 1,)), (4096, (2**61 - 1,))]:
-        x = _polys((_BATCH,), moduli, degree)._replace(words=gaussian.word_count(moduli))
+        x = polys(_BATCH, (), moduli, degree, gaussian.word_count(moduli))
         context = gaussian.Kind.PRODUCT, moduli
         yield _case(f"product modulo {moduli[0]}", gaussian.apply, context, x, x)
 
@@ -148,7 +131,7 @@ def _judge() -> Any:
 
 def _faults(case: Case) -> Iterator[str]:
     generator = np.random.default_rng(0)
-    arrays = [operand.fill(generator) for operand in case.operands]
+    arrays = [operand.fill(0, generator) for operand in case.operands]
     with backend.backend("reference"), jax.default_device(_judge()):
         expected = _results(case.function, arrays)
     paths = {case.name: Avoid(0)}

@@ -1,9 +1,10 @@
 """Every operation, with the shapes of its operands and its definition on Python integers."""
 
+from cases.case import Case, to_integers
 from cases.integers import carry_cases, convolution_cases
-from cases.operands import PATTERNS, Case, Operand, polys, to_integers
 from cases.rings import basis_of, dgt_cases, ring_cases, word_cases
 from cases.schemes import bfv_cases, chacha_case, evaluation_cases, sampling_cases
+from jax_he._diagnostics.operands import PATTERNS, Operand, polys
 
 __all__ = [
     "PATTERNS",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cases.operands import Case
+from cases.case import Case
 from jax_he._ops import (
     convolution,
     digits,

@@ -6,7 +6,8 @@ import math
 import numpy as np
 import oracle
 
-from cases.operands import Case, Operand, polys, to_integers
+from cases.case import Case, to_integers
+from jax_he._diagnostics.operands import Operand, polys
 from jax_he._ops import (
     gaussian,
     mixed_radix,

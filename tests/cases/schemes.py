@@ -5,7 +5,8 @@ import functools
 import numpy as np
 import oracle
 
-from cases.operands import Case, Operand, polys
+from cases.case import Case
+from jax_he._diagnostics.operands import Operand, polys
 from jax_he._ops import (
     behz,
     conversion,
