@@ -6,6 +6,8 @@ FIDESlib 786c760. Peers have no fused product, and their inverses are within 17%
 figures given here.
 """
 
+PLAIN_MODULUS = 65537
+
 NTT_DEGREES = (4096, 8192, 16384, 32768, 65536)
 BFV_DEGREES = (4096, 8192, 16384, 32768)
 LATENCY_DEGREES = (4096, 16384, 65536)

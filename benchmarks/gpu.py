@@ -29,6 +29,7 @@ def main() -> None:
         "bfv": lambda: schemes.throughput(bandwidth),
         "bfv-latency": schemes.latency,
         "bfv-batches": schemes.large_batches,
+        "compile": schemes.compilation,
         "linear": linear.tables,
     }
     parser = argparse.ArgumentParser(description=__doc__)

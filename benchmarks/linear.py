@@ -7,12 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from figures import PLAIN_MODULUS
 from measure import Table, require, size_in_bytes, timed
 
 import jax_he as he
 from jax_he import bfv
 
-_T = 65537
 _DEGREES = (8192, 16384)
 _STEPS = range(1, 17)
 _BATCH = 64
@@ -23,7 +23,7 @@ _SIDE = 256
 
 class _Client:
     def __init__(self, degree: int) -> None:
-        self.params = params = bfv.Parameters.preset(degree, _T)
+        self.params = params = bfv.Parameters.preset(degree, PLAIN_MODULUS)
         self.sk = bfv.secret_key(params)
         elements = bfv.required_elements(bfv.matvec, params, (_SIDE, _SIDE))
         self.keys = bfv.evaluation_keys(self.sk, _STEPS, elements=elements)
@@ -33,11 +33,11 @@ class _Client:
         self.xs = jax.jit(bfv.encrypt)(bfv.public_key(self.sk), self.encode(self.values))
 
     def draw(self, *shape: int) -> np.ndarray:
-        return self._generator.integers(-(_T // 2), _T // 2, shape, np.int32)
+        return self._generator.integers(-(PLAIN_MODULUS // 2), PLAIN_MODULUS // 2, shape, np.int32)
 
     def check(self, result: bfv.Ciphertext, expected: np.ndarray, name: str) -> None:
         values = np.asarray(bfv.decode(bfv.decrypt(self.sk, result)), np.int64)
-        wrong = (values[..., : expected.shape[-1]] - expected) % _T
+        wrong = (values[..., : expected.shape[-1]] - expected) % PLAIN_MODULUS
         require(not wrong.any(), f"{name}, {self.params}")
 
 

@@ -2,18 +2,19 @@
 
 import functools
 import operator
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import figures
 import jax
 import numpy as np
+from figures import PLAIN_MODULUS
 from measure import Table, require, require_as_on_cpu, size_in_bytes, timed
 
 import jax_he as he
 from jax_he import bfv
 
-_T = 65537
 _BATCH = 128
 _CHAIN = 20
 
@@ -23,11 +24,11 @@ def seal_parameters(degree: int) -> bfv.Parameters:
         he.primes(degree, figures.SEAL_BITS[degree]), key=lambda q: (q.bit_length(), -q)
     )
     return bfv.Parameters(
-        degree=degree, moduli=primes[:-1], special_moduli=primes[-1:], plain_modulus=_T
+        degree=degree, moduli=primes[:-1], special_moduli=primes[-1:], plain_modulus=PLAIN_MODULUS
     )
 
 
-@functools.cache
+@functools.lru_cache(maxsize=8)
 def _keys(params: bfv.Parameters) -> tuple[bfv.SecretKey, bfv.PublicKey, bfv.EvaluationKeys]:
     def generate() -> Any:
         sk = bfv.secret_key(params)
@@ -36,7 +37,7 @@ def _keys(params: bfv.Parameters) -> tuple[bfv.SecretKey, bfv.PublicKey, bfv.Eva
     return jax.jit(generate)()
 
 
-class _Workload:
+class Workload:
     """Two batches of random messages, clear and encrypted."""
 
     def __init__(self, params: bfv.Parameters, batch: int) -> None:
@@ -44,7 +45,7 @@ class _Workload:
         self.sk, self.pk, self.keys = _keys(params)
         generator = np.random.default_rng(0)
         self.a, self.b = generator.integers(
-            -(_T // 2), _T // 2, (2, batch, params.degree), np.int32
+            -(PLAIN_MODULUS // 2), PLAIN_MODULUS // 2, (2, batch, params.degree), np.int32
         )
         encode, encrypt = jax.jit(functools.partial(bfv.encode, params)), jax.jit(bfv.encrypt)
         self.plain_a, self.plain_b = encode(self.a), encode(self.b)
@@ -55,7 +56,10 @@ class _Workload:
     ) -> None:
         pt = jax.jit(bfv.decrypt)(self.sk, result) if isinstance(result, bfv.Ciphertext) else result
         values = np.asarray(jax.jit(bfv.decode)(pt), np.int64)
-        require(np.all(pt.valid) and not np.any((values - expected) % _T), f"{name}, {self.params}")
+        require(
+            np.all(pt.valid) and not np.any((values - expected) % PLAIN_MODULUS),
+            f"{name}, {self.params}",
+        )
 
     def time(self, name: str) -> float:
         """Microseconds for each ciphertext, under `jit(vmap(...))` with the keys unmapped."""
@@ -81,7 +85,7 @@ def throughput(copy_bandwidth: float) -> Iterator[Table]:
         f"BFV on SEAL's moduli, us per operation in a batch of {_BATCH}", figures.BFV_DEGREES
     )
     for i, degree in enumerate(table.columns):
-        work = _Workload(seal_parameters(degree), _BATCH)
+        work = Workload(seal_parameters(degree), _BATCH)
         for name, (peer, target) in figures.BFV.items():
             table.add(name, work.time(name))
             table.add(f"  peer {name}", peer[i])
@@ -91,7 +95,7 @@ def throughput(copy_bandwidth: float) -> Iterator[Table]:
     yield table
 
     table = Table("BFV on the preset, whose primes differ from SEAL's only here", [32768])
-    work = _Workload(bfv.Parameters.preset(32768, _T), _BATCH)
+    work = Workload(bfv.Parameters.preset(32768, PLAIN_MODULUS), _BATCH)
     for name in figures.BFV:
         table.add(name, work.time(name))
     yield table
@@ -109,16 +113,16 @@ def latency() -> Iterator[Table]:
 
     table = Table("One operation alone, us", figures.BFV_DEGREES)
     for i, degree in enumerate(table.columns):
-        work = _Workload(seal_parameters(degree), 1)
+        work = Workload(seal_parameters(degree), 1)
         microseconds, result = timed(chain, work.x, work.y, work.keys)
         require_as_on_cpu(result, chain, work.x, work.y, work.keys)
         generation, (work.sk, pk) = timed(functools.partial(key_pair, work.params))
         work.check(jax.jit(bfv.encrypt)(pk, work.plain_a), work.a, "key generation")
-        for name, time, (peer, target) in (
+        for name, ours, (peer, target) in (
             ("multiply+relinearize", microseconds / _CHAIN, figures.ONE_MULTIPLY),
             ("secret and public key", generation, figures.KEY_GENERATION),
         ):
-            table.add(name, time)
+            table.add(name, ours)
             table.add(f"  peer {name}", peer[i])
             table.add(f"  target {name}", target[i])
     yield table
@@ -127,9 +131,28 @@ def latency() -> Iterator[Table]:
 def large_batches() -> Iterator[Table]:
     table = Table(f"Multiply+relinearize in a batch of {10 * _BATCH}", figures.BFV_DEGREES)
     for degree in table.columns:
-        work = _Workload(seal_parameters(degree), 10 * _BATCH)
+        work = Workload(seal_parameters(degree), 10 * _BATCH)
         table.add("us per operation", work.time("multiply+relinearize"))
         program = jax.jit(bfv.multiply).lower(work.x, work.y, work.keys).compile()
         memory: Any = program.memory_analysis()
         table.add("GiB of scratch", memory.temp_size_in_bytes / 2**30)
     yield table
+
+
+def compilation() -> Iterator[Table]:
+    table = Table("25 rounds of multiply, rotate, scale and add", figures.BFV_DEGREES)
+    for degree in table.columns:
+        work = Workload(bfv.Parameters.preset(degree, PLAIN_MODULUS), 1)
+        jax.clear_caches()
+        start = time.perf_counter()
+        program = jax.jit(_hundred_operations).lower(work.x, work.keys).compile()
+        table.add("seconds to trace and compile", time.perf_counter() - start)
+        require_as_on_cpu(program(work.x, work.keys), _hundred_operations, work.x, work.keys)
+    yield table
+
+
+def _hundred_operations(x: bfv.Ciphertext, keys: bfv.EvaluationKeys) -> bfv.Ciphertext:
+    y = x
+    for _ in range(25):
+        y = 3 * bfv.rotate(bfv.multiply(y, x, keys), 1, keys) + x
+    return y
