@@ -1,7 +1,9 @@
 """What all of the library's values share: immutable pytrees with leading batch axes."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 import jax
@@ -187,6 +189,8 @@ def _require_alike(values: Sequence[Batched], function: str) -> None:
 
 def stack(values: Sequence[Value], axis: int = 0) -> Value:
     """Joins values of one kind and batch shape along a new batch axis."""
+    if not isinstance(values, Iterable):
+        raise OperandTypeError(f"he.stack takes a list of values, but got {values!r}.")
     values = list(values)
     if not values:
         raise MismatchError("he.stack needs at least one value.")
@@ -197,13 +201,20 @@ def stack(values: Sequence[Value], axis: int = 0) -> Value:
     return values[0]._map(lambda _, *leaves: jnp.stack(leaves, position), *values[1:])
 
 
+def _as_mask(condition: Any) -> jax.Array:
+    if not isinstance(condition, Batched):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return jnp.asarray(condition)
+    raise OperandTypeError(
+        f"he.where needs a clear boolean condition, but got {reprlib.repr(condition)}."
+    )
+
+
 def where(condition: Any, x: Value, y: Value) -> Value:
     """`x` where a clear condition holds and `y` elsewhere, broadcast over the batch axes."""
     require_type(x, Batched, "he.where's second argument")
     _require_alike([x, y], "he.where")
-    if isinstance(condition, Batched):
-        raise OperandTypeError(f"he.where needs a clear boolean condition, but got {condition!r}.")
-    mask = jnp.asarray(condition)
+    mask = _as_mask(condition)
     broadcast_batches(mask.shape, x.shape, y.shape)
 
     def select(rank: int, a: jax.Array, b: jax.Array) -> jax.Array:

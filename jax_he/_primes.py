@@ -34,6 +34,15 @@ def as_ints(values: Any, role: str) -> tuple[int, ...]:
     return tuple(as_int(item, f"Each of {role}") for item in items)
 
 
+def as_shape(shape: Any) -> tuple[int, ...]:
+    """From sizes, or as in NumPy from one size."""
+    listed = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
+    sizes = as_ints(shape, "the shape") if listed else (as_int(shape, "The shape"),)
+    if min(sizes, default=0) < 0:
+        raise ParameterError(f"The shape {sizes} has a negative size.")
+    return sizes
+
+
 @functools.lru_cache(maxsize=1024)
 def is_prime(n: int) -> bool:
     if n < 2 or any(n % witness == 0 for witness in _WITNESSES):

@@ -148,6 +148,8 @@ TYPE_ERRORS = [
     (lambda v: np.arange(3) != v.x, "cannot be compared with numbers"),
     (lambda v: he.stack([v.x, v.pt]), "Ciphertext and Plaintext"),
     (lambda v: he.where(v.x, v.x, v.x), "clear boolean"),
+    (lambda v: he.where(None, v.x, v.x), "clear boolean.*None"),
+    (lambda v: he.stack(2, [v.x, v.x]), "list of values.*2"),
 ]
 
 INDEX_ERRORS = [

@@ -48,6 +48,12 @@ def test_large_shapes_can_be_drawn(values):
     assert abs(values).max() <= 32768
 
 
+def test_one_size_is_a_shape():
+    assert find(testing.polys(he.Ring(2, [5]), 3), lambda _: True).shape == (3,)
+    params = bfv.Parameters.preset(4096, 65537)
+    assert find(testing.messages(params, 1), lambda _: True).shape == (1, 4096)
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -55,6 +61,8 @@ def test_large_shapes_can_be_drawn(values):
         lambda: testing.parameters(depth=31),
         lambda: testing.polys(8),
         lambda: testing.messages(8),
+        lambda: testing.polys(he.Ring(2, [5]), -1),
+        lambda: testing.polys(he.Ring(2, [5]), [1.5]),
         lambda: testing.values(8),
         lambda: testing.circuits(inputs=0),
     ],

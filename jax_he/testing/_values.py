@@ -1,6 +1,7 @@
 """Strategies for rings, parameters and the values in them."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from hypothesis import strategies as st
@@ -40,11 +41,11 @@ def rings(max_degree: int = 32) -> st.SearchStrategy[Ring]:
     return st.builds(lambda n, bits: Ring(n, _primes.primes(n, bits)), _degrees(max_degree), sizes)
 
 
-def polys(ring: Ring, shape: tuple[int, ...] = ()) -> st.SearchStrategy[Poly]:
+def polys(ring: Ring, shape: Sequence[int] | int = ()) -> st.SearchStrategy[Poly]:
     """Polynomials of `ring` in coefficient form, with the batch shape `shape`."""
     _errors.require_type(ring, Ring, "polys' first argument")
     half = math.prod(ring.moduli) // 2
-    coefficients = _arrays(_integers(-half, half), (*shape, ring.degree), object)
+    coefficients = _arrays(_integers(-half, half), (*_primes.as_shape(shape), ring.degree), object)
     return coefficients.map(lambda values: Poly.from_integers(ring, values))
 
 
@@ -70,11 +71,11 @@ def parameters(depth: int = 1, max_degree: int = 32) -> st.SearchStrategy[Parame
     return st.builds(build, _degrees(max_degree), sizes, st.integers(1, 2), st.integers(9, 12))
 
 
-def messages(params: Parameters, shape: tuple[int, ...] = ()) -> st.SearchStrategy[np.ndarray]:
+def messages(params: Parameters, shape: Sequence[int] | int = ()) -> st.SearchStrategy[np.ndarray]:
     """Signed int64 values [*shape, N] that `bfv.encode` and `encode_coefficients` accept."""
     _errors.require_type(params, Parameters, "messages' first argument")
     low, high = message_range(params.plain_modulus, signed=True)
-    return _arrays(_integers(low, high), (*shape, params.degree), np.int64)
+    return _arrays(_integers(low, high), (*_primes.as_shape(shape), params.degree), np.int64)
 
 
 def values(description: Input) -> st.SearchStrategy[np.ndarray]:

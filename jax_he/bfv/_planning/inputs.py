@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jax_he import _integers
-from jax_he._errors import MismatchError, ParameterError, RangeError
-from jax_he._primes import as_int, as_ints
+from jax_he._errors import MismatchError, RangeError
+from jax_he._primes import as_shape
 from jax_he.bfv._planning.intervals import Interval
 
 
@@ -19,10 +19,7 @@ class Input:
     high: Any
 
     def __post_init__(self) -> None:
-        listed = np.ndim(self.shape) > 0
-        shape = as_ints(self.shape, "the shape") if listed else (as_int(self.shape, "The shape"),)
-        if min(shape, default=0) < 0:
-            raise ParameterError(f"The shape {shape} has a negative size.")
+        shape = as_shape(self.shape)
         object.__setattr__(self, "shape", shape)
         low, high = (np.asarray(_integers.as_integers(end, "Bounds")) for end in self._ends)
         try:
