@@ -91,6 +91,31 @@ struct TwoWordBarrett : OnWords<u64> {
   JAX_HE_INLINE u64 multiply(u64 x, u64 w) const { return mul_mod(x, w, limb); }
 };
 
+// `Harvey::multiply` of cuda/arithmetic.cuh, then made a residue. Here the factor makes up for the
+// division by the radix, which in a fused product the inverse transform does at no cost.
+template <class Word>
+struct ByMontgomery : OnWords<Word> {
+  Word inverse;
+
+  explicit ByMontgomery(u64 q) : OnWords<Word>(q), inverse(q) {
+    for (int bits = 3; bits < this->kWordBits; bits *= 2) inverse *= 2 - this->q * inverse;
+  }
+  Word factor(u64 w) const { return (u128(w) << this->kWordBits) % this->q; }
+
+  JAX_HE_INLINE Word multiply(Word x, Word w) const {
+    const auto product = typename ByMontgomery::Wide(x) * w;
+    Word low = product;
+    // Or the compiler would find w * inverse once for the chain, as only a constant factor allows.
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(Word) == 8) asm("" : "+l"(low));
+    if constexpr (sizeof(Word) == 4)
+#endif
+      asm("" : "+r"(low));
+    const Word high = product >> this->kWordBits, q = this->q;
+    return fold(Word(high + q - mul_high(Word(low * inverse), q)), q);
+  }
+};
+
 // Only for a factor that is known beforehand, such as a twiddle.
 template <class Word>
 struct ByShoup : OnWords<Word> {
@@ -399,6 +424,7 @@ void measure_all(const Problem& problem) {
   measure<Barrett<Word, 2, 3>>("Dhem-Quisquater", problem);
   measure<Barrett<Word, 2, 1>>("Shivdikar", problem);
   measure<TwoWordBarrett>("two-word Barrett", problem);
+  measure<ByMontgomery<Word>>("Montgomery", problem);
   measure<ByShoup<Word>>("Shoup", problem);
   measure<ByFloat64>("FP64", problem);
 }
