@@ -7,6 +7,7 @@ measured by squaring until the budget is gone, and times at t = 65537.
 
 import argparse
 import dataclasses
+import functools
 import itertools
 import operator
 from collections import Counter
@@ -31,19 +32,23 @@ _TRIALS = 4
 _PLAIN_MODULI = (PLAIN_MODULUS, 786433, 1073479681)
 
 
+@functools.cache
+def _depth(params: bfv.Parameters) -> int:
+    """How many squarings all of a few ciphertexts survive."""
+    square, budget, t = jax.jit(bfv.square), jax.jit(bfv.noise_budget), params.plain_modulus
+    sk = bfv.secret_key(params)
+    keys, done = bfv.evaluation_keys(sk), 0
+    values = np.random.default_rng(0).integers(0, t, (_TRIALS, params.degree))
+    x = bfv.encrypt(bfv.public_key(sk), bfv.encode(params, values, signed=False))
+    while budget(sk, x := square(x, keys)).min():
+        values, done = values * values % t, done + 1
+        found = bfv.decode(bfv.decrypt(sk, x), signed=False)
+        require(np.array_equal(found, values), f"square {done} of {params}")
+    return done
+
+
 def depths(params: bfv.Parameters) -> Iterator[int]:
-    """For each plain modulus, how many squarings all of a few ciphertexts survive."""
-    square, budget = jax.jit(bfv.square), jax.jit(bfv.noise_budget)
-    for t in _PLAIN_MODULI:
-        sk = bfv.secret_key(own := dataclasses.replace(params, plain_modulus=t))
-        keys, done = bfv.evaluation_keys(sk), 0
-        values = np.random.default_rng(0).integers(0, t, (_TRIALS, params.degree))
-        x = bfv.encrypt(bfv.public_key(sk), bfv.encode(own, values, signed=False))
-        while budget(sk, x := square(x, keys)).min():
-            values, done = values * values % t, done + 1
-            found = bfv.decode(bfv.decrypt(sk, x), signed=False)
-            require(np.array_equal(found, values), f"square {done} of {own}")
-        yield done
+    return (_depth(dataclasses.replace(params, plain_modulus=t)) for t in _PLAIN_MODULI)
 
 
 def _spread(bits: int, count: int) -> list[int]:
