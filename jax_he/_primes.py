@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 from jax_he._errors import NotIntegerError, OperandTypeError, ParameterError
 
@@ -34,10 +34,14 @@ def as_ints(values: Any, role: str) -> tuple[int, ...]:
     return tuple(as_int(item, f"Each of {role}") for item in items)
 
 
+def is_list(value: object) -> TypeGuard[Iterable[Any]]:
+    """As opposed to one number, which may be an array with no axes."""
+    return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+
+
 def as_shape(shape: Any) -> tuple[int, ...]:
     """From sizes, or as in NumPy from one size."""
-    listed = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
-    sizes = as_ints(shape, "the shape") if listed else (as_int(shape, "The shape"),)
+    sizes = as_ints(shape, "the shape") if is_list(shape) else (as_int(shape, "The shape"),)
     if min(sizes, default=0) < 0:
         raise ParameterError(f"The shape {sizes} has a negative size.")
     return sizes

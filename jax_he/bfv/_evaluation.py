@@ -3,13 +3,13 @@
 import functools
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
 from jax_he._batched import concatenate
 from jax_he._errors import MismatchError, MissingKeyError, ParameterError, require_type
 from jax_he._ops import hoisting
 from jax_he._ops.words import Array
-from jax_he._primes import as_int, as_ints
+from jax_he._primes import as_int, as_ints, is_list
 from jax_he._ring import galois_element
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, SecretKey, switching_keys
 from jax_he._rlwe.parameters import require_same
@@ -175,10 +175,6 @@ def _hoisted(x: Ciphertext, moves: list[_Move], keys: EvaluationKeys) -> Ciphert
     return concatenate(parts, -1)
 
 
-def _is_list(value: object) -> TypeGuard[Iterable[int]]:
-    return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
-
-
 def rotate(x: Ciphertext, steps: int | Iterable[int], keys: EvaluationKeys) -> Ciphertext:
     """Rotates both rows of N / 2 slots left by `steps`, or right if it is negative.
 
@@ -192,7 +188,7 @@ def rotate(x: Ciphertext, steps: int | Iterable[int], keys: EvaluationKeys) -> C
         element = rotation_element(step, x.params.degree)
         return _Move(element, f"rotating by {step}", f"rotations=[{step}]")
 
-    if _is_list(steps):
+    if is_list(steps):
         return _hoisted(x, list(map(move, as_ints(steps, "rotate's steps"))), keys)
     return _composed(x, move(as_int(steps, "rotate's steps")), keys)
 
@@ -208,7 +204,7 @@ def automorphism(x: Ciphertext, element: int | Iterable[int], keys: EvaluationKe
         checked = galois_element(given, x.params.degree)
         return _Move(checked, f"the Galois element {checked}", f"elements=[{checked}]")
 
-    if _is_list(element):
+    if is_list(element):
         return _hoisted(x, list(map(move, element)), keys)
     return _composed(x, move(element), keys)
 
