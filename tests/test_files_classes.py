@@ -15,6 +15,7 @@ from test_files_hostile import Forgery, fuzz, load
 
 import jax_he as he
 from jax_he import bfv, bigint
+from jax_he.bfv._matrix import step_counts
 
 STORED = ROOT / "tests/data/classes.safetensors"
 
@@ -102,6 +103,12 @@ def test_the_stored_file_still_opens():
     x = client.encrypt([10, 100])
     assert client.decrypt(x * old["factor"])[:2].tolist() == [20, 300]
     assert client.decrypt(bfv.matvec(old["matrix"], x, client.keys))[:3].tolist() == [210, 430, 650]
+
+
+def test_the_steps_of_stored_matrices_never_change():
+    """The stored matrix is too small to show a change in the hoisting kernels' limit."""
+    steps = [step_counts(8192, (rows, 1)) for rows in (1, 2, 100, 1024, 8192)]
+    assert steps == [(1, 1), (1, 2), (8, 16), (32, 32), (256, 32)]
 
 
 def test_a_named_tuple_needs_no_example():

@@ -74,7 +74,7 @@ class Matrix(Batched):
 
 
 def step_counts(degree: int, size: Sequence[int]) -> tuple[int, int]:
-    """How many giant steps and baby steps a matrix takes."""
+    """How many giant steps and baby steps a matrix takes. Saved matrices depend on this split."""
     if len(size) != 2 or not all(1 <= count <= degree for count in size):
         raise MismatchError(
             f"A matrix needs from 1 to {degree} rows and columns, but is shaped {tuple(size)}. "
