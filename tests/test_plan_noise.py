@@ -18,30 +18,55 @@ def client(params, seed):
     return sk, bfv.public_key(sk, rng=rng(seed)), keys
 
 
-def spare_bits(function, params, shape, seed, coefficients=False):
-    """How much more budget is measured than planned."""
+def each_spare_bits(function, params, shape, seed, coefficients=False):
+    """How much more budget is measured than planned, for each result."""
     sk, pk, keys = client(params, seed % 3)
     inputs = bfv.Encrypted((*shape, params.degree), 0, 1, coefficients=coefficients)
     plan = bfv.plan(function, inputs, keys, params=params, wrap=True)
     values = np.random.default_rng(seed).integers(0, 2, inputs.shape)
     pt = (bfv.encode_coefficients if coefficients else bfv.encode)(params, values)
     result = function(bfv.encrypt(pk, pt, rng=rng(seed)), keys)
-    return int(bfv.noise_budget(sk, result).min()) - plan.budget
+    return np.ravel(bfv.noise_budget(sk, result)) - plan.budget
+
+
+def spare_bits(*arguments, **options):
+    return int(each_spare_bits(*arguments, **options).min())
 
 
 def test_random_circuits_keep_their_promise_and_come_close_to_it():
-    """Each runs on four inputs: after `sum_slots` the noise is one number, which may be lucky."""
+    """Each runs on four inputs, and all four must be close.
+
+    Only after `sum_slots` may one be further off: the noise is then one Gaussian number, and no
+    safe estimate stays close when that happens to be near zero.
+    """
     params, measured = toy_parameters(1024, [49] * 7), {}
 
-    @settings(max_examples=400)
+    @settings(max_examples=500)
     @given(testing.circuits(inputs=3, max_gates=12, max_depth=5))
     def measure(circuit):
         if circuit not in measured:
-            measured[circuit] = spare_bits(circuit, params, (3, 4), len(measured))
+            measured[circuit] = each_spare_bits(circuit, params, (3, 4), len(measured))
 
     measure()
     assert len(measured) >= 250 and max(circuit.depth for circuit in measured) >= 4
-    assert not {c: spare for c, spare in measured.items() if not 0 <= spare <= 10 + 3 * c.depth}
+    assert not {c: spare for c, spare in measured.items() if spare.min() < 0}
+    beyond = {c: int(np.sum(spare > 10 + 3 * c.depth)) for c, spare in measured.items()}
+    lucky = {c: count for c, count in beyond.items() if count}
+    assert all(any(gate.kind == "sum slots" for gate in c.gates) for c in lucky), lucky
+    assert max(beyond.values()) <= 1 and len(lucky) <= len(measured) // 100, lucky
+
+
+@pytest.mark.parametrize("first", [0, 1, -128, 32768])
+def test_a_known_first_coefficient_is_charged_between_sums_of_slots(first):
+    params = toy_parameters(1024, [49] * 7)
+    coefficients = np.random.default_rng(0).integers(-32768, 32768, params.degree)
+    coefficients[0] = first
+    pt = bfv.encode_coefficients(params, coefficients)
+
+    def function(x, keys):
+        return bfv.sum_slots(bfv.sum_slots(bfv.sum_slots(x, keys), keys) * pt, keys)
+
+    assert 0 <= spare_bits(function, params, (4,), 0) <= 10
 
 
 def repeated(step, times=8):

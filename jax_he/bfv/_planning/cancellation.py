@@ -91,10 +91,11 @@ class Follower:
         parts = [automorphism(estimate, element) for estimate, element, _ in terms]
         return plain & self._estimator.linear(parts, weights, weights.magnitude)
 
-    def _sum(self, plain: Estimate, parts: Iterable[tuple[Terms, int]] = ()) -> Result:
+    def _sum(
+        self, plain: Estimate, parts: Iterable[tuple[Terms, int]] = (), cancels: bool = False
+    ) -> Result:
         """The plain estimate stands, unless more than constants cancel or no mask is left."""
         terms: Terms = {}
-        cancels = False
         for part, factor in parts:
             for term, weight in part.items():
                 earlier, added = terms.get(term, 0), factor * weight
@@ -106,10 +107,16 @@ class Follower:
             plain = self._tightened(plain, *listed)
         return Result(plain, terms)
 
-    def _derived(self, plain: Estimate, xs: Sequence[Followed], recipe: Any = None) -> Result:
+    def _derived(
+        self,
+        plain: Estimate,
+        xs: Sequence[Followed],
+        recipe: Any = None,
+        first: Estimate | None = None,
+    ) -> Result:
         """For steps that take each polynomial that is zero to zero."""
         size = max(size_of(x.terms) for x in xs)
-        return Result(plain, single(plain, size, recipe)) if size else self._sum(plain)
+        return Result(plain, single(plain, size, recipe, first=first)) if size else self._sum(plain)
 
     def _constant(self, value: int, level: int) -> Terms:
         """A known integer, and the error with which it is scaled, which is then known too."""
@@ -162,16 +169,31 @@ class Follower:
     def multiply_plaintext(self, plain: Estimate, x: Followed, y: Message, *, level: int) -> Result:
         if (value := self._scalar(y.values)) is not None and self._is_centred(value):
             return self._sum(plain, [(x.terms, value)])
-        if y.factor.random and any(z.period == CONSTANT for z, _ in x.terms):
-            parts = [noise.NONE, noise.NONE]
-            for (z, _), weight in x.terms.items():
-                parts[z.period == CONSTANT] += z.estimate.noise.scaled(abs(weight))
-            # Noise in one coefficient meets one of the plaintext's, which is at most t / 2.
-            split = noise.times_plaintext(parts[False], y.factor, self._params)
-            split += parts[True].scaled(self._params.plain_modulus / 2)
-            if split.deviation < plain.noise.deviation - 1:
-                plain = Estimate(plain.values, plain.noise._replace(deviation=split.deviation))
-        return self._derived(plain, [x], _recipe("times", y.values, spelled(x.terms)))
+        recipe = _recipe("times", y.values, spelled(x.terms))
+        if not y.factor.random or all(z.period != CONSTANT for z, _ in x.terms):
+            return self._derived(plain, [x], recipe)
+        parts = [noise.NONE, noise.NONE]
+        for (z, _), weight in x.terms.items():
+            parts[z.period == CONSTANT] += z.estimate.noise.scaled(abs(weight))
+        spread_out = noise.times_plaintext(parts[False], y.factor, self._params)
+
+        def meeting(coefficient: float) -> Estimate:
+            """Noise in the first coefficient alone meets just one of the plaintext's."""
+            deviation = (spread_out + parts[True].scaled(coefficient)).deviation
+            if deviation >= plain.noise.deviation - 1:
+                return plain
+            return Estimate(plain.values, plain.noise._replace(deviation=deviation))
+
+        t = self._params.plain_modulus
+        return self._derived(meeting(t / 2), [x], recipe, meeting(self._first_of(y.values)))
+
+    def _first_of(self, slots: Interval) -> float:
+        """Bounds the magnitude of a plaintext's first coefficient, which is its slots' mean."""
+        t = self._params.plain_modulus
+        if not np.array_equal(slots.low, slots.high):
+            return t / 2
+        mean = sum(map(int, slots.low)) * pow(self._params.degree, -1, t) % t
+        return min(mean, t - mean)
 
     def _factor(self, x: Followed, size: int) -> noise.Operand:
         if size_of(x.terms) > 1 or x.values.magnitude.max() >= UNBOUNDED:
@@ -223,13 +245,14 @@ class Follower:
             if y.period == CONSTANT:
                 parts.append(({(y, 1): degree}, weight))
             else:
-                parts.append((single(self._summed(y.estimate), y.size, y.name, CONSTANT), weight))
+                parts.append((single(self._summed(y.first), y.size, y.name, CONSTANT), weight))
         # The last k doublings sum over the elements that are 1 or -1 modulo 4N / 2^k. The element
         # 1, which has no key, names these switches apart from those of `first` itself.
         for later in range(doublings):
             period = later and 4 * degree >> later
             parts.append((self._switched(first, 1, level, later, period), 1))
-        return self._sum(plain, parts)
+        # The other coefficients cancel, which matters where they had more noise than the first.
+        return self._sum(plain, parts, any(y.first is not y.estimate for y, _ in first.terms))
 
     def drop_prime(self, plain: Estimate, x: Followed, *, level: int) -> Result:
         return self._derived(plain, [x], ("drop", level, spelled(x.terms)))

@@ -22,22 +22,31 @@ class Source:
       estimate: its values and its noise.
       size: how many of its leading polynomials can differ from zero.
       period: unless it is 0, the Galois elements that are 1 or -1 modulo this change nothing.
+      first: its estimate where only the first coefficient's noise counts, as in a sum of all slots.
     """
 
     name: bytes
     estimate: Estimate = dataclasses.field(compare=False)
     size: int = dataclasses.field(compare=False)
     period: int = dataclasses.field(compare=False)
+    first: Estimate = dataclasses.field(compare=False)
 
 
 # The weight of each source under each Galois element. With no terms, the ciphertext is zero.
 Terms = dict[tuple[Source, int], int]
 
 
-def single(estimate: Estimate, size: int, recipe: Any = None, period: int = 0) -> Terms:
+def single(
+    estimate: Estimate,
+    size: int,
+    recipe: Any = None,
+    period: int = 0,
+    first: Estimate | None = None,
+) -> Terms:
     """One source. Its recipe is all that it depends on; without one, it equals no other."""
     text = repr(next(_serial_numbers) if recipe is None else (recipe,))
-    return {(Source(hashlib.sha256(text.encode()).digest(), estimate, size, period), 1): 1}
+    name = hashlib.sha256(text.encode()).digest()
+    return {(Source(name, estimate, size, period, first or estimate), 1): 1}
 
 
 def moved(terms: Terms, element: int, degree: int) -> Terms:
