@@ -78,6 +78,8 @@ def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) 
         if alone:
             return seeds
         # Otherwise "on one device" spreads to the users of the seeds, where JAX cannot express it.
+        # JAX 0.12 drops a constraint that directly follows the callback, hence the barrier.
+        seeds = jax.lax.optimization_barrier(seeds)
         mesh = devices.abstract_mesh or jax.sharding.AbstractMesh((devices.num_devices,), ("all",))
         mesh = mesh.update_axis_types(dict.fromkeys(mesh.axis_names, jax.sharding.AxisType.Auto))
         with jax.sharding.use_abstract_mesh(mesh):
