@@ -186,6 +186,7 @@ def assert_replicas_agree(tree):
         assert all((shard.data == whole[shard.index]).all() for shard in leaf.addressable_shards)
 
 
+@pytest.mark.quick
 @axis_types
 def test_sharded_encryption_is_fresh_and_stays_sharded(kind):
     mesh, zeros = make_mesh(kind), bfv.encode(toy().params, np.zeros((8, 1), int))
@@ -196,11 +197,14 @@ def test_sharded_encryption_is_fresh_and_stays_sharded(kind):
         assert_fresh_zeros(cts)
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize("backend", ["native", "reference"])
 @axis_types
-def test_replicas_draw_the_same_entropy(kind):
+def test_replicas_draw_the_same_entropy(kind, backend):
     mesh, zero = make_mesh(kind), bfv.encode(toy().params, [0])
     encrypt, arguments = jax.jit(bfv.encrypt), place((toy().pk, zero), mesh)
-    cts = [encrypt(*arguments), encrypt(*arguments), bfv.encrypt(*arguments)]
+    with he.backend(backend):
+        cts = [encrypt(*arguments), encrypt(*arguments), bfv.encrypt(*arguments)]
     assert_replicas_agree(cts)
     assert_fresh_zeros(he.stack(jax.device_get(cts)))
 
