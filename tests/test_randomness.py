@@ -85,20 +85,84 @@ def test_secret_keys_are_fresh_on_both_back_ends(name, backend, x64):
     assert_all_differ([secret.tobytes() for run in secrets for secret in run], 6)
 
 
-def test_a_differentiated_scan_is_fresh_or_refused():
-    """It moves whatever is the same in every step out of the loop."""
-    client, zeros = toy(), bfv.encode(toy().params, np.zeros((3, 1), int))
+def with_custom_jvp(draw):
+    function = jax.custom_jvp(draw)
+    function.defjvp(lambda *_: pytest.fail("No operand is differentiated."))
+    return function
 
-    def differentiated(step):
-        def loss(weight):
-            return lax.scan(lambda total, pt: (total * weight, step(pt)), weight, zeros)
 
-        return jax.jit(jax.grad(loss, has_aux=True))(2.0)[1]
+def with_custom_vjp(draw):
+    function = jax.custom_vjp(draw)
+    function.defvjp(lambda: (draw(), None), lambda *_: ())
+    return function
 
-    assert_all_differ(masks(differentiated(lambda pt: bfv.encrypt(client.pk, pt))), 3)
-    for step in (lambda _: bfv.encrypt(client.pk, zero()), lambda _: bfv.secret_key(client.params)):
+
+def as_exported(draw):
+    tree = jax.tree.structure(jax.eval_shape(draw))
+    on_leaves = jax.jit(lambda: jax.tree.leaves(draw()))
+    exported = jax.export.export(on_leaves, disabled_checks=he.export_checks())()
+    return lambda: tree.unflatten(exported.call())
+
+
+# JAX moves the later ones out of a loop whole, without asking the primitives within.
+WRAPPERS = {
+    "bare": lambda draw: draw,
+    "checkpoint": jax.checkpoint,
+    "custom_jvp": with_custom_jvp,
+    "custom_vjp": with_custom_vjp,
+    "custom_vmap": jax.custom_batching.sequential_vmap,
+    "exported": as_exported,
+}
+
+
+def differentiated_scan(step, around_loop=lambda loss: loss):
+    """What `step(pt)` gives for three plaintexts."""
+    zeros = bfv.encode(toy().params, np.zeros((3, 1), int))
+
+    def loss(weight):
+        return lax.scan(lambda total, pt: (total * weight, step(pt)), weight, zeros)
+
+    return jax.jit(jax.grad(around_loop(loss), has_aux=True))(2.0)[1]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_a_differentiated_scan_draws_in_every_step(name):
+    pk, pt = toy().pk, zero()
+    draw = WRAPPERS[name](lambda: bfv.encrypt(pk, pt))
+    assert_all_differ(masks(differentiated_scan(lambda _: draw())), 3)
+
+    def in_a_checkpoint():
+        return differentiated_scan(lambda _: draw(), jax.checkpoint)
+
+    if jax.__version_info__ >= (0, 12, 2):
+        assert_all_differ(masks(in_a_checkpoint()), 3)
+    else:
         with pytest.raises(he.MismatchError, match=r"differentiated.*fold_in"):
-            differentiated(step)
+            in_a_checkpoint()
+
+
+def test_a_differentiated_scan_makes_a_new_key_in_every_step():
+    params = toy_parameters(degree=128, bits=[40], special_bits=[])
+    keys = differentiated_scan(lambda _: bfv.secret_key(params))
+    assert_all_differ([secret.tobytes() for secret in np.asarray(keys._words)], 3)
+
+
+@pytest.mark.parametrize("around_loop", [lambda loss: loss, jax.checkpoint], ids=["bare", "remat"])
+def test_a_differentiated_scan_may_encrypt_its_own_input(around_loop):
+    pk = toy().pk
+    assert_all_differ(masks(differentiated_scan(lambda pt: bfv.encrypt(pk, pt), around_loop)), 3)
+
+
+def test_a_scan_that_does_not_sample_is_differentiated_as_ever():
+    def loss(weight):
+        return lax.scan(lambda total, _: (total * jnp.sin(weight), None), 1.0, length=3)[0]
+
+    for function in (loss, jax.checkpoint(loss)):
+        assert jax.grad(function)(2.0) == pytest.approx(3 * np.sin(2) ** 2 * np.cos(2), rel=1e-5)
+    # JAX before 0.12.2 takes the sine once, outside the loop.
+    outside = [eqn.primitive.name for eqn in jax.make_jaxpr(jax.grad(loss))(2.0).eqns]
+    assert ("sin" in outside) == (jax.__version_info__ < (0, 12, 2))
 
 
 def test_each_element_of_a_batch_has_its_own_randomness():

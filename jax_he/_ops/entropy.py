@@ -13,11 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
-from jax.extend.core import Primitive
+from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import batching, mlir, partial_eval
 
-from jax_he._errors import MismatchError
-from jax_he._ops import backend
+from jax_he._ops import backend, scan_guard
 from jax_he._ops.mechanism import Operand, vary_over
 from jax_he._ops.sampling import SEED_SHAPE
 from jax_he._ops.words import Array
@@ -54,12 +53,14 @@ def _add_batch_axis(
 
 def _refuse_hoisting(trace: Any, anchor: Any, **parameters: Any) -> Any:
     if anchor.is_known():
-        raise MismatchError(
-            "In a differentiated loop, JAX would draw this randomness once and use it in every "
-            "step. Sample outside the differentiated function, or pass "
-            "rng=he.random.fold_in(key, step)."
-        )
+        raise scan_guard.refusal()
     return trace.default_process_primitive(_entropy, [anchor], parameters)
+
+
+def _samples(equation: JaxprEqn) -> bool:
+    if isinstance(exported := equation.params.get("exported"), jax.export.Exported):
+        return backend.target_name("entropy").encode() in exported.mlir_module_serialized
+    return equation.primitive is _entropy
 
 
 def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) -> Any:
@@ -91,6 +92,7 @@ def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) 
 batching.fancy_primitive_batchers[_entropy] = _add_batch_axis
 partial_eval.custom_partial_eval_rules[_entropy] = _refuse_hoisting
 mlir.register_lowering(_entropy, _lower)
+scan_guard.keep_in_loops(_samples)
 
 
 def _seeds(anchor: Array, rank: int, shape: tuple[int, ...], native: bool) -> jax.Array:
