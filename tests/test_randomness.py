@@ -104,7 +104,7 @@ def as_exported(draw):
     return lambda: tree.unflatten(exported.call())
 
 
-# JAX moves the later ones out of a loop whole, without asking the primitives within.
+# JAX may handle these whole, without asking the primitives within.
 WRAPPERS = {
     "bare": lambda draw: draw,
     "checkpoint": jax.checkpoint,
@@ -140,6 +140,23 @@ def test_a_differentiated_scan_draws_in_every_step(name):
     else:
         with pytest.raises(he.MismatchError, match=r"differentiated.*fold_in"):
             in_a_checkpoint()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_vmap_draws_for_every_element_though_no_operand_is_mapped(name):
+    pk, pt = toy().pk, zero()
+    draw = WRAPPERS[name](lambda: bfv.encrypt(pk, pt))
+    cts = [thrice(draw), jax.jit(lambda: thrice(lambda: thrice(jax.jit(draw))))()]
+    assert_all_differ(masks(*cts), 12)
+    assert not toy().decrypt(cts[1]).any()
+
+
+def test_vmap_of_an_exported_program_that_does_not_sample_is_as_ever():
+    call = jax.export.export(jax.jit(jnp.negative))(np.float32(0)).call
+    assert jax.vmap(lambda: call(np.float32(2)), axis_size=3, out_axes=None)() == -2
+    with pytest.raises(NotImplementedError, match="Batching rule for 'call_exported'"):
+        jax.vmap(call)(np.ones(3, np.float32))
 
 
 def test_a_differentiated_scan_makes_a_new_key_in_every_step():

@@ -209,6 +209,17 @@ def test_replicas_draw_the_same_entropy(kind, backend):
     assert_fresh_zeros(he.stack(jax.device_get(cts)))
 
 
+@axis_types
+def test_a_sharded_vmap_of_a_custom_vmap_draws_for_every_element(kind):
+    mesh, zero = make_mesh(kind), bfv.encode(toy().params, [0])
+    encrypt = jax.custom_batching.sequential_vmap(bfv.encrypt)
+    add = jax.vmap(lambda pk, zero, pt: encrypt(pk, zero) + pt, (None, None, 0))
+    pts = place(bfv.encode(toy().params, np.zeros((8, 1), int)), mesh, "i")
+    cts = jax.jit(add)(*place((toy().pk, zero), mesh), pts)
+    assert_replicas_agree(cts)
+    assert_fresh_zeros(cts)
+
+
 @pytest.mark.parametrize("manual", [{"i", "j"}, {"i"}], ids=["all axes", "one axis"])
 @axis_types
 def test_each_instance_of_shard_map_draws_its_own_entropy(kind, manual):

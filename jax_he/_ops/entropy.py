@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
-from jax.extend.core import JaxprEqn, Primitive
+from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, partial_eval
 
-from jax_he._ops import backend, scan_guard
+from jax_he._ops import backend, guards
 from jax_he._ops.mechanism import Operand, vary_over
 from jax_he._ops.sampling import SEED_SHAPE
 from jax_he._ops.words import Array
@@ -45,22 +45,19 @@ def _add_batch_axis(
 ) -> tuple[jax.Array, int]:
     anchor = operands[0].sum(dtype=jnp.uint32)
     seeds = _entropy.bind(anchor, shape=(axis.size, *shape), native=native)
-    if axis.explicit_mesh_axis:
-        whole = jax.typeof(seeds).sharding
-        seeds = jax.reshard(seeds, whole.update(spec=jax.P(axis.explicit_mesh_axis)))
-    return seeds, 0
+    return guards.along_mapped_axis(axis, seeds), 0
 
 
 def _refuse_hoisting(trace: Any, anchor: Any, **parameters: Any) -> Any:
     if anchor.is_known():
-        raise scan_guard.refusal()
+        raise guards.refusal()
     return trace.default_process_primitive(_entropy, [anchor], parameters)
 
 
-def _samples(equation: JaxprEqn) -> bool:
-    if isinstance(exported := equation.params.get("exported"), jax.export.Exported):
+def _samples(primitive: Primitive, parameters: dict[str, Any]) -> bool:
+    if isinstance(exported := parameters.get("exported"), jax.export.Exported):
         return backend.target_name("entropy").encode() in exported.mlir_module_serialized
-    return equation.primitive is _entropy
+    return primitive is _entropy
 
 
 def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) -> Any:
@@ -92,7 +89,8 @@ def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) 
 batching.fancy_primitive_batchers[_entropy] = _add_batch_axis
 partial_eval.custom_partial_eval_rules[_entropy] = _refuse_hoisting
 mlir.register_lowering(_entropy, _lower)
-scan_guard.keep_in_loops(_samples)
+guards.keep_in_loops(_samples)
+guards.repeat_in_maps(_samples)
 
 
 def _seeds(anchor: Array, rank: int, shape: tuple[int, ...], native: bool) -> jax.Array:
