@@ -1,14 +1,23 @@
 """Every public operation as a function of two batched values and what they share."""
 
 import functools
+import os
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from support import toy
+from support import ROOT, toy
 
 import jax_he as he
-from jax_he import bfv
+from jax_he import bfv, bigint, dgt
+from jax_he.transforms import Ntt
+
+try:
+    from jax_he import gentry_halevi as gh
+except ImportError:  # As for `support.need`.
+    if os.environ.get("CI"):
+        raise
+    gh = None
 
 
 class Item(NamedTuple):
@@ -26,10 +35,16 @@ class Shared(NamedTuple):
     sk: bfv.SecretKey
     pk: bfv.PublicKey
     keys: bfv.EvaluationKeys
+    modulus: bigint.Modulus
+    gh_keys: tuple
 
 
 def shared():
-    return Shared(toy().sk, toy().pk, toy().keys)
+    gh_keys = ()
+    if gh:
+        stored = he.load(ROOT / "tests/data/gentry-halevi-1.safetensors", security=None)
+        gh_keys = stored["sk"], stored["pk"]
+    return Shared(toy().sk, toy().pk, toy().keys, bigint.Modulus(2**89 - 1), gh_keys)
 
 
 @functools.cache
@@ -104,6 +119,34 @@ def on_key_generation(a, _b, _shared):
     return sk, keys, he.random.split(a.rng)
 
 
+def on_matrices_and_stand_ins(a, b, s):
+    matrix = bfv.encode_matrix(a.pt.params, b.values[:4].reshape(2, 2))
+    x = bfv.clear.ciphertext(a.pt)
+    x = bfv.rotate(x + b.pt, 1, bfv.clear.evaluation_keys(a.pt.params))
+    return bfv.matvec(matrix, a.ct, s.keys), bfv.clear.plaintext(x)
+
+
+def on_other_transforms(a, b, _shared):
+    x, y, cyclic, moduli = a.values[None, :4], b.values[None, :4], Ntt(4, [17], cyclic=True), [127]
+    by_ntt = cyclic.inverse(cyclic.pointwise(cyclic.forward(x), y)), cyclic.multiply(x, y)
+    values = dgt.pointwise(dgt.forward(x, moduli), y, moduli)
+    return by_ntt, dgt.inverse(values, moduli), dgt.multiply(x, y, moduli)
+
+
+def on_integers(a, b, s):
+    x, y = (bigint.from_int(item.scalar.astype(np.uint32)) for item in (a, b))
+    wide, t, m = (x * y + x - y).resize(128), bigint.transform(x), s.modulus
+    reduced = m.subtract(m.add(wide % m, x), m.multiply(x, y))
+    return reduced, x < y, bigint.inverse_transform(t * t)
+
+
+def on_gentry_halevi(a, b, s):
+    sk, pk = s.gh_keys
+    x = gh.encrypt(pk, b.scalar & 1, rng=he.random.fold_in(a.rng, b.scalar))
+    x = gh.recrypt(pk, x * x + 1)
+    return x, gh.decrypt(sk, x)
+
+
 GROUPS = {
     "rings": on_rings,
     "bases": on_bases,
@@ -114,7 +157,12 @@ GROUPS = {
     "algebra": on_linear_algebra,
     "composites": on_composites,
     "keys": on_key_generation,
+    "matrices": on_matrices_and_stand_ins,
+    "transforms": on_other_transforms,
+    "integers": on_integers,
 }
+if gh:
+    GROUPS["Gentry-Halevi"] = on_gentry_halevi
 
 
 def element(tree, *index):

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from jax import P
 from jax.sharding import AxisType
-from public import GROUPS, items, shared
-from support import ROOT, python_command, same_bits, toy, toy_parameters
+from public import GROUPS, gh, items, shared
+from support import ROOT, need, python_command, same_bits, toy, toy_parameters
 
 import jax_he as he
 from jax_he import bfv
@@ -76,6 +76,15 @@ def test_a_sharded_batch_needs_no_communication(group, mode):
     assert not collectives
     assert is_split(result)
     assert same_bits(result, on_one_device(group))
+
+
+def test_gentry_halevi_encrypts_a_batch_on_explicit_axes():
+    need("gmpy2")
+    mesh = make_mesh(AxisType.Explicit)
+    (sk, pk), bits = place(shared().gh_keys, mesh), items(8).scalar & 1
+    cts = jax.jit(gh.encrypt)(pk, place(bits, mesh, "i"))
+    assert is_split(cts)
+    np.testing.assert_array_equal(gh.decrypt(sk, cts), bits)
 
 
 @pytest.mark.quick
@@ -209,6 +218,7 @@ def test_replicas_draw_the_same_entropy(kind, backend):
     assert_fresh_zeros(he.stack(jax.device_get(cts)))
 
 
+@pytest.mark.quick
 @axis_types
 def test_a_sharded_vmap_of_a_custom_vmap_draws_for_every_element(kind):
     mesh, zero = make_mesh(kind), bfv.encode(toy().params, [0])

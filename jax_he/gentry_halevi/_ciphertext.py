@@ -29,7 +29,7 @@ def as_bits(values: Any, role: str) -> Integer:
                 "into bits."
             )
         odd = array.astype(np.uint32)
-    return wrap(jnp.stack([odd, jnp.zeros_like(odd)], -1)[..., None, :], 1)
+    return wrap(jnp.pad(odd[..., None, None], [(0, 0)] * (odd.ndim + 1) + [(0, 1)]), 1)
 
 
 class OfKeyPair(Batched):
@@ -70,6 +70,18 @@ class Ciphertext(OfKeyPair):
         return self._gate(Modulus.multiply, other)
 
     __radd__, __rmul__ = __add__, __mul__
+
+
+def on_automatic_axes(function: Callable[..., Integer], *arguments: Any) -> Integer:
+    """Calls a function whose result is sharded like its last argument's batch.
+
+    On explicit mesh axes, JAX refuses to index a table by sharded values.
+    """
+    layout = jax.typeof(jax.tree.leaves(arguments[-1])[0]).sharding
+    if axes := layout.mesh.explicit_axes:
+        batch = layout.update(spec=jax.P(*tuple(layout.spec)[: arguments[-1].ndim]))
+        function = jax.sharding.auto_axes(function, axes=axes, out_sharding=batch)
+    return function(*arguments)
 
 
 def map_in_chunks(function: Callable[..., Any], bytes_each: int, *values: Any) -> Any:

@@ -14,7 +14,7 @@ from jax_he._ops.words import Array, is_traced
 from jax_he._seeds import Key, Nonce, Purpose
 from jax_he.bigint import Integer, inverse_transform
 from jax_he.bigint._integer import product_window
-from jax_he.gentry_halevi._ciphertext import Ciphertext, as_bits, map_in_chunks
+from jax_he.gentry_halevi._ciphertext import Ciphertext, as_bits, map_in_chunks, on_automatic_axes
 from jax_he.gentry_halevi._keys import PublicKey, SecretKey
 
 # Decryption wants |[c * w]| below d / 2^(this + 1), so garbage passes once in 2^this times.
@@ -58,7 +58,8 @@ def encrypt(pk: PublicKey, bits: Any, *, rng: Key | None = None) -> Ciphertext:
     pk._require_single()
     message = as_bits(bits, "encrypt's bits")
     seeds = _seeds.seeds(rng, Purpose.PUBLIC_ENCRYPTION, pk._ideal.label, [(message._digits, 2)])
-    return Ciphertext._make(_ideal=pk._ideal, _value=_encrypt(pk, message, Key._make(_seed=seeds)))
+    value = on_automatic_axes(_encrypt, pk, message, Key._make(_seed=seeds))
+    return Ciphertext._make(_ideal=pk._ideal, _value=value)
 
 
 @jax.jit

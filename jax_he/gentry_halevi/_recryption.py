@@ -20,7 +20,7 @@ from jax_he._errors import require_type
 from jax_he.bigint import Integer, Modulus, inverse_transform, transform
 from jax_he.bigint._integer import product_window
 from jax_he.bigint._transformed import subset_sums
-from jax_he.gentry_halevi._ciphertext import Ciphertext, map_in_chunks
+from jax_he.gentry_halevi._ciphertext import Ciphertext, map_in_chunks, on_automatic_axes
 from jax_he.gentry_halevi._keys import PublicKey
 from jax_he.gentry_halevi._parameters import BLOCKS, Parameters
 
@@ -122,4 +122,4 @@ def recrypt(pk: PublicKey, ct: Ciphertext) -> Ciphertext:
     require_type(ct, Ciphertext, "recrypt's second argument")
     pk._require_single()
     pk._ideal.require_same(ct._ideal)
-    return ct._replace(_value=_recrypt(pk, ct._value))
+    return ct._replace(_value=on_automatic_axes(_recrypt, pk, ct._value))
