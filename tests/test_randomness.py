@@ -152,11 +152,27 @@ def test_vmap_draws_for_every_element_though_no_operand_is_mapped(name):
     assert not toy().decrypt(cts[1]).any()
 
 
+@pytest.mark.quick
 def test_vmap_of_an_exported_program_that_does_not_sample_is_as_ever():
     call = jax.export.export(jax.jit(jnp.negative))(np.float32(0)).call
     assert jax.vmap(lambda: call(np.float32(2)), axis_size=3, out_axes=None)() == -2
     with pytest.raises(NotImplementedError, match="Batching rule for 'call_exported'"):
         jax.vmap(call)(np.ones(3, np.float32))
+
+
+@pytest.mark.quick
+def test_a_linearized_while_loop_refuses_to_draw():
+    pk, pt = toy().pk, zero()
+    first = bfv.encrypt(pk, pt)
+
+    def loss(weight):
+        def body(state):
+            return state[0] + 1, state[1] * weight, bfv.encrypt(pk, pt)
+
+        return lax.while_loop(lambda state: state[0] < 3, body, (0, weight, first))[1:]
+
+    with pytest.raises(he.MismatchError, match=r"differentiated.*fold_in"):
+        jax.linearize(loss, 2.0, has_aux=True)
 
 
 def test_a_differentiated_scan_makes_a_new_key_in_every_step():
@@ -171,6 +187,7 @@ def test_a_differentiated_scan_may_encrypt_its_own_input(around_loop):
     assert_all_differ(masks(differentiated_scan(lambda pt: bfv.encrypt(pk, pt), around_loop)), 3)
 
 
+@pytest.mark.quick
 def test_a_scan_that_does_not_sample_is_differentiated_as_ever():
     def loss(weight):
         return lax.scan(lambda total, _: (total * jnp.sin(weight), None), 1.0, length=3)[0]

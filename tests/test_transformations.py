@@ -180,6 +180,14 @@ def test_inputs_are_unchanged_unless_donated():
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(donated))
 
 
+@pytest.mark.filterwarnings("ignore:Some donated buffers were not usable")
+@groups
+def test_donated_operands(group):
+    donated = jax.tree.map(jnp.array, operands())
+    program = jax.jit(mapped(GROUPS[group]), donate_argnums=(0, 1, 2))
+    assert same_bits(program(*donated), in_a_loop(group))
+
+
 def test_a_loop_that_updates_one_element_at_a_time():
     """On a GPU, XLA points a call's operand and its result straight into the loop's buffer."""
     xs, pt, keys = items(3).ct, items(3).pt[0], toy().keys
@@ -215,7 +223,7 @@ def test_two_clients_share_one_program():
 
 
 def test_pickle_and_device_get_keep_every_bit(x64):
-    values = jax.device_put((items(3), shared()))
+    values = jax.device_put((items(3), shared(), [eagerly(group, 0, 0) for group in GROUPS]))
     for copy in (pickle.loads(pickle.dumps(values)), jax.device_get(values)):
         assert same_bits(jax.jit(lambda tree: tree)(copy), values)
 
@@ -229,6 +237,37 @@ def test_several_threads_at_once():
 
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
         assert list(pool.map(work, range(6))) == [[number**2] * 5 for number in range(6)]
+
+
+def test_threads_trace_and_run_every_operation_at_once():
+    arguments, names = operands(), [group for group in GROUPS for _ in range(2)]
+    programs = {group: jax.jit(mapped(function)) for group, function in GROUPS.items()}
+    with concurrent.futures.ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda group: programs[group](*arguments), names))
+    assert same_bits(results, [in_a_loop(group) for group in names])
+
+
+def test_another_process_finds_every_operation_in_the_compilation_cache(tmp_path):
+    script = """
+import pathlib, pickle, sys, jax
+from public import GROUPS
+from support import quickly_compiled
+folder, hits = pathlib.Path(sys.argv[1]), []
+jax.config.update("jax_compilation_cache_dir", str(folder / "cache"))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+arguments = pickle.loads((folder / "in").read_bytes())
+lowered = quickly_compiled(lambda *xs: [f(*xs) for f in GROUPS.values()]).lower(*arguments)
+jax.monitoring.register_event_listener(lambda event, **_: hits.append("cache_hits" in event))
+compiled = lowered.compile()
+print(any(hits))
+(folder / "out").write_bytes(pickle.dumps(compiled(*arguments)))
+"""
+    a, b, s = operands()
+    (tmp_path / "in").write_bytes(pickle.dumps((element(a, 0), element(b, 0), s)))
+    for hit in (False, True):
+        assert run_python("-c", script, tmp_path, JAX_PLATFORMS="cpu").strip() == str(hit)
+        results = pickle.loads((tmp_path / "out").read_bytes())
+        assert same_bits(results, [eagerly(group, 0, 0) for group in GROUPS])
 
 
 def test_another_process_reuses_the_compiled_program_but_not_its_entropy(tmp_path):
