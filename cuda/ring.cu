@@ -20,7 +20,7 @@ template <class Word, Combine kHow>
 void combine_words(const Launcher& launcher, Primes primes, i64 items, Rows a, Rows b, Rows out) {
   for_each(launcher, items, primes.count, primes.basis.log_degree - 1,
            [=] __device__(i64 item, int limb, u32 place) {
-             const Limb& modulus = primes.limb(limb);
+             const ResidueProducts<Word> modulus(primes.limb(limb));
              Pair<Word> x = a.at<Pair<Word>>(item, limb)[place], y;
              if (kHow == Combine::kScale)
                y.words[0] = y.words[1] = *b.at<Word>(item, limb);
@@ -28,8 +28,7 @@ void combine_words(const Launcher& launcher, Primes primes, i64 items, Rows a, R
                y = b.at<Pair<Word>>(item, limb)[place];
              for (int k = 0; k < 2; ++k)
                x.words[k] = kHow == Combine::kAdd ? add_mod(x.words[k], y.words[k], modulus.q)
-                            : sizeof(Word) == 4   ? reduce(u64(x.words[k]) * y.words[k], modulus)
-                                                  : mul_mod(x.words[k], y.words[k], modulus);
+                                                  : modulus.multiply(x.words[k], y.words[k]);
              out.at<Pair<Word>>(item, limb)[place] = x;
            });
 }

@@ -36,8 +36,8 @@ struct Remainder : OnWords<Word> {
 };
 
 // For q of m bits, the product keeps its leading m + kKept bits and the ratio has m + kExtra + 1.
-// Classical Barrett's quotient can be short by two. With the longer operands of the others it is
-// short by at most one.
+// Classical Barrett's quotient can be short by two. With Dhem and Quisquater's longer operands it
+// is short by at most one.
 template <class Word, int kKept, int kExtra>
 struct Barrett : OnWords<Word> {
   using Wide = typename OnWords<Word>::Wide;
@@ -58,14 +58,25 @@ struct Barrett : OnWords<Word> {
   }
 };
 
-// What jax-he's elementwise kernels use when neither operand is a constant.
-struct TwoWordBarrett : OnWords<u64> {
-  Limb limb{};
+inline Limb limb_of(u64 q) {
+  const u128 ratio = ~u128(0) / q;  // An odd q does not divide 2^128.
+  return {q, u64(ratio >> 64), u64(ratio)};
+}
 
-  explicit TwoWordBarrett(u64 q) : OnWords(q) {
-    const u128 ratio = ~u128(0) / q;  // An odd q does not divide 2^128.
-    limb.q = q, limb.ratio_high = ratio >> 64, limb.ratio_low = ratio;
-  }
+// What the GPU's elementwise products use.
+template <class Word>
+struct Shivdikar : OnWords<Word> {
+  ResidueProducts<Word> products;
+
+  explicit Shivdikar(u64 q) : OnWords<Word>(q), products(limb_of(q)) {}
+  JAX_HE_INLINE Word multiply(Word x, Word w) const { return products.multiply(x, w); }
+};
+
+// Reduces any 128 bits, and so a whole sum of products.
+struct TwoWordBarrett : OnWords<u64> {
+  Limb limb;
+
+  explicit TwoWordBarrett(u64 q) : OnWords(q), limb(limb_of(q)) {}
   JAX_HE_INLINE u64 multiply(u64 x, u64 w) const { return mul_mod(x, w, limb); }
 };
 
@@ -106,7 +117,8 @@ struct ByShoup : OnWords<Word> {
   }
 };
 
-// `Float50::scale` of cuda/arithmetic.cuh, then made a residue. The quotient is below 2^50, so its
+// `Float50::scale` of cuda/arithmetic.cuh, then made a residue. A CPU is slow on subnormals, so
+// this rounds by adding a constant, at one more instruction. The quotient is below 2^50, so its
 // roundings leave it within 3/4 of the true one.
 struct ByFloat64 {
   using Value = double;
@@ -191,7 +203,7 @@ void measure_all(const Problem& problem) {
   measure<Remainder<Word>>("%", problem);
   measure<Barrett<Word, 1, 0>>("classical Barrett", problem);
   measure<Barrett<Word, 2, 3>>("Dhem-Quisquater", problem);
-  measure<Barrett<Word, 2, 1>>("Shivdikar", problem);
+  measure<Shivdikar<Word>>("Shivdikar", problem);
   measure<TwoWordBarrett>("two-word Barrett", problem);
   measure<ByMontgomery<Word>>("Montgomery", problem);
   measure<ByShoup<Word>>("Shoup", problem);

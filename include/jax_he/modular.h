@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define JAX_HE_INLINE __host__ __device__ __forceinline__
@@ -98,6 +99,32 @@ JAX_HE_INLINE u64 reduce(u64 x, const Limb& limb) {
 
 // Takes any a and b, returns [0, q).
 JAX_HE_INLINE u64 mul_mod(u64 a, u64 b, const Limb& limb) { return reduce(u128(a) * b, limb); }
+
+// Products of two residues by Shivdikar et al.'s Barrett reduction, for q below a quarter of the
+// word. With q = t * 2^bits, truncating the product and the ratio costs the quotient about
+// 1 / 4t + t^2 / 2, which is at most 3/4. So one correction is enough.
+template <class Word>
+struct ResidueProducts {
+  using Wide = std::conditional_t<sizeof(Word) == 4, u64, u128>;
+
+  int bits;
+  Word q, ratio;  // just under 2^(2 * bits + 1) / q, so that it fits for a power of two too
+
+  JAX_HE_INLINE explicit ResidueProducts(const Limb& limb) : q(limb.q) {
+#ifdef __CUDA_ARCH__
+    bits = 64 - __clzll(limb.q);
+#else
+    bits = 64 - __builtin_clzll(limb.q);
+#endif
+    ratio = ((u128(limb.ratio_high) << 64 | limb.ratio_low) - 1) >> (127 - 2 * bits);
+  }
+
+  JAX_HE_INLINE Word multiply(Word a, Word b) const {
+    const Wide product = Wide(a) * b;
+    const Word leading = product >> (bits - 2), quotient = Wide(leading) * ratio >> (bits + 3);
+    return fold(Word(Word(product) - quotient * q), q);
+  }
+};
 
 // Takes any x, returns [0, q).
 JAX_HE_INLINE u64 mul_mod(u64 x, Multiplier constant, u64 q) {
