@@ -38,6 +38,19 @@ void convolve(const Launcher& launcher, const TensorJobs& jobs) {
            });
 }
 
+// Calls `step(polys, rows)` for x and for y, if there is one, where `rows(job)` gives that factor
+// of a job. One call has both, if they can be one list.
+template <class Step>
+void for_factors(const TensorJobs& jobs, Step step) {
+  const TensorJob& job = jobs.first;
+  const auto both = [](const TensorJob& of) {
+    return of.y ? concatenate(of.x, of.y, of.elements) : Rows{};
+  };
+  if (both(job) && (!jobs.second.x || both(jobs.second))) return step(2 * job.x.polys, both);
+  step(job.x.polys, std::mem_fn(&TensorJob::x));
+  if (job.y) step(job.y.polys, std::mem_fn(&TensorJob::y));
+}
+
 // `transformed` is the same jobs, with x and y where their transforms may go.
 void tensor(const Launcher& launcher, const TensorJobs& jobs, const TensorJobs& transformed) {
   const TensorJob& job = jobs.first;
@@ -50,15 +63,7 @@ void tensor(const Launcher& launcher, const TensorJobs& jobs, const TensorJobs& 
     };
     transform(launcher, step(jobs.first, transformed.first), step(jobs.second, transformed.second));
   };
-  const auto both = [](const TensorJob& of) {
-    return of.y ? concatenate(of.x, of.y, of.elements) : Rows{};
-  };
-  if (both(job) && (!jobs.second.x || both(jobs.second))) {
-    transform_each(2 * job.x.polys, false, both);
-  } else {
-    transform_each(job.x.polys, false, std::mem_fn(&TensorJob::x));
-    if (job.y) transform_each(job.y.polys, false, std::mem_fn(&TensorJob::y));
-  }
+  for_factors(jobs, [&](int polys, auto rows) { transform_each(polys, false, rows); });
   const bool floats = job.primes.basis.arithmetic == Arithmetic::kFloat;
   (floats ? convolve<FloatSums> : convolve<IntegerSums>)(launcher, transformed);
   transform_each(job.out.polys, true, std::mem_fn(&TensorJob::out));
@@ -78,12 +83,13 @@ void multiply(const Launcher& launcher, const Multiply& work, i64 first, i64 ele
              y_work = square ? Rows{} : arena.take(work.y_size, limbs);
   const Rows in_q = arena.take(out.polys, limbs), in_b = arena.take(out.polys, extra);
 
-  for_both(elements, x, y, x_extended, y_extended, [&](i64 items, const Rows& in, const Rows& out) {
-    extend(launcher, {log_degree, items, work.extend, limbs, in, out});
-  });
   const TensorJob over_b{leading(work.auxiliary, extra), elements, x_extended, y_extended, in_b},
       over_q{leading(work.basis, limbs), elements, x, y, in_q},
       transformed{over_q.primes, elements, x_work, y_work, in_q};
+  for_factors({over_q}, [&](int polys, auto rows) {
+    extend(launcher,
+           {log_degree, elements * polys, work.extend, limbs, rows(over_q), rows(over_b)});
+  });
   if (work.auxiliary.arithmetic == work.basis.arithmetic) {
     tensor(launcher, {over_b, over_q}, {over_b, transformed});
   } else {

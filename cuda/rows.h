@@ -113,16 +113,6 @@ inline Rows concatenate(const Rows& x, const Rows& y, i64 elements) {
   return both;
 }
 
-// Calls `step(items, in, out)` for x and for y, if there is one: in one launch where it can.
-template <class Step>
-void for_both(i64 elements, const Rows& x, const Rows& y, const Rows& x_out, const Rows& y_out,
-              Step step) {
-  const Rows in = y ? concatenate(x, y, elements) : Rows{};
-  if (in) return step(2 * elements * x.polys, in, concatenate(x_out, y_out, elements));
-  step(elements * x.polys, x, x_out);
-  if (y) step(elements * y.polys, y, y_out);
-}
-
 // The primes that rows 0, 1, ... are taken modulo: `leading` first ones, then the basis's last.
 struct Primes {
   Basis basis;

@@ -58,6 +58,7 @@ void run(const EncryptKey& work, const Workers& workers) {
   const RowKernels<u64>& arithmetic = kernels.of(basis);
   const i64 degree = basis.degree(), tile = std::min(kTile, degree);
 
+  // Each row samples the error again, so that rows need no scratch and no thread waits for another.
   const auto encrypt_row = [&](i64 index, int) {
     const i64 element = index / basis.count, j = index % basis.count;
     const Prime prime(basis, j);
