@@ -97,6 +97,14 @@ def multiply(log_bits: int) -> None:
     require(bigint.to_int(result) == expected, f"the chain of products of 2^{log_bits} bits")
 
 
+def empty_call() -> None:
+    """What JAX takes to run any program, which a short product's whole call cannot go below."""
+    result, _ = compare(
+        "a call that adds two scalars", (operator.add, *jax.device_put((1, 2))), None
+    )
+    require(result == 3, "the sum of two scalars")
+
+
 def butterflies(steps: int = 500) -> Table:
     """Our primes with the CRT against the paper's one prime, by their arithmetic alone.
 
@@ -150,6 +158,7 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{jax.devices()[0].device_kind}, {he.active_backend()} back end, {gmpy2.mp_version()}")
     print(f"{'milliseconds':30}{'jax-he':>12}{'GMP':>12}{'ratio':>8}")
+    empty_call()
     for log_bits in options.log_bits:
         multiply(log_bits)
     for dimension in options.dimensions:
