@@ -15,13 +15,12 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     const u32 team = Team<u64, S>::number(), limbs = special ? 1 : job.primes.leading;
     const u32 element = team / limbs / job.out.polys, poly = team / limbs % job.out.polys;
     const int limb = special ? job.primes.leading : team % limbs;
-    Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
+    Ntt<A, S> ntt(job.primes.basis, job.primes[limb], 0, false);
     typename A::Value v[S::kValues];
     ntt.template load<S::kSpectrum>(job.digits.at(element, poly, limb),
                                     [&](int i, u64 x) { v[i] = ntt.arithmetic.from_residue(x); });
-    ntt.withdraw_invitation();
     ntt.template exchange<S::kSpectrum, S::kLast>(v);
-    divide_sum(ntt, job, remainders, special, element, poly, limb, Input::kResidues, v);
+    divide_sum<false>(ntt, job, remainders, special, element, poly, limb, Input::kResidues, v);
   }
 }
 

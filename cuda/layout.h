@@ -12,6 +12,8 @@
 //   pass 3, stage 12      tttt rrr ttttt r   spare register bits go above the lanes
 #pragma once
 
+#include <type_traits>
+
 #include "jax_he/modular.h"
 
 namespace jax_he::cuda {
@@ -58,11 +60,19 @@ JAX_HE_INLINE constexpr u32 extract(u32 x) {
   }
 }
 
+// For a transform that one kernel does. N = 65536 needs four exchanges with 16 values to a thread,
+// and three with 32. That pays in floats, whose butterflies are quick and need few registers.
+template <class Value>
+JAX_HE_INLINE constexpr int log_values_of_transform(int log_degree) {
+  return std::is_floating_point_v<Value> && log_degree == 16 ? 5 : 4;
+}
+
 // Stage s has 2^s twiddles, numbered by the index bits above its butterflies, from table entry 2^s
 // on. Within each group of four stages the bits that a 16-value pass takes from the register
-// number are moved to the top, so that neighbouring threads read neighbouring entries.
-JAX_HE_INLINE constexpr u32 twiddle_order(int stage, u32 number) {
-  const int own = stage % 4;
+// number are moved to the top, so that neighbouring threads read neighbouring entries. A transform
+// with 32 values to a thread has stage 15 as a pass of its own, which takes none.
+JAX_HE_INLINE constexpr u32 twiddle_order(int stage, u32 number, int log_values) {
+  const int own = stage == 15 && log_values == 5 ? 0 : stage % 4;
   return (number & bit_range(0, own)) << (stage - own) | number >> own;
 }
 

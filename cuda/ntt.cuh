@@ -23,8 +23,10 @@ class Ntt : public Team<typename A::Word, S> {
   const A arithmetic;
 
   // `part` numbers the team's coefficients among the 2^kFirstStage parts of the polynomial.
-  __device__ Ntt(const Basis& basis, int prime, u32 part = 0)
-      : arithmetic(basis.limbs[prime], basis.bits),
+  // `starts_forward` says which way the kernel's first transform goes.
+  __device__ Ntt(const Basis& basis, int prime, u32 part = 0, bool starts_forward = true)
+      : Base(starts_forward),
+        arithmetic(basis.limbs[prime], basis.bits),
         table_(static_cast<const Twiddle*>(basis.twiddles) +
                prime * (basis.degree() + kSpareTwiddles)),
         spare_(table_ + basis.degree()),
@@ -47,7 +49,7 @@ class Ntt : public Team<typename A::Word, S> {
   }
 
   // Gentleman-Sande stages, from layout S::kLast to S::kCoefficients. If they include stage 0, the
-  // results are scaled values.
+  // results are scaled values. No input may be larger than `input` says: a residue, or a product.
   template <class Fill, class... V>
   __device__ void inverse_after(Fill fill, Input input, V&... v) {
     Twiddles twiddles;
@@ -55,6 +57,12 @@ class Ntt : public Team<typename A::Word, S> {
     fill();
     inverse_from<kDepth - 1>(twiddles, input, v...);
     exchange<S::kFirst, S::kCoefficients>(v...);
+  }
+
+  // Register i of an inverse transform's result, as a residue.
+  __device__ typename A::Word finish_inverse(const Values& v, int i, Input input) const {
+    const bool divided = S::kFirst == S::kCoefficients && i < S::kValues / 2 && divides(input);
+    return divided ? arithmetic.finish_divided(v[i]) : arithmetic.finish_scaled(v[i]);
   }
 
   __device__ void forward(Values& v) {
@@ -72,6 +80,14 @@ class Ntt : public Team<typename A::Word, S> {
     this->template put<S::kCoefficients, S::kFirst, A>(a, 0);
     this->template put<S::kCoefficients, S::kFirst, A>(b, 1);
     take_turns<0, S::kCoefficients>(twiddles, a, b);
+  }
+
+  // The same in fewer registers: each polynomial waits in shared memory for the other's pass.
+  template <class FillA, class FillB>
+  __device__ void forward_singly(FillA fill_a, FillB fill_b, Values& a, Values& b) {
+    Twiddles twiddles;
+    fetch<0, S::kLead, false>(twiddles);
+    pass_singly<0>(twiddles, fill_a, fill_b, a, b);
   }
 
   // One stage short, neighbours are a linear polynomial modulo X^2 - w or, for every other pair,
@@ -104,6 +120,25 @@ class Ntt : public Team<typename A::Word, S> {
   // For each stage, one for each group of butterflies. Only a few stages' are live at a time.
   using Twiddles = Twiddle[S::kStages][S::kValues / 2 + 1];
 
+  // Whether the last inverse stage's factor is just 1 / 2^kDepth, and that power large enough to
+  // make any sum as small as a scaled value.
+  __device__ static bool divides(Input input) {
+    return S::kStages == S::kLogSize && kDepth > 4 && (!A::kHasRadix || input == Input::kResidues);
+  }
+
+  // What is known of register i before an inverse stage. Within a pass, the register bits below the
+  // stage's say whether each earlier stage left a sum or a product there.
+  template <int kLocal>
+  __device__ static History history(int i, Input input) {
+    using Now = Stage<kLocal>;
+    constexpr int kDone = least((Now::kPass + 1) * S::kLogValues, kDepth) - 1 - kLocal;
+#pragma unroll
+    for (int sums = 0; sums < kDone; ++sums)
+      if (i & Now::kGap >> (sums + 1)) return {Origin::kProduct, sums};
+    if (kLocal + kDone + 1 < kDepth || kDepth < S::kLogSize) return {};
+    return {input == Input::kResidues ? Origin::kResidue : Origin::kProduct, kDone};
+  }
+
   // Loads the twiddles of those stages in [kBegin, kEnd) that exist. The inverse's are minus the
   // forward ones in mirrored order, so one table serves both.
   template <int kBegin, int kEnd, bool kInverse>
@@ -111,13 +146,15 @@ class Ntt : public Team<typename A::Word, S> {
     if constexpr (kBegin >= 0 && kBegin < least(kEnd, kDepth)) {
       using Now = Stage<kBegin>;
       if constexpr (kInverse && Now::kNumber == 0) {
-        for (int i = 0; i < 2; ++i) twiddles[0][i] = load_twiddle(spare_ + int(input) + i);
+        for (int i = divides(input); i < 2; ++i)
+          twiddles[0][i] = load_twiddle(spare_ + int(input) + i);
       } else {
         constexpr int kStep = kInverse ? -1 : 1, kShift = Now::kBit + 1;
+        constexpr int kLogValues = log_values_of_transform<Value>(S::kFirstStage + S::kLogSize);
         const auto order = [](u32 number) {
-          return kStep * int(twiddle_order(Now::kNumber, number));
+          return kStep * int(twiddle_order(Now::kNumber, number, kLogValues));
         };
-        // One address serves all four stages of a pass, with constant offsets.
+        // One address serves all the stages of a pass, with constant offsets.
         const u32 own = part_ << kBegin | Base::template first_index<Now::kLayout>() >> kShift;
         const Twiddle* first =
             opaque(table_ + order(own)) + (kInverse ? (2 << Now::kNumber) - 1 : 1 << Now::kNumber);
@@ -130,12 +167,13 @@ class Ntt : public Team<typename A::Word, S> {
     if constexpr (kBegin + 1 < kEnd) fetch<kBegin + 1, kEnd, kInverse>(twiddles, input);
   }
 
-  // Stages kLocal to kEnd - 1, with the exchanges between them.
-  template <int kLocal, int kEnd = kDepth, bool kFetch = true, class... V>
+  // Stages kLocal to kEnd - 1, with the exchanges between them. Loads no twiddles from kFetchEnd
+  // on.
+  template <int kLocal, int kEnd = kDepth, int kFetchEnd = kDepth, class... V>
   __device__ void forward_from(Twiddles& twiddles, V&... v) {
     using Now = Stage<kLocal>;
     (arithmetic.template tame_forward<Now::kNumber, Now::kGap>(v), ...);
-    if constexpr (kFetch) fetch<kLocal + S::kLead, kLocal + S::kLead + 1, false>(twiddles);
+    fetch<kLocal + S::kLead, least(kLocal + S::kLead + 1, kFetchEnd), false>(twiddles);
     const auto butterflies = [&](Values& x) {
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i)
@@ -145,7 +183,7 @@ class Ntt : public Team<typename A::Word, S> {
     (butterflies(v), ...);
     if constexpr (kLocal + 1 < kEnd) {
       exchange<Now::kLayout, Stage<kLocal + 1>::kLayout>(v...);
-      forward_from<kLocal + 1, kEnd, kFetch>(twiddles, v...);
+      forward_from<kLocal + 1, kEnd, kFetchEnd>(twiddles, v...);
     }
   }
 
@@ -159,32 +197,65 @@ class Ntt : public Team<typename A::Word, S> {
     forward_from<kBegin, kEnd>(twiddles, a);
     this->template get<kFrom, kNow, A>(b, 1);
     this->template put<kNow, kNext, A>(a, 0);
-    forward_from<kBegin, kEnd, (sizeof(Twiddle) > 8)>(twiddles, b);
+    forward_from<kBegin, kEnd, (sizeof(Twiddle) > 8 ? kDepth : 0)>(twiddles, b);
     this->template put<kNow, kNext, A>(b, 1);
     if constexpr (kEnd < kDepth) take_turns<kPass + 1, kNow>(twiddles, a, b);
+  }
+
+  template <int kPass, class FillA, class FillB>
+  __device__ void pass_singly(Twiddles& twiddles, FillA fill_a, FillB fill_b, Values& a,
+                              Values& b) {
+    constexpr int kBegin = kPass * S::kLogValues, kEnd = least(kBegin + S::kLogValues, kDepth);
+    constexpr u32 kNow = S::layout(kPass), kNext = S::layout(least(kPass + 1, S::kPasses - 1));
+    // Only the largest size gains by keeping a pass's twiddles for b, and the last pass has no
+    // room.
+    constexpr bool kAgain = kEnd == kDepth || S::kLogSize < 16;
+    fill_a();
+    forward_from<kBegin, kEnd, kEnd>(twiddles, a);
+    this->template put<kNow, kNext, A>(a, 0);
+    if constexpr (kAgain) fetch<kBegin, kBegin + S::kLead, false>(twiddles);
+    fill_b();
+    forward_from<kBegin, kEnd, kAgain ? kEnd : 0>(twiddles, b);
+    fetch<kEnd, kEnd + S::kLead, false>(twiddles);
+    this->template put<kNow, kNext, A>(b, 1);
+    if constexpr (kEnd < kDepth)
+      pass_singly<kPass + 1>(
+          twiddles, [&] { this->template get<kNow, kNext, A>(a, 0); },
+          [&] { this->template get<kNow, kNext, A>(b, 1); }, a, b);
   }
 
   template <int kLocal, class... V>
   __device__ void inverse_from(Twiddles& twiddles, Input input, V&... v) {
     using Now = Stage<kLocal>;
     fetch<kLocal - S::kLead, kLocal - S::kLead + 1, true>(twiddles, input);
+    constexpr int kEarlierGap = Now::kEndsPass || kLocal + 1 == kDepth ? 0 : Now::kGap / 2;
     const auto butterflies = [&](Values& x) {
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i) {
         if (i & Now::kGap) continue;
-        if constexpr (Now::kNumber == 0)
-          arithmetic.last_inverse(x[i], x[i + Now::kGap], twiddles[0][0], twiddles[0][1]);
-        else
-          arithmetic.inverse(x[i], x[i + Now::kGap], twiddles[kLocal][i / (2 * Now::kGap)]);
+        if constexpr (Now::kNumber == 0) {
+          arithmetic.last_inverse(x[i], x[i + Now::kGap], twiddles[0][1]);
+          x[i] = divides(input) ? arithmetic.template divide<kDepth>(x[i])
+                                : arithmetic.scale(x[i], twiddles[0][0]);
+        } else {
+          arithmetic.inverse(x[i], x[i + Now::kGap], twiddles[kLocal][i / (2 * Now::kGap)],
+                             history<kLocal>(i, input));
+        }
       }
       if constexpr (Now::kNumber % 2 == 0 && Now::kNumber > 0)
-        arithmetic.template tame_inverse<Now::kNumber, Now::kGap>(x, kLocal + 1 < kDepth);
+        arithmetic.template tame_inverse<Now::kNumber, Now::kGap | kEarlierGap>(
+            x, kLocal + 1 < kDepth);
     };
     (butterflies(v), ...);
-    // One stage into pass 1 the thread has used all that it read from the buffers.
-    if constexpr (Now::kPass == 1 && Now::kEndsPass) this->invite();
+    // One stage into pass 1 the thread has used all that it read from the buffers. A buffer that
+    // the transform leaves spare is free from the start, so that no block waits for it.
+    constexpr bool kSpare = Base::kClustered && sizeof(Value) == 8 && S::kPolys > sizeof...(V);
+    if constexpr (kSpare ? kLocal + 1 == kDepth : Now::kPass == 1 && Now::kEndsPass) this->invite();
     if constexpr (kLocal > 0) {
-      exchange<Now::kLayout, Stage<kLocal - 1>::kLayout>(v...);
+      if constexpr (kSpare && kLocal == S::kLogValues)
+        this->template exchange_in_spare<Now::kLayout, S::kFirst, A>(v...);
+      else
+        exchange<Now::kLayout, Stage<kLocal - 1>::kLayout>(v...);
       inverse_from<kLocal - 1>(twiddles, input, v...);
     }
   }

@@ -9,11 +9,14 @@
 
 namespace jax_he::cuda {
 
-// Throughput: one kernel keeps the polynomial on chip, 16 coefficients to a thread. A block has
-// 2^kLogBlock threads, and the compiler leaves registers for kResident threads a multiprocessor.
-template <class Word, int kLogDegree, int kLogBlock, int kResident, int kLead_, int kPolys_ = 1>
-struct Whole : Shape<Word, kLogDegree, 4, kLogBlock> {
+// Throughput: one kernel keeps the polynomial on chip. A block has 2^kLogBlock threads, and the
+// compiler leaves registers for kResident threads a multiprocessor.
+template <class Word, int kLogDegree, int kLogValues, int kLogBlock, int kResident, int kLead_,
+          int kPolys_, int kAhead_>
+struct Whole : Shape<Word, kLogDegree, kLogValues, kLogBlock> {
   static constexpr int kMinBlocks = kResident >> kLogBlock, kLead = kLead_, kPolys = kPolys_;
+  // A transform asks L2 for the input of the team so many after it, if that is not 0.
+  static constexpr int kAhead = kAhead_;
 };
 
 enum class Kernel {
@@ -29,7 +32,8 @@ enum class Kernel {
 // has at most 16 blocks. Without clusters, a block of 512 threads holds N = 8192.
 constexpr int log_block(Kernel kernel, int word_bytes, bool floats, int log_degree, bool clusters) {
   if (log_degree == 17 || (log_degree == 13 && (!clusters || kernel == Kernel::kKey))) return 9;
-  if (log_degree < 12 && word_bytes == 8 && !floats && kernel == Kernel::kTransform) return 7;
+  if (log_degree < 12 && word_bytes == 8 && !floats && kernel == Kernel::kTransform)
+    return log_degree == 10 ? 6 : 7;
   if (log_degree <= 12 || log_degree == 16) return 8;
   if (word_bytes == 4) return kernel == Kernel::kTransform ? 7 : 8;
   return kernel == Kernel::kProduct && !floats ? 8 : 7;
@@ -45,15 +49,29 @@ struct Plan {
   static constexpr bool kPair =
       kKernel == Kernel::kProduct ||
       (kKernel == Kernel::kTransform && sizeof(Word) == 4 && kLogDegree > 12 && kClusters);
+  static constexpr int kLogValues =
+      kFused ? 4 : log_values_of_transform<typename A::Value>(kLogDegree);
+  // With more values to a thread, a block keeps its coefficients and has fewer threads.
+  static constexpr int kLogBlock =
+      log_block(kKernel, sizeof(Word), kFloats, kLogDegree, kClusters) + 4 - kLogValues;
+  static constexpr bool kWideTwiddles = sizeof(typename A::Twiddle) > 8;
+  // Between 64 and 128 registers a thread there is 80: for a large product of floats, which then
+  // takes its factors singly, and for small transforms of integers that would spill.
+  static constexpr bool kHas80Registers =
+      kFloats ? kKernel == Kernel::kProduct && kLogDegree >= 14 && kLogBlock < 9
+              : kKernel == Kernel::kTransform &&
+                    (kWideTwiddles ? kLogDegree <= 12 : kPair && kLogDegree == 13);
+  static constexpr int kResident = kHas80Registers                                    ? 768
+                                   : (kFused && sizeof(Word) == 8) || kLogValues == 5 ? 512
+                                                                                      : 1024;
   // Twiddles are loaded one stage early, or two. Those of 16 bytes leave no registers for that.
-  static constexpr bool kLeadsByTwo =
-      kFloats ? kFused && (kKernel != Kernel::kProduct || kLogDegree < 15)
-              : !kFused && kPair && kLogDegree > 14;
-  static constexpr int kLead = sizeof(typename A::Twiddle) > 8 ? 0 : 1 + kLeadsByTwo;
+  static constexpr int kLead = kWideTwiddles ? 0 : 1 + (kFloats && kFused && kResident == 512);
+  // A large cluster waits for its slowest block's loads, unless they hit L2.
+  static constexpr int kAhead =
+      kFloats && kKernel == Kernel::kTransform && (kLogDegree == 15 || kLogDegree == 16) ? 8 : 0;
 
   using Shape =
-      Whole<Word, kLogDegree, log_block(kKernel, sizeof(Word), kFloats, kLogDegree, kClusters),
-            kFused && sizeof(Word) == 8 ? 512 : 1024, kLead, kPair ? 2 : 1>;
+      Whole<Word, kLogDegree, kLogValues, kLogBlock, kResident, kLead, kPair ? 2 : 1, kAhead>;
 };
 
 template <class A, Kernel kKernel, int kLogDegree, bool kClusters = true>
@@ -65,6 +83,10 @@ template <class A, class S>
 constexpr bool kMultipliesPairs =
     S::kPolys == 2 && S::stages_in(S::kPasses - 1) >= 2 &&
     (std::is_integral_v<typename A::Value> || (S::kStages % 2 == 0 && S::kLogCluster > 0));
+
+// Whether a product's threads have too few registers to hold both factors through a pass.
+template <class S>
+constexpr bool kTakesFactorsSingly = S::kLogVector == 1 && S::kMinBlocks << S::kLogBlock > 512;
 
 // Latency, and polynomials that do not fit on chip: two kernels with 4 coefficients to a thread.
 // Seen as 64 parts, the polynomial's first six stages mix columns and the others stay in a part.

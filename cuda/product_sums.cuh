@@ -11,7 +11,7 @@ struct FloatSums : Float50 {
   using Float50::Float50;
 
   __device__ void add(Sum& sum, u64 x, u64 y) const {
-    sum += multiply(from_residue(x), from_residue(y));
+    sum += multiply(from_residue(x), as_integer(from_residue(y)));
   }
   __device__ u64 residue(Sum sum) const { return finish_forward(sum); }
 };

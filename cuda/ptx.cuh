@@ -33,12 +33,14 @@ __device__ __forceinline__ void await_earlier_kernels() {
 
 // (x0 * a + x1 * b + m * q) / 2^32, for x's halves x0 and x1 and the m below 2^32 that makes the
 // division exact. The carry chains let each pair of instructions become one wide multiply-add.
-__device__ __forceinline__ u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 minus_inverse) {
+// With a `zero` that is no literal, the two carries are added in one instruction.
+__device__ __forceinline__ u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 minus_inverse,
+                                                u32 zero) {
   u64 result;
   asm("{\n .reg .u32 x0, x1, a0, a1, b0, b1, q0, q1, m, s0, s1, s2;\n"
       "mov.b64 {x0, x1}, %1; mov.b64 {a0, a1}, %2; mov.b64 {b0, b1}, %3; mov.b64 {q0, q1}, %4;\n"
       "mul.lo.u32 s0, x0, a0; mul.hi.u32 s1, x0, a0;\n"
-      "mad.lo.cc.u32 s0, x1, b0, s0; madc.hi.cc.u32 s1, x1, b0, s1; addc.u32 s2, 0, 0;\n"
+      "mad.lo.cc.u32 s0, x1, b0, s0; madc.hi.cc.u32 s1, x1, b0, s1; addc.u32 s2, %6, 0;\n"
       "mul.lo.u32 m, s0, %5;\n"
       "mad.lo.cc.u32 s0, m, q0, s0; madc.hi.cc.u32 s1, m, q0, s1; addc.u32 s2, s2, 0;\n"
       "mad.lo.cc.u32 s1, x0, a1, s1; madc.hi.u32 s2, x0, a1, s2;\n"
@@ -46,7 +48,7 @@ __device__ __forceinline__ u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 
       "mad.lo.cc.u32 s1, m, q1, s1; madc.hi.u32 s2, m, q1, s2;\n"
       "mov.b64 %0, {s1, s2};\n}"
       : "=l"(result)
-      : "l"(x), "l"(a), "l"(b), "l"(q), "r"(minus_inverse));
+      : "l"(x), "l"(a), "l"(b), "l"(q), "r"(minus_inverse), "r"(zero));
   return result;
 }
 
@@ -87,7 +89,7 @@ __device__ __forceinline__ void load_constant(const void* from, u64 (&to)[2]) {
   asm volatile("ld.global.nc.v2.u64 {%0, %1}, [%2];" : "=l"(to[0]), "=l"(to[1]) : "l"(from));
 }
 
-// Returns x, hiding how it was computed, so that it is not computed again at each use.
+// Returns x, hiding how it was computed, so that it is neither widened nor computed again.
 template <class T>
 __device__ __forceinline__ T opaque(T x) {
   if constexpr (sizeof x == 4)
@@ -101,6 +103,14 @@ __device__ __forceinline__ T opaque(T x) {
 __device__ __forceinline__ u32 unhoisted(u32 x) {
   asm volatile("" : "+r"(x));
   return x;
+}
+
+// Runs `step` if `wanted`, behind a branch. A plain `if` becomes predicated instructions, which
+// take their turn in the pipes even when they are off; a loop of unknown length does not.
+template <class Step>
+__device__ __forceinline__ void seldom(bool wanted, Step step) {
+#pragma unroll 1
+  for (u32 left = unhoisted(wanted); left; --left) step();
 }
 
 // The warp's tensor-core product of bytes, sums += a[16 x 32] * b[32 x 8], from Ampere on. Lane
@@ -125,6 +135,12 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// The same for a whole range, in one instruction. Its ends are multiples of 16.
+__device__ __forceinline__ void prefetch_to_l2(const void* address, u32 bytes) {
+  JAX_HE_HOPPER(
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));)
+}
+
 // Loads for data that is read once, which leave L1 to the twiddles.
 __device__ __forceinline__ void load_once(const u32* from, u32 (&to)[1]) {
   asm volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(to[0]) : "l"(from));
@@ -146,6 +162,15 @@ __device__ __forceinline__ void load_once(const u64* from, u64 (&to)[2]) {
   asm volatile("ld.global.L1::no_allocate.v2.u64 {%0, %1}, [%2];"
                : "=l"(to[0]), "=l"(to[1])
                : "l"(from));
+}
+
+// The same, and brings the 256 bytes around it into L2.
+__device__ __forceinline__ void load_once_widely(const u64* from, u64 (&to)[1]) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("ld.global.L1::no_allocate.L2::256B.u64 %0, [%1];" : "=l"(to[0]) : "l"(from));
+#else
+  load_once(from, to);
+#endif
 }
 
 // The two halves of a cluster-wide barrier. They order no memory.

@@ -24,22 +24,19 @@ __device__ bool is_spare(i64 team, i64 teams) {
   return S::kLogTeamsPerBlock > 0 && team >= teams;
 }
 
-// Takes a residue or, for a job of digits, a digit.
-template <class A>
-__device__ typename A::Value forward_input(const A& arithmetic, typename A::Word word,
-                                           const TransformJob& job) {
-  if constexpr (A::kServesSchemes) return arithmetic.from_digit(word, job.digit_offset);
-  return arithmetic.from_residue(word);
-}
-
-// `finish_forward` on integers needs digits reduced first.
+// Puts right values that were loaded as residues, if the job's rows hold digits. `finish_forward`
+// on integers needs those reduced.
 template <class A, int kCount>
-__device__ void reduce_digits(const A& arithmetic, typename A::Value (&v)[kCount],
+__device__ void accept_digits(const A& arithmetic, typename A::Value (&v)[kCount],
                               const TransformJob& job) {
-  if constexpr (std::is_same_v<A, Wide60>) {
-    if (job.in.limb_stride) return;
+  if constexpr (A::kServesSchemes) {
+    seldom(!job.in.limb_stride, [&] {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) v[i] = reduce(v[i], arithmetic.limb);
+      for (int i = 0; i < kCount; ++i) {
+        v[i] = arithmetic.from_digit(A::to_bits(v[i]), job.digit_offset);
+        if constexpr (std::is_same_v<A, Wide60>) v[i] = reduce(v[i], arithmetic.limb);
+      }
+    });
   }
 }
 
@@ -53,7 +50,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     constexpr u32 kOut = kInverse ? S::kCoefficients : S::kSpectrum;
     await_earlier_kernels();
     const int limb = blockIdx.y;
-    Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
+    Ntt<A, S> ntt(job.primes.basis, job.primes[limb], 0, !kInverse);
     const A& arithmetic = ntt.arithmetic;
     const auto item = [&](int poly) {
       const i64 wanted = ntt.number() * S::kPolys + poly;
@@ -61,21 +58,26 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     };
 
     typename A::Value v[S::kPolys][S::kValues];
+    const auto load = [&] {
 #pragma unroll
-    for (int poly = 0; poly < S::kPolys; ++poly) {
-      ntt.template load<kIn>(job.in.at<Word>(item(poly), limb), [&](int i, Word x) {
-        v[poly][i] = kInverse ? arithmetic.from_residue(x) : forward_input(arithmetic, x, job);
-      });
-      if constexpr (!kInverse) reduce_digits(arithmetic, v[poly], job);
-    }
+      for (int poly = 0; poly < S::kPolys; ++poly) {
+        ntt.template load<kIn>(job.in.at<Word>(item(poly), limb),
+                               [&](int i, Word x) { v[poly][i] = arithmetic.from_residue(x); });
+        if constexpr (!kInverse) accept_digits(arithmetic, v[poly], job);
+      }
+      if (S::kAhead && ntt.number() + S::kAhead < job.items)
+        ntt.prefetch_for_later(job.in.at<Word>(ntt.number() + S::kAhead, limb));
+    };
 
     const auto transform = [&](auto&... polys) {
       if constexpr (kInverse) {
-        ntt.withdraw_invitation();
-        ntt.template exchange<S::kSpectrum, S::kLast>(polys...);
-        ntt.inverse_after([] {}, Input::kResidues, polys...);
+        const auto fill = [&] {
+          load();
+          ntt.template exchange<S::kSpectrum, S::kLast>(polys...);
+        };
+        ntt.inverse_after(fill, Input::kResidues, polys...);
       } else {
-        ntt.forward_after([] {}, polys...);
+        ntt.forward_after(load, polys...);
         ntt.template exchange<S::kLast, S::kSpectrum>(polys...);
       }
     };
@@ -88,7 +90,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 #pragma unroll
     for (int poly = 0; poly < S::kPolys; ++poly)
       ntt.template store<kOut>(job.out.at<Word>(item(poly), limb), [&](int i) {
-        return kInverse ? arithmetic.finish_scaled(v[poly][i])
+        return kInverse ? ntt.finish_inverse(v[poly], i, Input::kResidues)
                         : arithmetic.finish_forward(v[poly][i]);
       });
   }
@@ -133,8 +135,8 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
     const auto fill = [&] {
       await_earlier_kernels();
 #pragma unroll
-      for (int i = 0; i < S::kValues; ++i) v[i] = forward_input(ntt.arithmetic, in[first(i)], job);
-      reduce_digits(ntt.arithmetic, v, job);
+      for (int i = 0; i < S::kValues; ++i) v[i] = ntt.arithmetic.from_residue(in[first(i)]);
+      accept_digits(ntt.arithmetic, v, job);
     };
     ntt.forward_after(fill, v);
 #pragma unroll
@@ -201,13 +203,22 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       ntt.template exchange<S::kSpectrum, S::kLast>(v);
     } else {
       typename A::Value b[S::kValues];
-      ntt.template load<S::kCoefficients>(
-          job.b.at<Word>(item, limb), [&](int i, Word x) { b[i] = arithmetic.from_residue(x); });
-      // Taking turns needs more registers than 32-bit words are given.
-      if constexpr (sizeof(Word) == 8)
+      const Word* b_row = job.b.at<Word>(item, limb);
+      const auto load_b = [&] {
+        ntt.template load<S::kCoefficients>(
+            b_row, [&](int i, Word x) { b[i] = arithmetic.from_residue(x); });
+      };
+      if constexpr (kTakesFactorsSingly<S>) {
+        ntt.prefetch(b_row);
+        ntt.forward_singly([] {}, load_b, v, b);
+      } else if constexpr (sizeof(Word) == 8) {
+        load_b();
         ntt.forward_in_turn(v, b);
-      else
+      } else {
+        load_b();
         ntt.forward_after([] {}, v, b);
+        ntt.part_pair();
+      }
       if constexpr (kPairs) {
         ntt.multiply_pairs(v, b);
       } else {
@@ -233,7 +244,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
   }
 }
 
-// Entry 2^s + twiddle_order(s, k) is root^rev(2^s + k).
+// Entry 2^s + twiddle_order(s, k, ...) is root^rev(2^s + k).
 template <class A>
 __global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::Twiddle* table) {
   await_earlier_kernels();
@@ -251,9 +262,10 @@ __global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::
                    limb);
   };
 
+  const int log_values = log_values_of_transform<typename A::Value>(basis.log_degree);
   for (u32 k = number; k < degree; k += gridDim.x * blockDim.x) {
     const int stage = 31 - __clz(k | 1);
-    const u32 entry = k ? (1 << stage) + twiddle_order(stage, k - (1 << stage)) : 0;
+    const u32 entry = k ? (1 << stage) + twiddle_order(stage, k - (1 << stage), log_values) : 0;
     table[entry] = A::twiddle(power(reverse_bits(k, basis.log_degree)), limb);
   }
   if (number < kSpareTwiddles) {

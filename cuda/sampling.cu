@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, 1)
     const u32 group = (ntt.template first_index<kNeighbours>() + i) / kSamples;
     const Draw<kWords> draw(work.seed.at<u32>(ntt.number()), work.distribution, 0, group);
 #pragma unroll
-    for (int k = 0; k < kSamples; ++k) v[i + k] = draw.small(k);
+    for (int k = 0; k < kSamples; ++k) v[i + k] = arithmetic.from_signed(draw.small(k));
   }
   ntt.template exchange<kNeighbours, S::kCoefficients>(v);
   ntt.forward(v);

@@ -83,8 +83,8 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 }
 
 // Transforms sum number `poly` of a key product back from layout S::kLast, and does one prime's
-// part of the division, as `key_kernel` describes.
-template <class A, class S>
+// part of the division, as `key_kernel` describes. A kernel that never has noise saves registers.
+template <bool kMayAddNoise, class A, class S>
 __device__ void divide_sum(Ntt<A, S>& ntt, const KeyJob& job, const Rows& remainders, bool special,
                            i64 element, u32 poly, int limb, Input input,
                            typename A::Value (&v)[S::kValues]) {
@@ -97,7 +97,7 @@ __device__ void divide_sum(Ntt<A, S>& ntt, const KeyJob& job, const Rows& remain
   u64 words[S::kValues];
 #pragma unroll
   for (int i = 0; i < S::kValues; ++i) words[i] = half;
-  if (job.noise) {
+  if (kMayAddNoise && job.noise) {
     const auto* noise = job.noise.at<const std::int8_t>(element, poly, 0) +
                         ntt.template first_index<S::kCoefficients>();
 #pragma unroll
@@ -203,7 +203,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
         ntt.restart();
       }
       ntt.template exchange<S::kKeys, S::kLast>(first);
-      divide_sum(ntt, job, remainders, special, element, poly, limb, Input::kProducts, first);
+      divide_sum<true>(ntt, job, remainders, special, element, poly, limb, Input::kProducts, first);
     }
   }
 }

@@ -20,11 +20,10 @@ class Team {
   static constexpr int kSharedBytes = 16 + S::kPolys * S::kExchangeWords * sizeof(Word);
   static_assert(S::kPolys <= 2);
 
-  __device__ Team() {
-    if constexpr (kClustered) {
-      if (threadIdx.x < S::kPolys) open_mailbox(mailbox(threadIdx.x));
-      cluster_arrive();
-    }
+  // A kernel that starts with an inverse transform leaves the first invitation to that.
+  __device__ explicit Team(bool invites) {
+    if (kClustered && threadIdx.x < S::kPolys) open_mailbox(mailbox(threadIdx.x));
+    if (invites) invite();
   }
 
   // Teams are numbered along x, and in a block that has several, by its high thread bits.
@@ -50,10 +49,12 @@ class Team {
 #pragma unroll
     for (int i = begin; i < begin + count; i += kRun) {
       Word run[kRun];
-      if constexpr (!kCached)
-        load_once(row + deposit<kLayout>(i), run);
-      else
+      if constexpr (kCached)
         load_constant(row + deposit<kLayout>(i), run);
+      else if constexpr (sizeof(Word) == 8 && kRun == 1 && S::kLogTeam < 4)  // less than a line
+        load_once_widely(row + deposit<kLayout>(i), run);
+      else
+        load_once(row + deposit<kLayout>(i), run);
 #pragma unroll
       for (int k = 0; k < kRun; ++k) words[i + k] = run[k];
     }
@@ -92,12 +93,22 @@ class Team {
     if (member() * kLine < 1 << S::kLogSize) prefetch_to_l2(row + member() * kLine);
   }
 
+  // One thread asks for its block's share of a row that a later team will load.
+  __device__ static void prefetch_for_later(const Word* row) {
+    if (threadIdx.x == 0)
+      prefetch_to_l2(row + (member() << S::kLogValues), sizeof(Word) << S::kLogTile);
+  }
+
   // Moves one or two polynomials to another layout, with one barrier.
   template <u32 kFrom, u32 kTo, class A, class... Values>
   __device__ void exchange(Values&... v) {
-    int sent = 0, received = 0;
-    (put<kFrom, kTo, A>(v, sent++), ...);
-    (get<kFrom, kTo, A>(v, received++), ...);
+    if constexpr (sizeof...(v) == 2 && sizeof(Word) == 4) {
+      exchange_as_one<kFrom, kTo>(v...);
+    } else {
+      int sent = 0, received = 0;
+      (put<kFrom, kTo, A>(v, sent++), ...);
+      (get<kFrom, kTo, A>(v, received++), ...);
+    }
   }
 
   // The halves of an exchange, for polynomial number `poly`. A thread writes the slots that it read
@@ -106,20 +117,21 @@ class Team {
   template <u32 kFrom, u32 kTo, class A>
   __device__ void put(const typename A::Value (&v)[S::kValues], int poly) {
     using Route = Team::Route<kFrom, kTo>;
+    using Slot = decltype(A::to_bits(v[0]));
     if constexpr (Route::kCrossesBlocks) {
       if (poly == 0) cluster_wait();
-      if (threadIdx.x == 0) expect_bytes(mailbox(poly), sizeof(Word) << S::kLogTile);
+      if (threadIdx.x == 0) expect_bytes(mailbox(poly), sizeof(Slot) << S::kLogTile);
       const u32 first = unhoisted(first_index<kFrom>());
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i) {
         const u32 index = deposit<kFrom>(i), block = Route::block(first) + Route::block(index);
-        send(address_in_block(buffer(poly) + Route::slot(first), block) +
-                 sizeof(Word) * Route::slot(index),
+        send(address_in_block(buffer<Slot>(poly) + Route::slot(first), block) +
+                 sizeof(Slot) * Route::slot(index),
              A::to_bits(v[i]), address_in_block(mailbox(poly), block));
       }
     } else if constexpr (kFrom != kTo) {
-      if (poly == 0) __syncwarp();  // The padding may differ from the last exchange's.
-      Word* slots = buffer(poly) + Route::template first_slot<kFrom>();
+      __syncwarp();  // The padding may differ from the last exchange's.
+      Slot* slots = buffer<Slot>(poly) + Route::template first_slot<kFrom>();
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i) slots[Route::slot(deposit<kFrom>(i))] = A::to_bits(v[i]);
     }
@@ -134,29 +146,58 @@ class Team {
       } else if (poly == 0) {
         synchronize<Route::kScope>();
       }
-      const Word* slots = buffer(poly) + Route::template first_slot<kTo>();
+      const auto* slots =
+          buffer<decltype(A::to_bits(v[0]))>(poly) + Route::template first_slot<kTo>();
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i) v[i] = A::from_bits(slots[Route::slot(deposit<kTo>(i))]);
     }
   }
 
+  // Moves a polynomial across blocks through the second buffer, for a team that has done with that.
+  template <u32 kFrom, u32 kTo, class A>
+  __device__ void exchange_in_spare(typename A::Value (&v)[S::kValues]) {
+    cluster_wait();
+    put<kFrom, kTo, A>(v, 1);
+    get<kFrom, kTo, A>(v, 1);
+  }
+
   // Says that this thread has used all that it read from the buffer, so other blocks may send to
-  // it. Every exchange across blocks but a kernel's first needs one such call before it.
+  // it. Every exchange across blocks needs one such call before it.
   __device__ void invite() const {
     if constexpr (kClustered) cluster_arrive();
-  }
-  // Answers the constructor's invitation, if the first exchange across blocks will not.
-  __device__ void withdraw_invitation() const {
-    if constexpr (kClustered) cluster_wait();
   }
 
   // Needed before exchanging out of another layout than the one last exchanged into.
   __device__ void restart() const { synchronize<least(S::kLogTeam, S::kLogBlock)>(); }
+  // Needed between exchanging two polynomials of 32-bit words and exchanging one, whose slots were
+  // other threads' in the pair, and perhaps another team's.
+  __device__ void part_pair() const {
+    if constexpr (S::kLogTeam > 0) __syncthreads();
+  }
 
  private:
   __device__ static u64* mailbox(int poly) { return shared_memory<u64>() + poly; }
-  __device__ static Word* buffer(int poly) {
-    return shared_memory<Word>() + 16 / sizeof(Word) + poly * S::kExchangeWords;
+  template <class Slot>
+  __device__ static Slot* buffer(int poly) {
+    return shared_memory<Slot>() + 16 / sizeof(Slot) + poly * S::kExchangeWords;
+  }
+
+  // Two polynomials of 32-bit words move in half the instructions as one of 64-bit words, which
+  // spreads over both buffers.
+  struct Joined {
+    using Value = u64;
+    __device__ static u64 to_bits(u64 x) { return x; }
+    __device__ static u64 from_bits(u64 x) { return x; }
+  };
+  template <u32 kFrom, u32 kTo>
+  __device__ void exchange_as_one(u32 (&a)[S::kValues], u32 (&b)[S::kValues]) {
+    u64 both[S::kValues];
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) both[i] = u64(b[i]) << 32 | a[i];
+    put<kFrom, kTo, Joined>(both, 0);
+    get<kFrom, kTo, Joined>(both, 0);
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i) a[i] = both[i], b[i] = both[i] >> 32;
   }
 
   static constexpr int vector_words(u32 layout) {
@@ -176,6 +217,7 @@ class Team {
     // Within a warp, one word of padding in 16 avoids bank conflicts. Wider exchanges bunch it,
     // since stores to another block are much slower unless they fill aligned sectors. Either way a
     // warp's 512 coefficients keep the same 544 slots. A cluster's last exchange needs none.
+    // With 32 values to a thread, two words in 64 serve every exchange.
     static constexpr bool kPads = !kCrossesBlocks || kFrom > kTo;
     static constexpr int kLogBunch =
         S::kLogValues < 4 || kScope <= kLogWarp ? 0 : (S::kLogSize + 3) % 4 + 1;
@@ -183,6 +225,7 @@ class Team {
     __device__ static constexpr u32 block(u32 index) { return extract<kBlock>(index); }
     __device__ static constexpr u32 slot(u32 index) {
       index = extract<bit_range(0, S::kLogTile + S::kLogCluster) & ~kBlock>(index);
+      if (S::kLogValues == 5) return index + kPads * (index >> 6 << 1);
       return index + kPads * (index >> (kLogBunch + 4) << kLogBunch);
     }
     template <u32 kLayout>

@@ -28,6 +28,7 @@ from jax_he._ops import backend, behz, mechanism, ring, rlwe
 
 ARITHMETICS = {
     "32-bit": [30, 23, 30],
+    "48-bit": [48, 23, 48],
     "49-bit": [49, 31, 49],
     "50-bit": [50, 23, 50],
     "60-bit": [60, 51, 60],
@@ -253,11 +254,12 @@ def test_the_reference_runs_on_the_device(paths):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("degree", [4, 256, 4096, 16384, 32768, 131072])
+@pytest.mark.parametrize("degree", [4, 64, 256, 4096, 16384, 32768, 65536, 131072])
 def test_each_kind_of_ring_kernel(paths, degree):
     lines = []
+    batch = 11 if degree == 65536 else 3  # enough for a team to prefetch for a later one
     for arithmetic in ("32-bit", "49-bit", "62-bit"):
-        named, label = ring_cases(degree, arithmetic, 3, limbs=1), f"{arithmetic} "
+        named, label = ring_cases(degree, arithmetic, batch, limbs=1), f"{arithmetic} "
         chosen = [*paths[:2], paths[3]] if degree >= 16384 else paths[:2]
         lines += sweep(chosen, named, None if degree == 256 else TRANSFORMS[:3], label)
     assert_none(lines)

@@ -20,8 +20,8 @@ struct Pair {
   Word x, y;
 };
 
-// `Float50::forward` at 50 bits, with its reduction before every fourth stage. Values stay below
-// 3.8q in magnitude, as cuda/arithmetic.cuh shows.
+// The butterfly of `Float50` in cuda/arithmetic.cuh at 50 bits, with a reduction before every
+// fourth stage, which keeps values below 3.8q in magnitude.
 struct Float64Butterflies {
   using Value = Pair<double>;
   using Factor = double;

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock)
     ntt.restart();  // The next transform uses the same shared memory.
   }
 
-  // Each product is below 3q, and the inverse transform takes [0, 4q).
+  // Each product is below 3q, which is all that the inverse transform takes.
 #pragma unroll
   for (int i = 0; i < S::kValues; ++i) sum[i] = arithmetic.settle(sum[i]);
   ntt.inverse(sum, Input::kProducts);

@@ -4,6 +4,7 @@
 #include <ucontext.h>
 
 #include <array>
+#include <cfenv>
 #include <cstdio>
 #include <memory>
 #include <mutex>
@@ -124,6 +125,10 @@ void run_grid(dim3 grid, int threads, int shared_bytes, int cluster,
               grid.x % cluster == 0 && grid.x && grid.y && grid.z && grid.y < 65536 &&
               grid.z < 65536,
           "invalid launch");
+  // XLA's threads flush subnormals to zero, and a GPU does not.
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);
   running = &kernel, gridDim = grid, blockDim = threads;
   blocks.resize(cluster);
   bool backwards = false;
@@ -136,6 +141,7 @@ void run_grid(dim3 grid, int threads, int shared_bytes, int cluster,
         }
         run_cluster(threads, backwards);
       }
+  std::fesetenv(&callers);
 }
 
 char* shared_memory() { return current->block->shared.data(); }

@@ -13,15 +13,19 @@ T* shared_memory() {
 }
 
 inline void await_earlier_kernels() {}
-inline void prefetch_to_l2(const void*) {}
+inline void prefetch_to_l2(const void*, u32 = 0) {}
 template <class T>
 T opaque(T x) {
   return x;
 }
 inline u32 unhoisted(u32 x) { return x; }
+template <class Step>
+void seldom(bool wanted, Step step) {
+  if (wanted) step();
+}
 inline void sync_group(u32 barrier, u32 threads) { emulator::synchronize(barrier, threads); }
 
-inline u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 minus_inverse) {
+inline u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 minus_inverse, u32) {
   const u128 sum = u128(u32(x)) * a + u128(x >> 32) * b;
   return (sum + u128(u32(sum) * minus_inverse) * q) >> 32;
 }
@@ -51,6 +55,7 @@ void load_once(const Word* from, Word (&to)[kCount]) {
   if (reinterpret_cast<std::uintptr_t>(from) % sizeof to) std::abort();
   std::memcpy(to, from, sizeof to);
 }
+inline void load_once_widely(const u64* from, u64 (&to)[1]) { load_once(from, to); }
 template <int kCount>
 void load_constant(const void* from, u64 (&to)[kCount]) {
   load_once(static_cast<const u64*>(from), to);
