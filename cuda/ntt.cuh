@@ -228,6 +228,7 @@ class Ntt : public Team<typename A::Word, S> {
   __device__ void inverse_from(Twiddles& twiddles, Input input, V&... v) {
     using Now = Stage<kLocal>;
     fetch<kLocal - S::kLead, kLocal - S::kLead + 1, true>(twiddles, input);
+    if constexpr (Base::kInverseWaitsEarly && kLocal == S::kLogValues) this->await_invitations();
     constexpr int kEarlierGap = Now::kEndsPass || kLocal + 1 == kDepth ? 0 : Now::kGap / 2;
     const auto butterflies = [&](Values& x) {
 #pragma unroll

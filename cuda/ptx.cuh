@@ -230,5 +230,10 @@ __device__ __forceinline__ void send(u32 address, u64 value, u32 mailbox) {
               address),
           "l"(value), "r"(mailbox) : "memory");)
 }
+__device__ __forceinline__ void send(u32 address, u64 first, u64 second, u32 mailbox) {
+  JAX_HE_HOPPER(asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 "
+                             "[%0], {%1, %2}, [%3];" : : "r"(address),
+                             "l"(first), "l"(second), "r"(mailbox) : "memory");)
+}
 
 }  // namespace jax_he::cuda

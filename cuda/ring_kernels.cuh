@@ -24,6 +24,17 @@ __device__ bool is_spare(i64 team, i64 teams) {
   return S::kLogTeamsPerBlock > 0 && team >= teams;
 }
 
+// Returns a function that gives `find(poly)`, the row for a result. Finding a row takes a loop, and
+// the compiler moves no store ahead of one. A kernel with two registers to spare finds its one row
+// at once, so that its stores mingle with its last butterflies.
+template <bool kAtOnce, class Find>
+__device__ auto result_rows(Find find) {
+  if constexpr (kAtOnce)
+    return [row = find(0)](int) { return row; };
+  else
+    return find;
+}
+
 // Puts right values that were loaded as residues, if the job's rows hold digits. `finish_forward`
 // on integers needs those reduced.
 template <class A, int kCount>
@@ -69,6 +80,9 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
         ntt.prefetch_for_later(job.in.at<Word>(ntt.number() + S::kAhead, limb));
     };
 
+    constexpr bool kRowAtOnce = kInverse && S::kPolys == 1 && sizeof(Word) == 8;
+    const auto out =
+        result_rows<kRowAtOnce>([&](int poly) { return job.out.at<Word>(item(poly), limb); });
     const auto transform = [&](auto&... polys) {
       if constexpr (kInverse) {
         const auto fill = [&] {
@@ -89,7 +103,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     if (is_spare<S>(ntt.number(), job.items)) return;
 #pragma unroll
     for (int poly = 0; poly < S::kPolys; ++poly)
-      ntt.template store<kOut>(job.out.at<Word>(item(poly), limb), [&](int i) {
+      ntt.template store<kOut>(out(poly), [&](int i) {
         return kInverse ? ntt.finish_inverse(v[poly], i, Input::kResidues)
                         : arithmetic.finish_forward(v[poly][i]);
       });
@@ -229,6 +243,8 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     }
     const bool adds = S::kPolys == 1 && job.addend;
     if (adds) ntt.prefetch(job.addend.at<Word>(item, limb));
+    constexpr bool kRowAtOnce = S::kLogCluster > 0 && S::kPolys == 2 && sizeof(Word) == 8;
+    const auto out = result_rows<kRowAtOnce>([&](int) { return job.out.at<Word>(item, limb); });
     ntt.inverse(v, kPairs ? Input::kProductsOfPairs : Input::kProducts);
 
     if (spare) return;
@@ -239,8 +255,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       ntt.template load<S::kCoefficients, 8>(job.addend.at<Word>(item, limb), [&](int i, Word x) {
         sums[i] = fold(Word(sums[i] + x), arithmetic.q);
       });
-    ntt.template store<S::kCoefficients>(job.out.at<Word>(item, limb),
-                                         [&](int i) { return sums[i]; });
+    ntt.template store<S::kCoefficients>(out(0), [&](int i) { return sums[i]; });
   }
 }
 

@@ -18,6 +18,9 @@ class Team {
  public:
   static constexpr bool kClustered = S::kLogCluster > 0;
   static constexpr int kSharedBytes = 16 + S::kPolys * S::kExchangeWords * sizeof(Word);
+  // The compiler moves nothing across a cluster's barrier. If an inverse transform passes it a
+  // stage before the exchange, it can send each value as soon as that is ready.
+  static constexpr bool kInverseWaitsEarly = kClustered && sizeof(Word) == 8;
   static_assert(S::kPolys <= 2);
 
   // A kernel that starts with an inverse transform leaves the first invitation to that.
@@ -119,15 +122,21 @@ class Team {
     using Route = Team::Route<kFrom, kTo>;
     using Slot = decltype(A::to_bits(v[0]));
     if constexpr (Route::kCrossesBlocks) {
-      if (poly == 0) cluster_wait();
+      if (poly == 0 && (kFrom > kTo || !kInverseWaitsEarly)) await_invitations();
       if (threadIdx.x == 0) expect_bytes(mailbox(poly), sizeof(Slot) << S::kLogTile);
       const u32 first = unhoisted(first_index<kFrom>());
 #pragma unroll
-      for (int i = 0; i < S::kValues; ++i) {
+      for (int i = 0; i < S::kValues; i += 1 + Route::kSendsTwo) {
         const u32 index = deposit<kFrom>(i), block = Route::block(first) + Route::block(index);
-        send(address_in_block(buffer<Slot>(poly) + Route::slot(first), block) +
-                 sizeof(Slot) * Route::slot(index),
-             A::to_bits(v[i]), address_in_block(mailbox(poly), block));
+        const auto send_to_slot = [&](auto... words) {
+          send(address_in_block(buffer<Slot>(poly) + Route::slot(first), block) +
+                   sizeof(Slot) * Route::slot(index),
+               words..., address_in_block(mailbox(poly), block));
+        };
+        if constexpr (Route::kSendsTwo)
+          send_to_slot(A::to_bits(v[i]), A::to_bits(v[i + 1]));
+        else
+          send_to_slot(A::to_bits(v[i]));
       }
     } else if constexpr (kFrom != kTo) {
       __syncwarp();  // The padding may differ from the last exchange's.
@@ -156,7 +165,7 @@ class Team {
   // Moves a polynomial across blocks through the second buffer, for a team that has done with that.
   template <u32 kFrom, u32 kTo, class A>
   __device__ void exchange_in_spare(typename A::Value (&v)[S::kValues]) {
-    cluster_wait();
+    static_assert(kInverseWaitsEarly, "`put` waits only for the first buffer");
     put<kFrom, kTo, A>(v, 1);
     get<kFrom, kTo, A>(v, 1);
   }
@@ -166,6 +175,7 @@ class Team {
   __device__ void invite() const {
     if constexpr (kClustered) cluster_arrive();
   }
+  __device__ void await_invitations() const { cluster_wait(); }
 
   // Needed before exchanging out of another layout than the one last exchanged into.
   __device__ void restart() const { synchronize<least(S::kLogTeam, S::kLogBlock)>(); }
@@ -221,11 +231,16 @@ class Team {
     static constexpr bool kPads = !kCrossesBlocks || kFrom > kTo;
     static constexpr int kLogBunch =
         S::kLogValues < 4 || kScope <= kLogWarp ? 0 : (S::kLogSize + 3) % 4 + 1;
+    // There, that last exchange sends 16 bytes at a time. Neighbouring registers differ in index
+    // bit 6, which becomes the slot's lowest.
+    static constexpr bool kSendsTwo = !kPads && S::kLogValues == 5;
+    static_assert(!kSendsTwo || (deposit<kFrom>(1) == 64 && !(kBlock & 127)));
 
     __device__ static constexpr u32 block(u32 index) { return extract<kBlock>(index); }
     __device__ static constexpr u32 slot(u32 index) {
       index = extract<bit_range(0, S::kLogTile + S::kLogCluster) & ~kBlock>(index);
-      if (S::kLogValues == 5) return index + kPads * (index >> 6 << 1);
+      if (kSendsTwo) return (index & ~127u) | (index & 63) << 1 | (index >> 6 & 1);
+      if (S::kLogValues == 5) return index + (index >> 6 << 1);
       return index + kPads * (index >> (kLogBunch + 4) << kLogBunch);
     }
     template <u32 kLayout>

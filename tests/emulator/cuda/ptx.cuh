@@ -77,5 +77,9 @@ template <class Word>
 void send(u32 address, Word value, u32 mailbox) {
   emulator::send(address, &value, sizeof value, (mailbox & 0xffffff) / sizeof(u64));
 }
+inline void send(u32 address, u64 first, u64 second, u32 mailbox) {
+  send(address, first, mailbox);
+  send(address + sizeof first, second, mailbox);
+}
 
 }  // namespace jax_he::cuda
