@@ -28,7 +28,7 @@ def main() -> None:
         "ntt-batches": transforms.batch_sizes,
         "bfv": lambda: schemes.throughput(bandwidth),
         "bfv-latency": schemes.latency,
-        "bfv-batches": schemes.large_batches,
+        "bfv-batches": lambda: schemes.large_batches(bandwidth),
         "compile": schemes.compilation,
         "linear": linear.tables,
     }

@@ -80,6 +80,11 @@ class Workload:
         return microseconds / self.batch
 
 
+def _add_beside_a_copy(table: Table, work: Workload, copy_bandwidth: float) -> None:
+    table.add("add", work.time("add"))
+    table.add("  add at copy speed", 3e-3 * size_in_bytes(work.x) / work.batch / copy_bandwidth)
+
+
 def throughput(copy_bandwidth: float) -> Iterator[Table]:
     table = Table(
         f"BFV on SEAL's moduli, us per operation in a batch of {_BATCH}", figures.BFV_DEGREES
@@ -90,8 +95,7 @@ def throughput(copy_bandwidth: float) -> Iterator[Table]:
             table.add(name, work.time(name))
             table.add(f"  peer {name}", peer[i])
             table.add(f"  target {name}", target[i])
-        table.add("add", work.time("add"))
-        table.add("  add at copy speed", 3e-3 * size_in_bytes(work.x) / _BATCH / copy_bandwidth)
+        _add_beside_a_copy(table, work, copy_bandwidth)
     yield table
 
     table = Table("BFV on the preset, whose primes differ from SEAL's only here", [32768])
@@ -128,14 +132,15 @@ def latency() -> Iterator[Table]:
     yield table
 
 
-def large_batches() -> Iterator[Table]:
-    table = Table(f"Multiply+relinearize in a batch of {10 * _BATCH}", figures.BFV_DEGREES)
+def large_batches(copy_bandwidth: float) -> Iterator[Table]:
+    table = Table(f"us per operation in a batch of {10 * _BATCH}", figures.BFV_DEGREES)
     for degree in table.columns:
         work = Workload(seal_parameters(degree), 10 * _BATCH)
-        table.add("us per operation", work.time("multiply+relinearize"))
+        table.add("multiply+relinearize", work.time("multiply+relinearize"))
         program = jax.jit(bfv.multiply).lower(work.x, work.y, work.keys).compile()
         memory: Any = program.memory_analysis()
-        table.add("GiB of scratch", memory.temp_size_in_bytes / 2**30)
+        table.add("  GiB of scratch", memory.temp_size_in_bytes / 2**30)
+        _add_beside_a_copy(table, work, copy_bandwidth)
     yield table
 
 
