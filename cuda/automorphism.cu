@@ -27,8 +27,8 @@ void gather(const Launcher& launcher, Primes primes, i64 items, Rows in, Rows ou
 template <class Word>
 __global__ void __launch_bounds__(kMaxThreads)
     scatter_kernel(const __grid_constant__ Primes primes, const __grid_constant__ Rows in,
-                   const __grid_constant__ Rows out, u32 element, int log_tile) {
-  await_earlier_kernels();
+                   const __grid_constant__ Rows out, u32 element, int log_tile, bool followed) {
+  await_earlier_kernels(followed);
   const int limb = blockIdx.y, log_tiles = primes.basis.log_degree - log_tile;
   const u32 degree = primes.basis.degree(), start = blockIdx.x << log_tile & (degree - 1);
   const u64 q = primes.limb(limb).q;

@@ -142,13 +142,14 @@ __global__ void __launch_bounds__(kThreads, kQ <= 1                ? 6
                                             : kRestores && kQ >= 4 ? 3
                                                                    : 4)
     byte_conversion_kernel(const __grid_constant__ ConversionJob job,
-                           const __grid_constant__ Conversion restore, int log_span) {
+                           const __grid_constant__ Conversion restore, int log_span,
+                           bool followed) {
   auto& to_b = *shared_memory<ByteMatrix<kQ, kB>>();
   auto& to_q = *reinterpret_cast<ByteMatrix<kB, kQ>*>(&to_b + 1);
   to_b.fill(job.conversion, kRestores);
   if constexpr (kRestores) to_q.fill(restore, false);
   __syncthreads();
-  await_earlier_kernels();
+  await_earlier_kernels(followed);
 
   const int log_degree = job.log_degree, log_spans = log_degree - log_span;
   const int q_count = job.conversion.sources, b_count = job.conversion.targets;

@@ -50,8 +50,8 @@ __device__ void sum_targets(const Conversion& conversion, const Terms& terms, u3
 template <Correction kCorrection, bool kRestores>
 __global__ void __launch_bounds__(128)
     conversion_kernel(const __grid_constant__ ConversionJob job,
-                      const __grid_constant__ Conversion restore) {
-  await_earlier_kernels();
+                      const __grid_constant__ Conversion restore, bool followed) {
+  await_earlier_kernels(followed);
   const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, item = thread >> job.log_degree;
   if (item >= job.items) return;
   const i64 element = job.out.element_of(item);
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(128)
 
   const int noise = kGeneral && job.noise ? job.noise.at<std::int8_t>(element, poly, 0)[place] : 0;
   const auto read = [&](const u64* from, u64 q) {
-    return kGeneral ? noisy(__ldg(from), noise, q) : __ldg(from);
+    return kGeneral ? noisy(*from, noise, q) : *from;
   };
 
   const Terms terms{shared_memory<u64>() + threadIdx.x, job.sources};
@@ -93,6 +93,7 @@ __global__ void __launch_bounds__(128)
         restore, quotient, overflow.value(), [](int) { return u64{0}; },
         [&](int j, u64 x) { at(out, j) = x; });
   } else {
+    // The kernel just before this one never writes the addend, so a read-only load is safe.
     const u64* addend =
         kGeneral && job.addend && poly < job.addend.polys ? column(job.addend) : nullptr;
     sum_targets(job.conversion, terms, correction.value(), own_residue, [&](int j, u64 x) {

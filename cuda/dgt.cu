@@ -72,9 +72,10 @@ struct Block {
 // Going down, it takes the last operand to scratch, and a product's first to the result. Going up,
 // it works within the result.
 template <class Word, bool kInverse>
-__global__ void __launch_bounds__(kThreads) column_kernel(const __grid_constant__ Dgt work) {
+__global__ void __launch_bounds__(kThreads)
+    column_kernel(const __grid_constant__ Dgt work, bool followed) {
   using Point = Gaussian<Word>;
-  await_earlier_kernels();
+  await_earlier_kernels(followed);
   const Block<Word> block(work, kLogTile<Word>);
   const int log_columns = block.log_tile - block.log_tiles;
   const auto place = [&](u32 i) {
@@ -91,9 +92,9 @@ __global__ void __launch_bounds__(kThreads) column_kernel(const __grid_constant_
 
 template <class Word>
 __global__ void __launch_bounds__(kThreads)
-    tile_kernel(const __grid_constant__ Dgt work, int log_tile) {
+    tile_kernel(const __grid_constant__ Dgt work, int log_tile, bool followed) {
   using Point = Gaussian<Word>;
-  await_earlier_kernels();
+  await_earlier_kernels(followed);
   const Block<Word> block(work, log_tile);
   const u32 half = block.half, first = block.index << log_tile;
   const u32 root = (1u << block.log_tiles) + block.index;

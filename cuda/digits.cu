@@ -67,8 +67,9 @@ __device__ void store_tile_verdict(const Place& place, DigitSum sum, u32* shared
   place.verdicts[place.tile] = verdict;
 }
 
-__global__ void __launch_bounds__(kThreads) verdict_kernel(const __grid_constant__ CarryJob job) {
-  await_earlier_kernels();
+__global__ void __launch_bounds__(kThreads)
+    verdict_kernel(const __grid_constant__ CarryJob job, bool followed) {
+  await_earlier_kernels(followed);
   const Place place(job);
   store_tile_verdict(place, place.sum(Addends::of(job.work, place.element)), shared_memory<u32>());
 }
@@ -78,8 +79,9 @@ struct WarpVerdicts {
   u32 own, below, above;
 };
 
-__global__ void __launch_bounds__(kThreads) carry_kernel(const __grid_constant__ CarryJob job) {
-  await_earlier_kernels();
+__global__ void __launch_bounds__(kThreads)
+    carry_kernel(const __grid_constant__ CarryJob job, bool followed) {
+  await_earlier_kernels(followed);
   const AddDigits& work = job.work;
   const Place place(job);
   const Addends addends = Addends::of(work, place.element);
@@ -153,8 +155,9 @@ struct ColumnExchange {
 // up, become the two numbers that `job` adds.
 template <int kRows, int kPrimes>
 __global__ void __launch_bounds__(kThreads)
-    column_kernel(const __grid_constant__ Collect work, const __grid_constant__ CarryJob job) {
-  await_earlier_kernels();
+    column_kernel(const __grid_constant__ Collect work, const __grid_constant__ CarryJob job,
+                  bool followed) {
+  await_earlier_kernels(followed);
   const Place place(job);
   const u32 thread = threadIdx.x;
   ColumnExchange& shared = *shared_memory<ColumnExchange>();

@@ -11,8 +11,9 @@ constexpr int kElementwiseThreads = 256;
 
 template <class Body>
 __global__ void __launch_bounds__(kElementwiseThreads)
-    elementwise_kernel(i64 items, int log_places, const __grid_constant__ Body body) {
-  await_earlier_kernels();
+    elementwise_kernel(i64 items, int log_places, const __grid_constant__ Body body,
+                       bool followed) {
+  await_earlier_kernels(followed);
   const i64 thread = i64(blockIdx.x) * kElementwiseThreads + threadIdx.x;
   if (thread >> log_places < items)
     body(thread >> log_places, int(blockIdx.y), u32(thread) & bit_range(0, log_places));

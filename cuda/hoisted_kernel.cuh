@@ -9,9 +9,9 @@ namespace jax_he::cuda {
 template <class A, class S>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     hoisted_kernel(const __grid_constant__ KeyJob job, const __grid_constant__ Rows remainders,
-                   bool special) {
+                   bool special, bool followed) {
   if constexpr (kCompiled<S>) {
-    await_earlier_kernels();
+    await_earlier_kernels(followed);
     const u32 team = Team<u64, S>::number(), limbs = special ? 1 : job.primes.leading;
     const u32 element = team / limbs / job.out.polys, poly = team / limbs % job.out.polys;
     const int limb = special ? job.primes.leading : team % limbs;

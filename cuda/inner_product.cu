@@ -23,9 +23,9 @@ struct InnerProductJob {
 
 template <int kA, int kB, int kOutputs>
 __global__ void __launch_bounds__(kThreads, 2)
-    inner_product_kernel(const __grid_constant__ InnerProductJob job) {
+    inner_product_kernel(const __grid_constant__ InnerProductJob job, bool followed) {
   constexpr int kSize = kA + kB - 1;
-  await_earlier_kernels();
+  await_earlier_kernels(followed);
   // Blocks on the same coefficients are neighbours, so L2 serves what their groups share.
   const u32 group = blockIdx.x % job.groups, piece = blockIdx.x / job.groups;
   const i64 start = i64(group % job.groups_in_run) * kOutputs;

@@ -4,6 +4,8 @@
 #include <cuda_runtime.h>
 
 #include <atomic>
+#include <functional>
+#include <utility>
 
 #include "cuda/run.h"
 
@@ -20,8 +22,10 @@ struct Device {
 
 const Device& current_device();
 
-// What an operation's kernels are launched with.
-struct Launcher {
+// What an operation's kernels are launched with. A kernel's last parameter says whether another
+// follows it, for `await_earlier_kernels`. So each is held back until the next comes, or the end.
+class Launcher {
+ public:
   Stream stream;
   u32 avoid;
   const Device& device;
@@ -30,12 +34,28 @@ struct Launcher {
 
   Launcher(const Work& work, Stream stream)
       : stream(stream), avoid(work.avoid), device(current_device()) {}
+  Launcher(const Launcher&) = delete;
+  ~Launcher() { release(false); }
+
+  void hold(std::function<void(bool followed)> launch) const {
+    release(true);
+    held_ = std::move(launch);
+  }
 
   bool records_graph() const {
     cudaStreamCaptureStatus status{};
     cudaStreamIsCapturing(stream, &status);
     return status == cudaStreamCaptureStatusActive;
   }
+
+ private:
+  void release(bool followed) const {
+    if (!held_) return;
+    held_(followed);
+    started = true;
+  }
+
+  mutable std::function<void(bool followed)> held_;
 };
 
 struct Geometry {
@@ -104,8 +124,9 @@ bool fits(const Launcher& launcher, const Geometry& geometry) {
 // A failure stays in the thread's error state for `take_error`.
 template <auto kKernel, class... Arguments>
 void launch(const Launcher& launcher, const Geometry& geometry, const Arguments&... arguments) {
-  cudaLaunchKernelEx(LaunchConfig(launcher, geometry).get(), kKernel, arguments...);
-  launcher.started = true;
+  launcher.hold([=, &launcher](bool followed) {
+    cudaLaunchKernelEx(LaunchConfig(launcher, geometry).get(), kKernel, arguments..., followed);
+  });
 }
 
 }  // namespace jax_he::cuda

@@ -26,8 +26,9 @@ constexpr int kAhead = 4;    // inputs in flight
 
 // Blocks that read the same inputs, for different groups of outputs, are neighbours.
 __global__ void __launch_bounds__(kThreads, 6)
-    integer_matrix_kernel(const __grid_constant__ MatrixProduct work, u32 groups, u32 pieces) {
-  await_earlier_kernels();
+    integer_matrix_kernel(const __grid_constant__ MatrixProduct work, u32 groups, u32 pieces,
+                          bool followed) {
+  await_earlier_kernels(followed);
   const int limb = blockIdx.y, log_degree = work.basis.log_degree;
   const i64 output = blockIdx.x % groups * kOutputs, element = blockIdx.x / groups / pieces;
   const i64 positions = work.polys << log_degree, stride = positions * work.limbs;
@@ -168,9 +169,9 @@ __device__ void fill_blocks(ByteBlock* blocks, const ByteArithmetic& arithmetic,
 // between chunks each thread's sums wait in the result.
 template <class T>
 __global__ void __launch_bounds__(T::kThreads, T::kResident)
-    byte_matrix_kernel(const __grid_constant__ MatrixProduct work, u32 bands, u32 spans,
-                       int chunk) {
-  await_earlier_kernels();
+    byte_matrix_kernel(const __grid_constant__ MatrixProduct work, u32 bands, u32 spans, int chunk,
+                       bool followed) {
+  await_earlier_kernels(followed);
   const int limb = blockIdx.y, lane = threadIdx.x % 32, t = lane % 4;
   const i64 output = i64(blockIdx.x % bands) * T::kOutputs, element = blockIdx.x / bands / spans;
   const int outputs = min(work.outputs - output, i64{T::kOutputs});

@@ -25,10 +25,13 @@ __device__ __forceinline__ T* shared_memory() {
 }
 
 // Each kernel of an operation but the first may start while the one before it drains. So a kernel
-// calls this before it touches any memory but the operation's tables, and then lets the next start.
-__device__ __forceinline__ void await_earlier_kernels() {
+// calls this before it touches any memory but the operation's tables. If another of ours follows,
+// that may then start. One of XLA's must not: the assembler can move a read-only load (`__ldg`)
+// ahead of this wait, and XLA reads our results with those.
+__device__ __forceinline__ void await_earlier_kernels(bool followed = false) {
   JAX_HE_HOPPER(
-      asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" :: : "memory");)
+      asm volatile("{\n .reg .pred p;\n setp.ne.u32 p, %0, 0;\n griddepcontrol.wait;\n"
+                   "@p griddepcontrol.launch_dependents;\n}" : : "r"(u32(followed)) : "memory");)
 }
 
 // (x0 * a + x1 * b + m * q) / 2^32, for x's halves x0 and x1 and the m below 2^32 that makes the

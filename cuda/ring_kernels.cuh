@@ -54,12 +54,12 @@ __device__ void accept_digits(const A& arithmetic, typename A::Value (&v)[kCount
 // A team takes S::kPolys items. An odd last one goes through twice, and is stored twice.
 template <class A, class S, bool kInverse>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
-    transform_kernel(const __grid_constant__ TransformJob job) {
+    transform_kernel(const __grid_constant__ TransformJob job, bool followed) {
   if constexpr (kCompiled<S>) {
     using Word = typename A::Word;
     constexpr u32 kIn = kInverse ? S::kSpectrum : S::kCoefficients;
     constexpr u32 kOut = kInverse ? S::kCoefficients : S::kSpectrum;
-    await_earlier_kernels();
+    await_earlier_kernels(followed);
     const int limb = blockIdx.y;
     Ntt<A, S> ntt(job.primes.basis, job.primes[limb], 0, !kInverse);
     const A& arithmetic = ntt.arithmetic;
@@ -114,7 +114,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 // Between the two kernels `out` holds lazy values.
 template <class A, bool kInverse>
 __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
-    outer_kernel(const __grid_constant__ TransformJobs jobs) {
+    outer_kernel(const __grid_constant__ TransformJobs jobs, bool followed) {
   using Word = typename A::Word;
   using S = OuterShape<Word>;
   constexpr int kColumns = kLogColumns<Word>;
@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
   typename A::Value v[S::kValues];
   if constexpr (kInverse) {
     const auto fill = [&] {
-      await_earlier_kernels();
+      await_earlier_kernels(followed);
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i) v[i] = A::from_bits(out[last(i)]);
     };
@@ -147,7 +147,7 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
   } else {
     const Word* in = job.in.at<Word>(item, limb);
     const auto fill = [&] {
-      await_earlier_kernels();
+      await_earlier_kernels(followed);
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i) v[i] = ntt.arithmetic.from_residue(in[first(i)]);
       accept_digits(ntt.arithmetic, v, job);
@@ -161,7 +161,7 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
 // The other stages, with a team for each part.
 template <class A, class S, bool kInverse>
 __global__ void __launch_bounds__(1 << S::kLogBlock)
-    inner_kernel(const __grid_constant__ TransformJobs jobs) {
+    inner_kernel(const __grid_constant__ TransformJobs jobs, bool followed) {
   using Word = typename A::Word;
   const TransformJob& job = jobs.job(blockIdx.y);
   const int limb = jobs.limb(blockIdx.y);
@@ -175,14 +175,14 @@ __global__ void __launch_bounds__(1 << S::kLogBlock)
   if constexpr (kInverse) {
     const Word* in = job.in.at<Word>(item, limb) + (part << S::kLogSize);
     const auto fill = [&] {
-      await_earlier_kernels();
+      await_earlier_kernels(followed);
       ntt.template load<S::kLast>(in, [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });
     };
     ntt.inverse_after(fill, Input::kResidues, v);
     ntt.template store<S::kFirst>(out, [&](int i) { return A::to_bits(v[i]); });
   } else {
     const auto fill = [&] {
-      await_earlier_kernels();
+      await_earlier_kernels(followed);
       ntt.template load<S::kFirst>(out, [&](int i, Word x) { v[i] = A::from_bits(x); });
     };
     ntt.forward_after(fill, v);
@@ -193,10 +193,10 @@ __global__ void __launch_bounds__(1 << S::kLogBlock)
 // In a shape for one polynomial, b is already transformed.
 template <class A, class S>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
-    product_kernel(const __grid_constant__ ProductJob job) {
+    product_kernel(const __grid_constant__ ProductJob job, bool followed) {
   if constexpr (kCompiled<S>) {
     using Word = typename A::Word;
-    await_earlier_kernels();
+    await_earlier_kernels(followed);
     const int limb = blockIdx.y;
     constexpr bool kPairs = kMultipliesPairs<A, S>;
     Ntt<A, S, S::kStages - kPairs> ntt(job.primes.basis, job.primes[limb]);
@@ -261,8 +261,9 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 
 // Entry 2^s + twiddle_order(s, k, ...) is root^rev(2^s + k).
 template <class A>
-__global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::Twiddle* table) {
-  await_earlier_kernels();
+__global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::Twiddle* table,
+                               bool followed) {
+  await_earlier_kernels(followed);
   const Limb& limb = basis.limbs[blockIdx.y];
   const u32 degree = basis.degree(), number = blockIdx.x * blockDim.x + threadIdx.x;
   table += blockIdx.y * i64(degree + kSpareTwiddles);

@@ -10,9 +10,9 @@ namespace {
 template <class S, int kWords>
 __global__ void __launch_bounds__(1 << S::kLogBlock, 1)
     sample_and_transform_kernel(const __grid_constant__ Sample work,
-                                const __grid_constant__ Rows out) {
+                                const __grid_constant__ Rows out, bool followed) {
   constexpr u32 kNeighbours = bit_range(0, S::kLogValues);
-  await_earlier_kernels();
+  await_earlier_kernels(followed);
   Ntt<Float50, S> ntt(work.basis, blockIdx.y);
   const Float50& arithmetic = ntt.arithmetic;
   double v[S::kValues];

@@ -21,10 +21,10 @@ struct Parked {
 
 template <class A, class S>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
-    tensor_kernel(const __grid_constant__ TensorJobs jobs) {
+    tensor_kernel(const __grid_constant__ TensorJobs jobs, bool followed) {
   if constexpr (kCompiled<S>) {
     using Value = typename A::Value;
-    await_earlier_kernels();
+    await_earlier_kernels(followed);
     const TensorJob& job = jobs.job(blockIdx.y);
     const int limb = jobs.limb(blockIdx.y);
     Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
@@ -132,10 +132,10 @@ constexpr int kLogKeyGroup = 4;
 template <class A, class S>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     key_kernel(const __grid_constant__ KeyJob job, const __grid_constant__ Rows remainders,
-               bool special) {
+               bool special, bool followed) {
   if constexpr (kCompiled<S>) {
     using Value = typename A::Value;
-    await_earlier_kernels();
+    await_earlier_kernels(followed);
     const i64 element = (i64(blockIdx.z) << kLogKeyGroup) + Team<u64, S>::number();
     if (element >= job.elements) return;
     const int limb = special ? job.primes.leading : blockIdx.y, prime = job.primes[limb];

@@ -7,7 +7,7 @@ import cases
 import jax
 import pytest
 import test_cuda
-from support import CPU, assert_none, differences
+from support import CPU, assert_none, differences, has_gpu
 from test_cuda import CAPTURE, sweep
 
 from jax_he import bigint
@@ -67,6 +67,22 @@ def test_replayed_graphs(paths):
         expected = CPU.run(everything, operands)
         lines += differences(f"run {seed}", paths[:1], captured, [operands], expected)
     assert_none(lines)
+
+
+@pytest.mark.parametrize("options", [CAPTURE, {"xla_gpu_enable_command_buffer": ""}])
+def test_xla_reads_no_result_before_it_is_written(paths, options):
+    """Here one of XLA's kernels follows one of ours, and loads ahead of its wait for that."""
+    d, generator = 2**89 - 1, random.Random(0)
+    values = [generator.getrandbits(64) for _ in range(400)]
+    modulus, xs = bigint.Modulus(d), [bigint.from_int(value, 64) for value in values]
+    square = jax.jit(lambda modulus, x: modulus.multiply(x, x), compiler_options=options)
+    long = bigint.from_int([2**2**22 - 1] * (64 if has_gpu() else 1))
+    results = []
+    for i, x in enumerate(xs):
+        if i % 10 == 0:  # Kernels overlap only if they queue up.
+            long * long
+        results.append(square(modulus, x))
+    assert list(map(bigint.to_int, results)) == [value**2 % d for value in values]
 
 
 @pytest.mark.sanitize

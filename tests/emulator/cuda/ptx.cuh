@@ -12,7 +12,7 @@ T* shared_memory() {
   return reinterpret_cast<T*>(emulator::shared_memory());
 }
 
-inline void await_earlier_kernels() {}
+inline void await_earlier_kernels(bool = false) {}
 inline void prefetch_to_l2(const void*, u32 = 0) {}
 template <class T>
 T opaque(T x) {
