@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <functional>
+#include <type_traits>
 #include <utility>
 
 #include "cuda/run.h"
@@ -22,7 +23,7 @@ struct Device {
 
 const Device& current_device();
 
-// What an operation's kernels are launched with. A kernel's last parameter says whether another
+// What an operation's kernels are launched with. A kernel's last parameter may say whether another
 // follows it, for `await_earlier_kernels`. So each is held back until the next comes, or the end.
 class Launcher {
  public:
@@ -125,7 +126,12 @@ bool fits(const Launcher& launcher, const Geometry& geometry) {
 template <auto kKernel, class... Arguments>
 void launch(const Launcher& launcher, const Geometry& geometry, const Arguments&... arguments) {
   launcher.hold([=, &launcher](bool followed) {
-    cudaLaunchKernelEx(LaunchConfig(launcher, geometry).get(), kKernel, arguments..., followed);
+    LaunchConfig config(launcher, geometry);
+    if constexpr (std::is_invocable_v<decltype(kKernel), const Arguments&...>) {
+      cudaLaunchKernelEx(config.get(), kKernel, arguments...);
+    } else {
+      cudaLaunchKernelEx(config.get(), kKernel, arguments..., followed);
+    }
   });
 }
 

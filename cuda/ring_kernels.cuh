@@ -259,11 +259,11 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
   }
 }
 
-// Entry 2^s + twiddle_order(s, k, ...) is root^rev(2^s + k).
+// Entry 2^s + twiddle_order(s, k, ...) is root^rev(2^s + k). Other kernels read tables before their
+// wait, so this one lets none start early.
 template <class A>
-__global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::Twiddle* table,
-                               bool followed) {
-  await_earlier_kernels(followed);
+__global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::Twiddle* table) {
+  await_earlier_kernels();
   const Limb& limb = basis.limbs[blockIdx.y];
   const u32 degree = basis.degree(), number = blockIdx.x * blockDim.x + threadIdx.x;
   table += blockIdx.y * i64(degree + kSpareTwiddles);
