@@ -10,97 +10,14 @@
 #include "jax_he/modular.h"
 #include "jax_he/plaintext.h"
 #include "jax_he/sampling.h"
+#include "jax_he/work.h"
 
 namespace jax_he {
 
 // Raised whenever an operation, a table or a stream changes meaning. It is part of target names.
 constexpr int kInterfaceVersion = 1;
 
-constexpr int kMaxLogDegree = 17;
 constexpr int kMaxSize = 16;  // polynomials in a ciphertext
-
-// How a basis is transformed, which fixes what its twiddle table holds. All give the same bits.
-enum class Arithmetic {
-  kNarrow,  // primes below 2^30 in 32-bit words; 8 bytes a twiddle
-  kFloat,   // primes below 2^50 in 64-bit words; 8 bytes a twiddle
-  kWide,    // primes below 2^62 in 64-bit words; 16 bytes a twiddle
-};
-
-// Paths that a call must not take, so that tests reach all of them on one machine.
-enum Avoid : u32 {
-  kAvoidFloat = 1,  // Python reads this one, when it picks the arithmetic.
-  kAvoidClusters = 2,
-  kAvoidFusion = 4,
-  kAvoidLatencyKernels = 8,
-  kAvoidAvx512 = 16,
-  kAvoidAvx2 = 32,
-};
-
-// A twiddle table has N + kSpareTwiddles entries for each prime, in its platform's own order.
-constexpr int kSpareTwiddles = 16;
-
-JAX_HE_INLINE int twiddle_bytes(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::kWide ? 16 : 8;
-}
-
-// An operand with fewer than `count` rows uses the leading primes.
-struct Basis {
-  const Limb* limbs;
-  const void* twiddles;  // null for operations that transform nothing
-  int count, log_degree;
-  int bits;  // of the largest prime
-  Arithmetic arithmetic;
-
-  JAX_HE_INLINE i64 degree() const { return i64{1} << log_degree; }
-  JAX_HE_INLINE bool narrow() const { return arithmetic == Arithmetic::kNarrow; }
-};
-
-// An input that broadcasts over the flattened batch. Adjacent axes that it has are one run.
-struct Operand {
-  static constexpr int kMaxRuns = 4;
-  struct Run {
-    i64 divisor, size, stride;  // `stride` counts bytes; the outermost run has size 0: no wrap
-  };
-
-  const void* data;
-  i64 elements;  // distinct ones: fewer than the batch when it is broadcast
-  int run_count;
-  Run runs[kMaxRuns];
-
-  template <class Word = u64>
-  JAX_HE_INLINE const Word* at(i64 element) const {
-    i64 offset = 0;
-#ifdef __CUDA_ARCH__
-#pragma unroll 1
-#endif
-    for (int r = 0; r < run_count; ++r) {
-      i64 index = runs[r].divisor == 1 ? element : element / runs[r].divisor;
-      if (runs[r].size) index %= runs[r].size;
-      offset += index * runs[r].stride;
-    }
-    return reinterpret_cast<const Word*>(static_cast<const char*>(data) + offset);
-  }
-};
-
-// Uninitialised memory for at least one batch element, by the operation's `scratch_rows`, where a
-// row is N 64-bit words. A back end works through the batch in as many slots as fit.
-struct Scratch {
-  u64* data;
-  i64 rows;
-};
-
-// A result that starts as a copy of an operand. Calls ask for the two to share a buffer, but XLA
-// parts them when it sends a result straight into a slice of another, as a `scan` on a GPU does.
-struct Update {
-  const u64* original;
-  u64* data;
-  i64 words;
-};
-
-struct Work {
-  i64 batch;  // at least 1
-  u32 avoid;
-};
 
 // ---- Rings: any arithmetic, primes below 2^62 ----
 

@@ -22,7 +22,7 @@ Name = Literal["native", "opencl", "reference"]
 
 
 class Avoid(enum.IntFlag):
-    """Native paths to stay off, so that one machine can test them all. See operations.h."""
+    """Native paths to stay off, so that one machine can test them all. See work.h."""
 
     FLOAT = 1
     CLUSTERS = 2

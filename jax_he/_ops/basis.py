@@ -22,7 +22,7 @@ _LARGEST_CONSTANT_BYTES = 16 << 20
 
 
 class Arithmetic(enum.IntEnum):
-    """See include/jax_he/operations.h."""
+    """See include/jax_he/work.h."""
 
     NARROW = 0
     FLOAT = 1
