@@ -1,4 +1,5 @@
 // BEHZ multiplication, in the four steps of jax_he/_ops/behz.py.
+#include <algorithm>
 #include <functional>
 
 #include "cuda/elementwise.cuh"
@@ -101,21 +102,57 @@ void multiply(const Launcher& launcher, const Multiply& work, i64 first, i64 ele
                      work.restore);
 }
 
+i64 tensor_rows(const Multiply& work) {
+  return Multiply::scratch_rows(work.limbs, work.auxiliary_limbs, work.x_size + work.y_size, 0);
+}
+
+i64 switch_rows(const Multiply& work) {
+  return KeySwitch::scratch_rows(work.limbs, work.switching.special);
+}
+
+void multiply_in_chunks(const Launcher& launcher, const Multiply& work, i64 first, i64 elements,
+                        const Rows& out, const Scratch& scratch) {
+  const auto chunk = [&](i64 done, i64 count, Arena arena) {
+    multiply(launcher, work, first + done, count, out.from_element(done), arena);
+  };
+  for_chunks(elements, scratch, tensor_rows(work), work.basis, chunk);
+}
+
+void relinearize_in_chunks(const Launcher& launcher, const Multiply& work, i64 first, i64 elements,
+                           const Rows& products, const Scratch& scratch) {
+  const bool fused = fuses_key_product(launcher, work.basis, work.switching.special, elements);
+  const Rows out = rows_of(work.out, 2, work.limbs, row_bytes(work.basis));
+  const auto chunk = [&](i64 done, i64 count, Arena arena) {
+    switch_key(launcher, work.basis, work.switching, first + done, count,
+               products.from_element(done), out.from_element(first + done), fused, arena);
+  };
+  // The fused kernels keep only a remainder of each sum.
+  for_chunks(elements, scratch, fused ? 2 : switch_rows(work), work.basis, chunk);
+}
+
 }  // namespace
 
 void run(const Multiply& work, Stream stream) {
   const Launcher launcher(work, stream);
-  const int sizes = work.x_size + work.y_size, special = work.switching.special;
-  const i64 rows = Multiply::scratch_rows(work.limbs, work.auxiliary_limbs, sizes, special);
-  for_chunks(work.batch, work.scratch, rows, work.basis, [&](i64 first, i64 elements, Arena arena) {
-    const Rows out = rows_of(work.out, special ? 2 : sizes - 1, work.limbs, row_bytes(work.basis))
-                         .from_element(first);
-    if (!special) return multiply(launcher, work, first, elements, out, arena);
-    const Rows product = arena.take(3, work.limbs);
-    multiply(launcher, work, first, elements, product, arena);
-    switch_key(launcher, work.basis, work.switching, first, elements, product, out,
-               fuses_key_product(launcher, work.basis, special, elements), arena);
-  });
+  const Scratch& all = work.scratch;
+  if (!work.switching.special) {
+    const Rows out =
+        rows_of(work.out, work.x_size + work.y_size - 1, work.limbs, row_bytes(work.basis));
+    return multiply_in_chunks(launcher, work, 0, work.batch, out, all);
+  }
+
+  // A fused key switch needs a large batch to fill the device, and hardly any scratch. So products
+  // gather in up to half of it, and the steps before and after them work through the rest.
+  const i64 product_rows = 3 * work.limbs;
+  const i64 reserved = std::max({tensor_rows(work), switch_rows(work), all.rows / 2});
+  const auto group = [&](i64 first, i64 elements, Arena arena) {
+    const Rows products = arena.take(3, work.limbs);
+    const i64 taken = elements * product_rows;
+    const Scratch rest{all.data + taken * work.basis.degree(), all.rows - taken};
+    multiply_in_chunks(launcher, work, first, elements, products, rest);
+    relinearize_in_chunks(launcher, work, first, elements, products, rest);
+  };
+  for_chunks(work.batch, {all.data, all.rows - reserved}, product_rows, work.basis, group);
 }
 
 }  // namespace jax_he::cuda

@@ -159,6 +159,15 @@ def test_a_batch_larger_than_the_scratch(paths, little_scratch, degree, rows):
     assert_none(lines + sweep(paths, ring_cases(4 * degree, "60-bit", 5), TRANSFORMS[2:]))
 
 
+@pytest.mark.parametrize("scheme", ["49-bit", "hybrid"])
+@pytest.mark.parametrize(("degree", "batch", "rows"), [(256, 1001, 12_000), (4096, 29, 250)])
+def test_products_gather_for_the_key_switch(paths, little_scratch, degree, batch, rows, scheme):
+    """Several groups of products, each made in several chunks."""
+    little_scratch(8 * degree * rows)
+    names = ["multiply", "multiply, broadcast, batched keys"][: 1 + (batch < 100)]
+    assert_none(sweep(paths, bfv_cases(degree, scheme, batch), names))
+
+
 @pytest.mark.parametrize("arithmetic", ["32-bit", "49-bit", "62-bit"])
 def test_more_polynomials_than_a_grid_axis_holds(paths, arithmetic):
     assert_none(sweep(paths[:2], ring_cases(8, arithmetic, 2**16 + 3, limbs=2)))
