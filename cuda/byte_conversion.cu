@@ -3,8 +3,6 @@
 // The terms and sums of bytes.cuh are the residues modulo the source and target primes. A target's
 // eight columns recombine to a number below 2^16 * p, which one short Montgomery step reduces.
 // Results come out where terms go in, so a second conversion follows in registers.
-#include <algorithm>
-
 #include "cuda/bytes.cuh"
 #include "cuda/elementwise.cuh"
 #include "cuda/steps.h"
@@ -120,6 +118,15 @@ __device__ void load_groups(const u64* column, int count, int log_degree,
     }
 }
 
+// The eight lanes of a row move apart, so that each asks for a 32-byte sector of both tiles.
+template <int kGroups>
+__device__ void prefetch_groups(const u64* column, int count, int log_degree) {
+#pragma unroll
+  for (int group = 0; group < kGroups; ++group)
+    if (4 * group + threadIdx.x % 4 < count)
+      prefetch_to_l2(column + (4 * group << log_degree) + threadIdx.x % 32 / 4 * 2);
+}
+
 template <int kSources, int kTargets>
 __device__ void store_targets(const ByteMatrix<kSources, kTargets>& matrix, u32 lane,
                               const Residues (&terms)[kSources], const Residues& diagonal,
@@ -135,15 +142,15 @@ __device__ void store_targets(const ByteMatrix<kSources, kTargets>& matrix, u32 
   }
 }
 
-// kQ and kB count the groups of Q's primes and of the auxiliary ones. A block takes a span of
-// coefficients between address calculations.
+// kQ and kB count the groups of Q's primes and of the auxiliary ones. A block takes `share` steps
+// in a row, of a coefficient for each thread, and asks L2 for each step's residues during the one
+// before.
 template <int kQ, int kB, bool kRestores>
 __global__ void __launch_bounds__(kThreads, kQ <= 1                ? 6
                                             : kRestores && kQ >= 4 ? 3
                                                                    : 4)
     byte_conversion_kernel(const __grid_constant__ ConversionJob job,
-                           const __grid_constant__ Conversion restore, int log_span,
-                           bool followed) {
+                           const __grid_constant__ Conversion restore, u32 share, bool followed) {
   auto& to_b = *shared_memory<ByteMatrix<kQ, kB>>();
   auto& to_q = *reinterpret_cast<ByteMatrix<kB, kQ>*>(&to_b + 1);
   to_b.fill(job.conversion, kRestores);
@@ -151,12 +158,12 @@ __global__ void __launch_bounds__(kThreads, kQ <= 1                ? 6
   __syncthreads();
   await_earlier_kernels(followed);
 
-  const int log_degree = job.log_degree, log_spans = log_degree - log_span;
+  const int log_degree = job.log_degree, log_steps = log_degree - kLogThreads;
   const int q_count = job.conversion.sources, b_count = job.conversion.targets;
-  for (i64 span = blockIdx.x; span < job.items << log_spans; span += gridDim.x) {
-    const i64 item = span >> log_spans, element = job.out.element_of(item);
-    const u32 place = ((span & bit_range(0, log_spans)) << log_span) + threadIdx.x / 32 * 32 +
-                      threadIdx.x % 32 / 4 * 2;
+  const u32 end = min((blockIdx.x + 1) * share, u32(job.items) << log_steps);
+  for (u32 step = blockIdx.x * share; step < end;) {
+    const i64 item = step >> log_steps, element = job.out.element_of(item);
+    const u32 place = threadIdx.x / 32 * 32 + threadIdx.x % 32 / 4 * 2;
     const auto column = [&](const Rows& rows) {
       return rows.at(element, item - element * job.out.polys, threadIdx.x % 4) + place;
     };
@@ -164,11 +171,17 @@ __global__ void __launch_bounds__(kThreads, kQ <= 1                ? 6
     u64* out = column(job.out);
 
 #pragma unroll 1
-    for (int offset = 0; offset < 1 << log_span; offset += kThreads) {
+    for (bool item_goes_on = true; item_goes_on;) {
       const u32 lane = unhoisted(threadIdx.x % 32);
+      const u32 offset = (step & bit_range(0, log_steps)) << kLogThreads;
+      item_goes_on = ++step < end && step & bit_range(0, log_steps);
       u64 x[kQ][kTiles][2], z[kB][kTiles][2];
       load_groups(in + offset, q_count, log_degree, x);
       if constexpr (kRestores) load_groups(own + offset, b_count, log_degree, z);
+      if (item_goes_on) {
+        prefetch_groups<kQ>(in + offset + kThreads, q_count, log_degree);
+        if constexpr (kRestores) prefetch_groups<kB>(own + offset + kThreads, b_count, log_degree);
+      }
 
       Corrections<kRestores ? Correction::kRounded : Correction::kMontgomery> corrections;
       Residues terms[kQ];
@@ -218,11 +231,11 @@ bool launch_groups(const Launcher& launcher, const ConversionJob& job, const Con
   int resident = 1;
   cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kKernel, kThreads,
                                                 geometry.shared_bytes);
-  const i64 blocks = resident * launcher.device.multiprocessors,
-            coefficients = job.items << job.log_degree;
-  const int log_span = coefficients > blocks << 12 ? least(9, job.log_degree) : kLogThreads;
-  geometry.grid.x = std::min(blocks, coefficients >> log_span);
-  launch<kKernel>(launcher, geometry, job, restore, log_span);
+  // A step writes at least 1 KiB, so 32 bits count those of any result below 2 TiB.
+  const u32 steps = job.items << (job.log_degree - kLogThreads);
+  const u32 share = (steps - 1) / (resident * launcher.device.multiprocessors) + 1;
+  geometry.grid.x = (steps - 1) / share + 1;
+  launch<kKernel>(launcher, geometry, job, restore, share);
   return true;
 }
 
