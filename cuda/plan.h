@@ -15,7 +15,7 @@ template <class Word, int kLogDegree, int kLogValues, int kLogBlock, int kReside
           int kPolys_, int kAhead_>
 struct Whole : Shape<Word, kLogDegree, kLogValues, kLogBlock> {
   static constexpr int kMinBlocks = kResident >> kLogBlock, kLead = kLead_, kPolys = kPolys_;
-  // A transform asks L2 for the input of the team so many after it, if that is not 0.
+  // A team asks L2 for the input of the team so many after it, if that is not 0.
   static constexpr int kAhead = kAhead_;
 };
 
@@ -66,9 +66,13 @@ struct Plan {
                                                                                       : 1024;
   // Twiddles are loaded one stage early, or two. Those of 16 bytes leave no registers for that.
   static constexpr int kLead = kWideTwiddles ? 0 : 1 + (kFloats && kFused && kResident == 512);
-  // A large cluster waits for its slowest block's loads, unless they hit L2.
-  static constexpr int kAhead =
-      kFloats && kKernel == Kernel::kTransform && (kLogDegree == 15 || kLogDegree == 16) ? 8 : 0;
+  // A cluster waits for its slowest block's loads, unless they hit L2. So a transform asks 4 MiB
+  // ahead as it starts. A tensor product asks near its end, for the team that will take its place.
+  // Kernels with wide twiddles are bound by their multiplications, and do not ask.
+  static constexpr bool kAsksAhead =
+      !kWideTwiddles && (kKernel == Kernel::kTensor ||
+                         (kKernel == Kernel::kTransform && kLogDegree > 12 && kLogDegree < 17));
+  static constexpr int kAhead = kAsksAhead << (kKernel == Kernel::kTensor ? 20 : 19) >> kLogDegree;
 
   using Shape =
       Whole<Word, kLogDegree, kLogValues, kLogBlock, kResident, kLead, kPair ? 2 : 1, kAhead>;
@@ -76,6 +80,10 @@ struct Plan {
 
 template <class A, Kernel kKernel, int kLogDegree, bool kClusters = true>
 using Planned = typename Plan<A, kKernel, kLogDegree, kClusters>::Shape;
+
+// The inverse of the largest pairs does better to ask as a tensor product does, four times as far.
+template <class S, bool kInverse>
+constexpr bool kAsksAtTheEnd = kInverse && S::kPolys == 2 && S::kLogSize == 16;
 
 // Whether a product of two untransformed factors stops one stage short. The last pass must hold
 // two stages; in floats the bounds need an even number, and it only pays in a cluster.

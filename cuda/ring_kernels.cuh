@@ -68,6 +68,14 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       return S::kLogTeamsPerBlock || poly ? min(wanted, job.items - 1) : wanted;
     };
 
+    const auto ask_ahead = [&](u32 distance) {
+      if constexpr (S::kAhead > 0)
+        ntt.for_later_team(distance, [&](i64 team, int y) {
+          for (int poly = 0; poly < S::kPolys; ++poly)
+            ntt.prefetch_for_later(job.in.at<Word>(min(team * S::kPolys + poly, job.items - 1), y));
+        });
+    };
+
     typename A::Value v[S::kPolys][S::kValues];
     const auto load = [&] {
 #pragma unroll
@@ -76,8 +84,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
                                [&](int i, Word x) { v[poly][i] = arithmetic.from_residue(x); });
         if constexpr (!kInverse) accept_digits(arithmetic, v[poly], job);
       }
-      if (S::kAhead && ntt.number() + S::kAhead < job.items)
-        ntt.prefetch_for_later(job.in.at<Word>(ntt.number() + S::kAhead, limb));
+      if (!kAsksAtTheEnd<S, kInverse>) ask_ahead(S::kAhead);
     };
 
     constexpr bool kRowAtOnce = kInverse && S::kPolys == 1 && sizeof(Word) == 8;
@@ -100,6 +107,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     else
       transform(v[0]);
 
+    if (kAsksAtTheEnd<S, kInverse>) ask_ahead(4 * S::kAhead);
     if (is_spare<S>(ntt.number(), job.items)) return;
 #pragma unroll
     for (int poly = 0; poly < S::kPolys; ++poly)

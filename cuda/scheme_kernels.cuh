@@ -75,6 +75,11 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
         for (int i = 0; i < S::kValues; ++i) v[i] = Parked<A, S>{poly - 1}[i];
         ntt.restart();
       }
+      if (S::kAhead && poly == 1)
+        ntt.for_later_team(S::kAhead, [&](i64 later, int y) {
+          for (int part = 0; part < 2; ++part)
+            ntt.prefetch_for_later(jobs.job(y).x.at(later, part, jobs.limb(y)));
+        });
       ntt.inverse(v, Input::kProducts);
       ntt.template store<S::kCoefficients>(job.out.at(element, poly, limb),
                                            [&](int i) { return arithmetic.finish_scaled(v[i]); });

@@ -96,6 +96,19 @@ class Team {
     if (member() * kLine < 1 << S::kLogSize) prefetch_to_l2(row + member() * kLine);
   }
 
+  // One thread calls `ask(team, y)` for the team that starts `distance` after this one, if any
+  // does.
+  template <class Ask>
+  __device__ static void for_later_team(u32 distance, Ask ask) {
+    static_assert(S::kLogTeamsPerBlock == 0);
+    if (threadIdx.x) return;
+    const u32 teams = gridDim.x >> S::kLogCluster;
+    u32 team = number() + distance, y = blockIdx.y;
+#pragma unroll 1
+    for (; team >= teams && y < gridDim.y; team -= teams) ++y;
+    if (y < gridDim.y) ask(i64(team), int(y));
+  }
+
   // One thread asks for its block's share of a row that a later team will load.
   __device__ static void prefetch_for_later(const Word* row) {
     if (threadIdx.x == 0)
