@@ -6,14 +6,15 @@ FIDESlib 786c760. Peers have no fused product, and their inverses are within 17%
 figures given here.
 """
 
+import math
+
 PLAIN_MODULUS = 65537
 
 NTT_DEGREES = (4096, 8192, 16384, 32768, 65536)
 BFV_DEGREES = (4096, 8192, 16384, 32768)
 LATENCY_DEGREES = (4096, 16384, 65536)
 
-# For one limb, by the bits of the primes. The floor is the larger of a copy at 2988 GB/s and the
-# butterflies at the rate that they reach in registers.
+# For one limb, by the bits of the primes.
 NTT_PEER = {
     30: (0.023, 0.043, 0.088, 0.180, 0.378),
     49: (0.081, 0.170, 0.360, 0.721, 1.43),
@@ -24,10 +25,16 @@ NTT_TARGET = {
     49: (0.026, 0.056, 0.120, 0.240, 0.480),
     60: (0.040, 0.085, 0.180, 0.400, 0.850),
 }
+# For each microsecond: the bytes that a copy reads and writes, and the butterflies of a kernel that
+# does nothing but `forward` of cuda/arithmetic.cuh on 16 values in each thread's registers.
+_COPY_BYTES = 2988e3
+_BUTTERFLIES = {30: 3514e3, 49: 2180e3, 60: 1120e3}
 NTT_FLOOR = {
-    30: (0.011, 0.022, 0.044, 0.088, 0.180),
-    49: (0.022, 0.044, 0.088, 0.175, 0.351),
-    60: (0.024, 0.051, 0.111, 0.238, 0.507),
+    bits: tuple(
+        max(n * (8 if bits <= 30 else 16) / _COPY_BYTES, n / 2 * math.log2(n) / rate)
+        for n in NTT_DEGREES
+    )
+    for bits, rate in _BUTTERFLIES.items()
 }
 # The fused product's target, in transforms.
 PRODUCT_TARGET_FACTOR = {30: 3.0, 49: 2.5, 60: 3.0}

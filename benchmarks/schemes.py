@@ -82,6 +82,10 @@ class Workload:
 
 def _add_beside_a_copy(table: Table, work: Workload, copy_bandwidth: float) -> None:
     table.add("add", work.time("add"))
+    x, y = (jax.tree.leaves(ct)[0] for ct in (work.x, work.y))
+    microseconds, total = timed(operator.add, x, y)
+    require_as_on_cpu(total[-1], operator.add, x[-1], y[-1])
+    table.add("  add as plain arrays", microseconds / work.batch)
     table.add("  add at copy speed", 3e-3 * size_in_bytes(work.x) / work.batch / copy_bandwidth)
 
 

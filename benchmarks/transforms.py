@@ -103,7 +103,7 @@ def batch_sizes() -> Iterator[Table]:
         "60-bit NTT by batch size, chained in one jit, us a call", [1 << k for k in range(16)]
     )
     # Timing keeps the operand and two results, and the allocator needs some slack.
-    most_words = jax.devices()[0].memory_stats()["bytes_limit"] // (5 * 8)
+    most_words = jax.devices()[0].memory_stats()["bytes_limit"] / (3.5 * 8)
     for degree in figures.LATENCY_DEGREES:
         for count in table.columns:
             length = 41 if count * degree <= 1 << 23 else 1
