@@ -120,11 +120,11 @@ __device__ void load_groups(const u64* column, int count, int log_degree,
 
 // The eight lanes of a row move apart, so that each asks for a 32-byte sector of both tiles.
 template <int kGroups>
-__device__ void prefetch_groups(const u64* column, int count, int log_degree) {
+__device__ void prefetch_groups(const u64* column, u32 lane, int count, int log_degree) {
 #pragma unroll
   for (int group = 0; group < kGroups; ++group)
-    if (4 * group + threadIdx.x % 4 < count)
-      prefetch_to_l2(column + (4 * group << log_degree) + threadIdx.x % 32 / 4 * 2);
+    if (4 * group + lane % 4 < count)
+      prefetch_to_l2(column + (4 * group << log_degree) + lane / 4 * 2);
 }
 
 template <int kSources, int kTargets>
@@ -179,8 +179,9 @@ __global__ void __launch_bounds__(kThreads, kQ <= 1                ? 6
       load_groups(in + offset, q_count, log_degree, x);
       if constexpr (kRestores) load_groups(own + offset, b_count, log_degree, z);
       if (item_goes_on) {
-        prefetch_groups<kQ>(in + offset + kThreads, q_count, log_degree);
-        if constexpr (kRestores) prefetch_groups<kB>(own + offset + kThreads, b_count, log_degree);
+        prefetch_groups<kQ>(in + offset + kThreads, lane, q_count, log_degree);
+        if constexpr (kRestores)
+          prefetch_groups<kB>(own + offset + kThreads, lane, b_count, log_degree);
       }
 
       Corrections<kRestores ? Correction::kRounded : Correction::kMontgomery> corrections;
