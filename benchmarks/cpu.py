@@ -118,7 +118,7 @@ def restricted_to(instruction_set: str) -> contextlib.AbstractContextManager[Any
     if instruction_set == "best":
         return contextlib.nullcontext()
     # The switch that tests use; it is not public.
-    from jax_he._ops.backend import Avoid, avoiding
+    from jax_he._runtime.backend import Avoid, avoiding
 
     return avoiding(Avoid.AVX512 if instruction_set == "avx2" else Avoid.AVX512 | Avoid.AVX2)
 

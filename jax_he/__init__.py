@@ -1,7 +1,6 @@
 """Homomorphic encryption as ordinary JAX."""
 
 from jax_he import _jax_version, bfv, random, rns, seal  # noqa: F401
-from jax_he._batched import stack, where
 from jax_he._errors import (
     BackendError,
     DecryptionError,
@@ -16,10 +15,11 @@ from jax_he._errors import (
 )
 from jax_he._files.storage import dumps, load, save
 from jax_he._forms import intt, monomial_shift, ntt
-from jax_he._headers import include_dir
-from jax_he._ops.backend import active_backend, backend, export_checks
 from jax_he._primes import primes
-from jax_he._ring import Poly, Ring, automorphism
+from jax_he._ring.batched import stack, where
+from jax_he._ring.poly import Poly, Ring, automorphism
+from jax_he._runtime.backend import active_backend, backend, export_checks
+from jax_he._runtime.headers import include_dir
 
 __version__ = "0.1.0"
 

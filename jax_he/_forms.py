@@ -2,11 +2,12 @@
 
 from typing import Any, TypeVar, overload
 
-from jax_he import _integers, _ring
 from jax_he._errors import MismatchError, ParameterError, require_type
 from jax_he._ops import ring
-from jax_he._ops.mechanism import broadcast_batches
-from jax_he._ring import Poly
+from jax_he._ring import integers as _integers
+from jax_he._ring import poly as _ring
+from jax_he._ring.poly import Poly
+from jax_he._runtime.mechanism import broadcast_batches
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._ntt_plaintext import NttPlaintext

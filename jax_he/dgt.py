@@ -12,11 +12,12 @@ shape too, with row r in [0, moduli[r]): uint32 if all moduli are below 2^32, ot
 from collections.abc import Iterable
 from typing import Any
 
-from jax_he import _integers, _residues
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._ops import gaussian
-from jax_he._ops.words import Array
 from jax_he._primes import MAX_BITS, MAX_MODULI, as_int, as_ints, check_degree, is_prime
+from jax_he._ring import integers as _integers
+from jax_he._ring import residues as _residues
+from jax_he._runtime.words import Array
 
 __all__ = ["forward", "inverse", "multiply", "pointwise", "roots"]
 

@@ -8,9 +8,11 @@ from typing import Any as _Any
 import jax.numpy as _jnp
 import numpy as _np
 
-from jax_he import _errors, _integers, _primes, _seeds
-from jax_he._ops import words as _words
-from jax_he._seeds import Key
+from jax_he import _errors, _primes
+from jax_he._ring import integers as _integers
+from jax_he._ring import seeds as _seeds
+from jax_he._ring.seeds import Key
+from jax_he._runtime import words as _words
 
 __all__ = ["Key", "fold_in", "key", "split"]
 

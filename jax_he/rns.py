@@ -13,7 +13,7 @@ import numpy as np
 from jax_he._errors import MismatchError, OperandTypeError, ParameterError, require_type
 from jax_he._ops import conversion, mixed_radix
 from jax_he._primes import MAX_BITS, as_int
-from jax_he._ring import Poly, Ring
+from jax_he._ring.poly import Poly, Ring
 
 __all__ = ["fast_convert", "from_words", "scale_and_round", "to_words"]
 

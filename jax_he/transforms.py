@@ -18,13 +18,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he import _integers, _residues
 from jax_he._errors import ParameterError
 from jax_he._ops import modular
 from jax_he._ops import ring as ops
-from jax_he._ops.basis import CACHED_BASES, Basis
-from jax_he._ops.mechanism import broadcast_batches, run
-from jax_he._ops.words import Array, make_constant, split_on_host
 from jax_he._primes import (
     MAX_BITS,
     as_ints,
@@ -33,7 +29,12 @@ from jax_he._primes import (
     is_prime,
     smallest_root,
 )
-from jax_he._ring import Ring
+from jax_he._ring import integers as _integers
+from jax_he._ring import residues as _residues
+from jax_he._ring.poly import Ring
+from jax_he._runtime.basis import CACHED_BASES, Basis
+from jax_he._runtime.mechanism import broadcast_batches, run
+from jax_he._runtime.words import Array, make_constant, split_on_host
 
 __all__ = ["Ntt"]
 

@@ -10,7 +10,7 @@ import hypothesis
 import jax
 import pytest
 
-from jax_he._ops import backend
+from jax_he._runtime import backend
 
 jax.config.update("jax_num_cpu_devices", 4)
 # Tracing makes millions of objects that JAX's caches keep, and each collection visits them again.

@@ -15,7 +15,7 @@
 namespace jax_he {
 
 // Raised whenever an operation, a table or a stream changes meaning. It is part of target names.
-constexpr int kInterfaceVersion = 1;
+constexpr int kInterfaceVersion = 2;
 
 constexpr int kMaxSize = 16;  // polynomials in a ciphertext
 

@@ -11,9 +11,9 @@ import jax
 import jaxlib.version
 
 from jax_he._errors import BackendError
-from jax_he._ops import backend, cuda_support
-from jax_he._ops.cuda_support import dotted
-from jax_he._ring import Poly, Ring
+from jax_he._ring.poly import Poly, Ring
+from jax_he._runtime import backend, cuda_support
+from jax_he._runtime.cuda_support import dotted
 
 _CUDA_MAJORS = (12, 13)
 _OPTIONAL = {"hypothesis": "testing", "gmpy2": "gentry-halevi", "pyopencl": "opencl"}

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jax_he._ops.mechanism import Shape
-from jax_he._ops.words import split_on_host
+from jax_he._runtime.mechanism import Shape
+from jax_he._runtime.words import split_on_host
 
 PATTERNS = ("random", "q - 1", "edges", "alternating", "(q - 1) / 2", "(q + 1) / 2", "zero")
 

@@ -9,26 +9,15 @@ import jax
 import numpy as np
 
 from jax_he._diagnostics.operands import Operand, polys
-from jax_he._ops import (
-    backend,
-    behz,
-    conversion,
-    convolution,
-    digits,
-    entropy,
-    gaussian,
-    hoisting,
-    mixed_radix,
-    plaintext,
-    ring,
-    rlwe,
-)
+from jax_he._ops import conversion, convolution, digits, gaussian, hoisting, mixed_radix, ring, rlwe
 from jax_he._ops import sampling as samplers
-from jax_he._ops.backend import Avoid
-from jax_he._ops.basis import Basis
 from jax_he._primes import primes
-from jax_he._ring import Ring
+from jax_he._ring.poly import Ring
 from jax_he._rlwe.parameters import MAX_PRIME_BITS
+from jax_he._runtime import backend, entropy
+from jax_he._runtime.backend import Avoid
+from jax_he._runtime.basis import Basis
+from jax_he.bfv._ops import behz, plaintext
 
 # Random values, the largest ones, and a mix of edges.
 _BATCH = (3,)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_he._batched import Batched
 from jax_he._files.kinds import kind_of
-from jax_he._ring import Ring
+from jax_he._ring.batched import Batched
+from jax_he._ring.poly import Ring
 from jax_he.bfv._fixed_point import FixedPoint
 from jax_he.bfv._parameters import Parameters
 

@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 
 from jax_he._errors import FormatError, RangeError
-from jax_he._ops.words import Array
+from jax_he._runtime.words import Array
 
 FORMAT = "jax-he"
 VERSION = 1

@@ -12,8 +12,8 @@ from jax_he._files.container import DTYPES, Reader, malformed, parse_json
 from jax_he._files.description import MAX_PARAMETER_SETS, field, list_field
 from jax_he._files.residues import require_reduced, to_device
 from jax_he._files.security import checked_parameters
-from jax_he._ops.behz import MAX_SIZE
-from jax_he._ring import Poly, Ring
+from jax_he._ring.poly import Poly, Ring
+from jax_he._ring.seeds import Key
 from jax_he._rlwe.keys import (
     RELINEARIZATION,
     EvaluationKeys,
@@ -23,11 +23,11 @@ from jax_he._rlwe.keys import (
     with_mask,
 )
 from jax_he._rlwe.parameters import MAX_MODULUS_BITS, SAMPLING_CHOICES
-from jax_he._seeds import Key
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._matrix import Matrix, step_counts
 from jax_he.bfv._ntt_plaintext import NttPlaintext
+from jax_he.bfv._ops.behz import MAX_SIZE
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._seeded import SeededCiphertext
 

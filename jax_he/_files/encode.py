@@ -8,16 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_he._batched import Batched
 from jax_he._errors import ParameterError, RangeError
 from jax_he._files.branches import MAPPINGS, Branch, branch_of, label, may_be_external
 from jax_he._files.container import DTYPES
 from jax_he._files.description import MAX_DEPTH, Node, is_plain_key
 from jax_he._files.encode_values import ValueEncoding, require_intact, unsupported
 from jax_he._files.kinds import Kind, kind_of
-from jax_he._ring import Ring
+from jax_he._ring.batched import Batched
+from jax_he._ring.poly import Ring
+from jax_he._ring.seeds import Key
 from jax_he._rlwe.keys import SecretKey
-from jax_he._seeds import Key
 from jax_he.bfv._fixed_point import FixedPoint
 from jax_he.bfv._parameters import Parameters
 

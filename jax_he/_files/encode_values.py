@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._batched import Batched
 from jax_he._errors import OperandTypeError, RangeError
 from jax_he._files.container import DTYPES, Layout, Tensor
 from jax_he._files.description import MAX_PARAMETER_SETS, Node
 from jax_he._files.residues import require_concrete
-from jax_he._ops.words import Array
-from jax_he._ring import Poly, Ring
+from jax_he._ring.batched import Batched
+from jax_he._ring.poly import Poly, Ring
+from jax_he._ring.seeds import Key
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey, expand_mask
 from jax_he._rlwe.parameters import SAMPLING_CHOICES
-from jax_he._seeds import Key
+from jax_he._runtime.words import Array
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._matrix import Matrix

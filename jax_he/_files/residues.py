@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jax_he._errors import FormatError, OperandTypeError
-from jax_he._ops.words import Array, is_traced
+from jax_he._runtime.words import Array, is_traced
 from jax_he.bfv._stand_in import StandIn, StandInKeys, StandInPublicKey
 
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 import jax
 
 from jax_he._ops import modular
-from jax_he._ops.basis import CACHED_BASES, Basis, multiplier
-from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import Moduli, column
-from jax_he._ops.words import Array, Table
 from jax_he._primes import largest_primes
+from jax_he._runtime.basis import CACHED_BASES, Basis, multiplier
+from jax_he._runtime.mechanism import Target, run
+from jax_he._runtime.words import Array, Table
 
 Primes = tuple[int, ...]
 

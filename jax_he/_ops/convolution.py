@@ -19,14 +19,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._ops import backend, digits, modular, ring
-from jax_he._ops.basis import Basis
+from jax_he._ops import digits, modular, ring
 from jax_he._ops.conversion import cofactor_inverse
 from jax_he._ops.digits import DIGIT_BITS, count, span
-from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import Moduli, column
-from jax_he._ops.words import Array, Table
 from jax_he._primes import MAX_DEGREE, is_prime
+from jax_he._runtime import backend
+from jax_he._runtime.basis import Basis
+from jax_he._runtime.mechanism import Target, run
+from jax_he._runtime.words import Array, Table
 
 _ROW_COUNTS = (1, 3, 5, 7, 9)
 # The widest primes that the kernels multiply in floating point.

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._ops import backend, modular
-from jax_he._ops.mechanism import Carried, Target, run
+from jax_he._ops import modular
 from jax_he._ops.modular import LOW_WORD
-from jax_he._ops.words import Array
+from jax_he._runtime import backend
+from jax_he._runtime.mechanism import Carried, Target, run
+from jax_he._runtime.words import Array
 
 DIGIT_BITS = 64
 _ONES = np.uint64((1 << DIGIT_BITS) - 1)

@@ -15,12 +15,12 @@ import numpy as np
 from jax import lax
 
 from jax_he._ops import modular
-from jax_he._ops.basis import CACHED_BASES
-from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import Moduli
 from jax_he._ops.ring import bit_reversal
-from jax_he._ops.words import Array, Table
 from jax_he._primes import smallest_root
+from jax_he._runtime.basis import CACHED_BASES
+from jax_he._runtime.mechanism import Target, run
+from jax_he._runtime.words import Array, Table
 
 Gaussian = tuple[int, int]
 # The real and the imaginary parts, each [..., moduli, n]. Real numbers leave out the second.

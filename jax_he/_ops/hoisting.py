@@ -6,11 +6,12 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jax_he._ops import backend, modular, ring, rlwe
-from jax_he._ops.basis import CACHED_BASES
-from jax_he._ops.mechanism import Target, run
+from jax_he._ops import modular, ring, rlwe
 from jax_he._ops.rlwe import Chain
-from jax_he._ops.words import Array, Table
+from jax_he._runtime import backend
+from jax_he._runtime.basis import CACHED_BASES
+from jax_he._runtime.mechanism import Target, run
+from jax_he._runtime.words import Array, Table
 
 # Equals HoistedSwitch::kMaxKeys in include/jax_he/operations.h.
 MAX_KEYS = 32

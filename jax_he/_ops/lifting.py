@@ -14,9 +14,9 @@ import math
 from typing import NamedTuple
 
 from jax_he._ops import conversion
-from jax_he._ops.basis import CACHED_BASES, Basis
 from jax_he._ops.conversion import Primes
-from jax_he._ops.words import Table
+from jax_he._runtime.basis import CACHED_BASES, Basis
+from jax_he._runtime.words import Table
 
 # The limits of `Lifting` in include/jax_he/operations.h.
 _MAX_PRIMES = 8

@@ -14,11 +14,11 @@ import numpy as np
 from jax import lax
 
 from jax_he._ops import modular
-from jax_he._ops.basis import CACHED_BASES, Basis, multiplier
 from jax_he._ops.conversion import Primes
-from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import LOW_WORD, Moduli, column
-from jax_he._ops.words import Array, Table
+from jax_he._runtime.basis import CACHED_BASES, Basis, multiplier
+from jax_he._runtime.mechanism import Target, run
+from jax_he._runtime.words import Array, Table
 
 
 def _places(primes: Primes) -> list[int]:

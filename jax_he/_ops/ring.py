@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_he._ops import backend, modular
-from jax_he._ops.basis import Basis
-from jax_he._ops.mechanism import Carried, Target, run
+from jax_he._ops import modular
 from jax_he._ops.modular import Moduli
-from jax_he._ops.words import Array
 from jax_he._primes import smallest_root
+from jax_he._runtime import backend
+from jax_he._runtime.basis import Basis
+from jax_he._runtime.mechanism import Carried, Target, run
+from jax_he._runtime.words import Array
 
 
 def bit_reversal(count: int) -> np.ndarray:

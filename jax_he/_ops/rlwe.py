@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._ops import backend, conversion, lifting, modular, ring, sampling
-from jax_he._ops.basis import CACHED_BASES, Basis
+from jax_he._ops import conversion, lifting, modular, ring, sampling
 from jax_he._ops.conversion import Primes
-from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import Moduli
 from jax_he._ops.sampling import Distribution, Generator
-from jax_he._ops.words import Array, Table
+from jax_he._runtime import backend
+from jax_he._runtime.basis import CACHED_BASES, Basis
+from jax_he._runtime.entropy import SEED_SHAPE
+from jax_he._runtime.mechanism import Target, run
+from jax_he._runtime.words import Array, Table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,7 +120,7 @@ def encrypt_key(
         return Target("encrypt_key", attributes, bases=[chain.basis], transforms=True)
 
     operands = [(seed, 2), (position, 2), *((x, 3) for x in (secret, payload) if x is not None)]
-    results = [(2, *secret.shape[-3:]), sampling.SEED_SHAPE]
+    results = [(2, *secret.shape[-3:]), SEED_SHAPE]
     return run(_encrypt_key, (chain.basis,), operands, results, target)
 
 

@@ -19,12 +19,10 @@ import numpy as np
 from jax import lax
 
 from jax_he._ops import modular, ring
-from jax_he._ops.basis import Basis
-from jax_he._ops.mechanism import Target, run
 from jax_he._ops.modular import Moduli
-from jax_he._ops.words import Array
-
-SEED_SHAPE = (8, 1)
+from jax_he._runtime.basis import Basis
+from jax_he._runtime.mechanism import Target, run
+from jax_he._runtime.words import Array
 
 _CONSTANTS = np.frombuffer(b"expand 32-byte k", "<u4")
 

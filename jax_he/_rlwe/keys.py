@@ -11,15 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he import _seeds
-from jax_he._batched import Batched
 from jax_he._errors import ParameterError, require_type
-from jax_he._ops import ring, sampling, words
+from jax_he._ops import ring, sampling
 from jax_he._ops.rlwe import Chain, encrypt_key
 from jax_he._ops.sampling import Distribution
-from jax_he._ops.words import Array
+from jax_he._ring import seeds as _seeds
+from jax_he._ring.batched import Batched
+from jax_he._ring.seeds import Key, Nonce, Purpose, derive, position, warn_if_closed_over
 from jax_he._rlwe.parameters import RlweParameters
-from jax_he._seeds import Key, Nonce, Purpose, derive, position, warn_if_closed_over
+from jax_he._runtime import words
+from jax_he._runtime.entropy import SEED_SHAPE
+from jax_he._runtime.words import Array
 
 # Where `EvaluationKeys` files the relinearization key: no Galois element is even.
 RELINEARIZATION = 0
@@ -101,7 +103,7 @@ def with_mask(chain: Chain, body: Array, public_seed: Array) -> jax.Array:
 
 
 def unknown_seeds(batch: tuple[int, ...]) -> jax.Array:
-    return jax.device_put(np.zeros(batch + sampling.SEED_SHAPE, np.uint32))
+    return jax.device_put(np.zeros(batch + SEED_SHAPE, np.uint32))
 
 
 def encrypt_zero(chain: Chain, secret: Array, seed: jax.Array) -> jax.Array:

@@ -6,17 +6,18 @@ from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 
-from jax_he import _integers
-from jax_he._batched import Batched
 from jax_he._errors import MismatchError
-from jax_he._ops import behz, conversion, hoisting, plaintext, ring, rlwe
-from jax_he._ops.basis import Basis
-from jax_he._ops.mechanism import broadcast_batches
-from jax_he._ops.plaintext import Level
-from jax_he._ops.words import Array, is_traced
+from jax_he._ops import conversion, hoisting, ring, rlwe
+from jax_he._ring import integers as _integers
+from jax_he._ring.batched import Batched
 from jax_he._rlwe.parameters import require_same
+from jax_he._runtime.basis import Basis
+from jax_he._runtime.mechanism import broadcast_batches
+from jax_he._runtime.words import Array, is_traced
 from jax_he.bfv._encoding import Plaintext, planner, valid_flags
 from jax_he.bfv._ntt_plaintext import NttPlaintext, leading_rows
+from jax_he.bfv._ops import behz, plaintext
+from jax_he.bfv._ops.plaintext import Level
 from jax_he.bfv._parameters import Parameters
 
 

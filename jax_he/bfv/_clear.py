@@ -7,14 +7,15 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 
-from jax_he import _integers
-from jax_he._ops import mixed_radix, plaintext, ring
-from jax_he._ops.basis import CACHED_BASES, Basis
-from jax_he._ops.words import Array
+from jax_he._ops import mixed_radix, ring
 from jax_he._primes import has_transform, largest_primes
+from jax_he._ring import integers as _integers
+from jax_he._runtime.basis import CACHED_BASES, Basis
+from jax_he._runtime.words import Array
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._ntt_plaintext import NttPlaintext
+from jax_he.bfv._ops import plaintext
 from jax_he.bfv._stand_in import StandIn
 
 _PRIME_BITS = 49

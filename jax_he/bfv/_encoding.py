@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he import _integers
-from jax_he._batched import Batched
 from jax_he._errors import (
     DecryptionError,
     OperandTypeError,
@@ -16,11 +14,14 @@ from jax_he._errors import (
     RangeError,
     require_type,
 )
-from jax_he._ops import ring, words
-from jax_he._ops.basis import Basis
-from jax_he._ops.mechanism import run
-from jax_he._ops.words import Array
+from jax_he._ops import ring
 from jax_he._primes import has_transform
+from jax_he._ring import integers as _integers
+from jax_he._ring.batched import Batched
+from jax_he._runtime import words
+from jax_he._runtime.basis import Basis
+from jax_he._runtime.mechanism import run
+from jax_he._runtime.words import Array
 from jax_he.bfv._parameters import Parameters
 
 # While `plan` traces a function, this is _planning/tracing.py's `Planner`. It makes the plaintexts,

@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he import _seeds
 from jax_he._errors import DecryptionError, OperandTypeError, ParameterError, require_type
-from jax_he._ops import plaintext, ring, rlwe
-from jax_he._ops.words import is_traced
+from jax_he._ops import ring, rlwe
 from jax_he._primes import as_int
+from jax_he._ring import seeds as _seeds
+from jax_he._ring.seeds import Key, Purpose
 from jax_he._rlwe import keys
 from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
-from jax_he._seeds import Key, Purpose
+from jax_he._runtime.words import is_traced
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._clear import ClearCiphertext
 from jax_he.bfv._encoding import Plaintext, at_index, planner
+from jax_he.bfv._ops import plaintext
 from jax_he.bfv._stand_in import StandIn, StandInPublicKey
 
 

@@ -5,15 +5,15 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jax_he._batched import concatenate
 from jax_he._errors import MismatchError, MissingKeyError, ParameterError, require_type
 from jax_he._ops import hoisting
-from jax_he._ops.words import Array
 from jax_he._primes import as_int, as_ints, is_list
-from jax_he._ring import galois_element
+from jax_he._ring.batched import concatenate
+from jax_he._ring.poly import galois_element
+from jax_he._ring.seeds import Key
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, SecretKey, switching_keys
 from jax_he._rlwe.parameters import require_same
-from jax_he._seeds import Key
+from jax_he._runtime.words import Array
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._stand_in import require_usable
 

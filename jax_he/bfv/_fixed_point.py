@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he import _integers
 from jax_he._errors import OperandTypeError, ParameterError, RangeError
-from jax_he._ops.words import Array, is_traced
 from jax_he._primes import as_int
+from jax_he._ring import integers as _integers
+from jax_he._runtime.words import Array, is_traced
 from jax_he.bfv._encoding import Plaintext, decode, encode, message_range
 from jax_he.bfv._parameters import Parameters
 

@@ -2,12 +2,12 @@
 
 import jax.numpy as jnp
 
-from jax_he._batched import Value
 from jax_he._errors import MismatchError, require_type
-from jax_he._ops.mechanism import broadcast_batches
-from jax_he._ops.words import is_traced
 from jax_he._primes import as_int
+from jax_he._ring.batched import Value
 from jax_he._rlwe.keys import EvaluationKeys
+from jax_he._runtime.mechanism import broadcast_batches
+from jax_he._runtime.words import is_traced
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._evaluation import check_operands, multiply, relinearize, sum_slots, with_last_axis

@@ -19,15 +19,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he import _integers
-from jax_he._batched import Batched, concatenate
 from jax_he._errors import MismatchError, ParameterError, require_type
-from jax_he._ops import hoisting, plaintext, ring
-from jax_he._ops.mechanism import broadcast_batches
-from jax_he._ops.words import Array
+from jax_he._ops import hoisting, ring
 from jax_he._primes import as_ints
+from jax_he._ring import integers as _integers
+from jax_he._ring.batched import Batched, concatenate
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he._rlwe.parameters import require_same
+from jax_he._runtime.mechanism import broadcast_batches
+from jax_he._runtime.words import Array
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import _slot_basis, _slot_positions, planner
 from jax_he.bfv._evaluation import (
@@ -43,6 +43,7 @@ from jax_he.bfv._evaluation import (
 )
 from jax_he.bfv._linear import dot
 from jax_he.bfv._ntt_plaintext import NttPlaintext, checked_level, leading_rows
+from jax_he.bfv._ops import plaintext
 from jax_he.bfv._parameters import Parameters
 
 

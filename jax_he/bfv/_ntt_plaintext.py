@@ -2,12 +2,13 @@
 
 from typing import Any, ClassVar
 
-from jax_he._batched import Batched
 from jax_he._errors import MismatchError, ParameterError
-from jax_he._ops import mixed_radix, plaintext, ring
-from jax_he._ops.words import Array
+from jax_he._ops import mixed_radix, ring
 from jax_he._primes import as_int
+from jax_he._ring.batched import Batched
+from jax_he._runtime.words import Array
 from jax_he.bfv._encoding import Plaintext, planner, require_valid
+from jax_he.bfv._ops import plaintext
 from jax_he.bfv._parameters import Parameters
 
 

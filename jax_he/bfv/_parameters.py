@@ -5,10 +5,10 @@ import math
 from collections import Counter
 
 from jax_he._errors import ParameterError
-from jax_he._ops.plaintext import Level
 from jax_he._ops.sampling import Generator
 from jax_he._primes import as_int, check_degree, largest_primes
 from jax_he._rlwe.parameters import MAX_PRIME_BITS, ErrorName, RlweParameters
+from jax_he.bfv._ops.plaintext import Level
 
 # The bit sizes of each preset's primes, the special one last. Up to degree 16384 they are SEAL's
 # defaults. At 32768 SEAL's have 52 to 56 bits; these stay within the floating-point kernels' range

@@ -6,15 +6,16 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from jax_he._batched import Batched
 from jax_he._errors import OperandTypeError, ParameterError, require_type
 from jax_he._primes import as_int
+from jax_he._ring.batched import Batched
+from jax_he._ring.seeds import Key
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey
 from jax_he._rlwe.parameters import MAX_MODULUS_BITS, MAX_PRIME_BITS, require_same
-from jax_he._seeds import Key
+from jax_he._tracing import intervals
 from jax_he.bfv._evaluation import evaluation_keys, rotation_element
 from jax_he.bfv._parameters import Parameters
-from jax_he.bfv._planning import intervals, search
+from jax_he.bfv._planning import search
 from jax_he.bfv._planning.analysis import Analysis, Problem, Row
 from jax_he.bfv._planning.inputs import Encrypted
 from jax_he.bfv._planning.tracing import Site

@@ -5,12 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he import _integers
-from jax_he._batched import concatenate, where
 from jax_he._errors import MismatchError, ParameterError
-from jax_he._ops.words import is_traced
 from jax_he._primes import as_int
+from jax_he._ring import integers as _integers
+from jax_he._ring.batched import concatenate, where
 from jax_he._rlwe.keys import EvaluationKeys
+from jax_he._runtime.words import is_traced
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._evaluation import check_operands, multiply, relinearize
 

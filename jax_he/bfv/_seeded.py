@@ -2,14 +2,14 @@
 
 from typing import ClassVar
 
-from jax_he import _seeds
-from jax_he._batched import Batched
 from jax_he._errors import require_type
-from jax_he._ops.words import Array
+from jax_he._ring import seeds as _seeds
+from jax_he._ring.batched import Batched
+from jax_he._ring.seeds import Key, Purpose
 from jax_he._rlwe import keys
 from jax_he._rlwe.keys import SecretKey
 from jax_he._rlwe.parameters import require_same
-from jax_he._seeds import Key, Purpose
+from jax_he._runtime.words import Array
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._parameters import Parameters

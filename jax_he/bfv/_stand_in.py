@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._batched import concatenate
 from jax_he._errors import MismatchError
-from jax_he._ops.mechanism import Shape, broadcast_batches
-from jax_he._ops.words import Array
+from jax_he._ring.batched import concatenate
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, require_special_prime
+from jax_he._runtime.mechanism import Shape, broadcast_batches
+from jax_he._runtime.words import Array
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._ntt_plaintext import NttPlaintext

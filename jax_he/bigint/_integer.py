@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from jax_he._batched import Batched
 from jax_he._errors import MismatchError, OperandTypeError, RangeError, require_type
-from jax_he._integers import as_integers, is_clear_operand, is_signed, to_words
 from jax_he._ops import convolution, digits
 from jax_he._ops.digits import DIGIT_BITS, count
-from jax_he._ops.mechanism import broadcast_batches
-from jax_he._ops.words import Array, is_traced
 from jax_he._primes import as_int
+from jax_he._ring.batched import Batched
+from jax_he._ring.integers import as_integers, is_clear_operand, is_signed, to_words
+from jax_he._runtime.mechanism import broadcast_batches
+from jax_he._runtime.words import Array, is_traced
 
 MAX_INPUT_BITS = 1 << 25
 # Room for sums of products of the widest inputs.

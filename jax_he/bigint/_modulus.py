@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_he._batched import Batched
 from jax_he._errors import MismatchError, RangeError
-from jax_he._integers import is_clear_operand
 from jax_he._ops import digits
 from jax_he._ops.digits import DIGIT_BITS, count
-from jax_he._ops.mechanism import broadcast_batches
-from jax_he._ops.words import Array, make_constant
 from jax_he._primes import as_int
+from jax_he._ring.batched import Batched
+from jax_he._ring.integers import is_clear_operand
+from jax_he._runtime.mechanism import broadcast_batches
+from jax_he._runtime.words import Array, make_constant
 from jax_he.bigint._integer import (
     MAX_INPUT_BITS,
     Integer,

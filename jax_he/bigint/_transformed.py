@@ -7,12 +7,12 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jax_he._batched import Batched
 from jax_he._errors import MismatchError, RangeError, require_type
 from jax_he._ops import convolution, ring
 from jax_he._ops.digits import DIGIT_BITS, count
-from jax_he._ops.mechanism import broadcast_batches
-from jax_he._ops.words import Array
+from jax_he._ring.batched import Batched
+from jax_he._runtime.mechanism import broadcast_batches
+from jax_he._runtime.words import Array
 from jax_he.bigint._integer import Integer, checked_width, from_python, result_width, wrap
 
 MAX_TERMS = 1 << 32

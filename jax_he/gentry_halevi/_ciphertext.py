@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._batched import Batched
 from jax_he._errors import RangeError
-from jax_he._integers import as_integers, first_where, is_clear_operand
-from jax_he._ops.words import is_traced
+from jax_he._ring.batched import Batched
+from jax_he._ring.integers import as_integers, first_where, is_clear_operand
+from jax_he._runtime.words import is_traced
 from jax_he.bigint import Integer, Modulus
 from jax_he.bigint._integer import wrap
 from jax_he.gentry_halevi._parameters import Ideal, Parameters

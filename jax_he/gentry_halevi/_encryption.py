@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he import _seeds
 from jax_he._errors import DecryptionError, require_type
 from jax_he._ops import sampling
-from jax_he._ops.words import Array, is_traced
-from jax_he._seeds import Key, Nonce, Purpose
+from jax_he._ring import seeds as _seeds
+from jax_he._ring.seeds import Key, Nonce, Purpose
+from jax_he._runtime.words import Array, is_traced
 from jax_he.bigint import Integer, inverse_transform
 from jax_he.bigint._integer import product_window
 from jax_he.gentry_halevi._ciphertext import Ciphertext, as_bits, map_in_chunks, on_automatic_axes

@@ -11,11 +11,12 @@ import numpy as np
 from gmpy2 import mpz
 from tqdm import tqdm
 
-from jax_he import _seeds, random
+from jax_he import random
 from jax_he._errors import MismatchError, OperandTypeError, require_type
 from jax_he._ops.digits import count
-from jax_he._ops.words import is_traced
-from jax_he._seeds import Key, Purpose
+from jax_he._ring import seeds as _seeds
+from jax_he._ring.seeds import Key, Purpose
+from jax_he._runtime.words import is_traced
 from jax_he.bigint._integer import wrap
 from jax_he.gentry_halevi import _keys
 from jax_he.gentry_halevi._ciphertext import as_bits

@@ -13,7 +13,7 @@ import numpy as np
 from gmpy2 import mpz
 
 from jax_he._errors import MismatchError
-from jax_he._seeds import warn_if_closed_over
+from jax_he._ring.seeds import warn_if_closed_over
 from jax_he.bigint import Integer, Transformed, transform
 from jax_he.bigint._integer import from_python, wrap
 from jax_he.gentry_halevi._ciphertext import OfKeyPair

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_he._batched import concatenate, where
 from jax_he._errors import require_type
+from jax_he._ring.batched import concatenate, where
 from jax_he.bigint import Integer, Modulus, inverse_transform, transform
 from jax_he.bigint._integer import product_window
 from jax_he.bigint._transformed import subset_sums

@@ -9,12 +9,12 @@ import numpy as np
 from jax_he._errors import FormatError, MissingKeyError, ParameterError
 from jax_he._files.residues import require_reduced, to_device
 from jax_he._files.security import checked_parameters, require_level
-from jax_he._ops.behz import MAX_SIZE
 from jax_he._primes import MAX_MODULI
-from jax_he._ring import Poly, Ring, intt
+from jax_he._ring.poly import Poly, Ring, intt
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey, unknown_seeds
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
+from jax_he.bfv._ops.behz import MAX_SIZE
 from jax_he.bfv._parameters import Parameters
 from jax_he.seal import _expansion, _levels
 from jax_he.seal._wire import Bytes, Reader, damaged, opened

@@ -9,9 +9,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 from jax_he import bfv
-from jax_he._batched import is_value
 from jax_he._errors import DecryptionError, ParameterError
 from jax_he._primes import as_int
+from jax_he._ring.batched import is_value
 from jax_he.bfv import clear
 from jax_he.bfv._planning.inputs import Encodable, Input
 from jax_he.testing._values import values

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from jax_he import _errors, _primes
-from jax_he._ring import Poly, Ring
+from jax_he._ring.poly import Poly, Ring
 from jax_he.bfv import Encoded, Encrypted, Integers, Parameters
 from jax_he.bfv._encoding import message_range
 from jax_he.bfv._planning.inputs import Input

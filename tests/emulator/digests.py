@@ -15,9 +15,7 @@ import sys
 
 sys.path.insert(0, str(pathlib.Path(__file__).parent.parent))
 
-import cases
-from support import CUDA_PATHS, chain
-from test_cuda import (
+from kernels.test_cuda import (
     ARITHMETICS,
     KEYS,
     SHORT_BASES,
@@ -27,9 +25,10 @@ from test_cuda import (
     ring_cases,
     short_base_cases,
 )
-from test_cuda_dgt import BASES, SIZES, dgt_cases, word_cases
-from test_cuda_digits import LENGTHS, SHAPES
-from test_cuda_lifting import CHAINS, SWITCHES, lifted_cases
+from kernels.test_cuda_dgt import BASES, SIZES, dgt_cases, word_cases
+from kernels.test_cuda_digits import LENGTHS, SHAPES
+from kernels.test_cuda_lifting import CHAINS, SWITCHES, lifted_cases
+from support import CUDA_PATHS, cases, chain
 
 
 def load_extension(folder):

@@ -12,9 +12,9 @@ import numpy as np
 import pyopencl as cl
 
 from jax_he._errors import BackendError, OperandTypeError
-from jax_he._ops.basis import CACHED_BASES, Basis
 from jax_he._ops.opencl import tables
 from jax_he._ops.opencl.plan import Limits, Plan, make_plan
+from jax_he._runtime.basis import CACHED_BASES, Basis
 
 # Called as `launcher(result, *operands)`, on words [..., limbs, N, words] with one batch rank.
 Launcher = Callable[..., None]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jax_he._ops.basis import Basis
 from jax_he._primes import smallest_root
+from jax_he._runtime.basis import Basis
 
 
 def _word(basis: Basis) -> type:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_he import _integers
-from jax_he._batched import is_value
 from jax_he._errors import MismatchError, OperandTypeError, PlanError
+from jax_he._ring import integers as _integers
+from jax_he._ring.batched import is_value
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey
+from jax_he._tracing.intervals import Interval
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import _slot_basis, planner
 from jax_he.bfv._parameters import Parameters
@@ -22,7 +23,6 @@ from jax_he.bfv._planning.cancellation import MAX_BATCH, Follower
 from jax_he.bfv._planning.estimates import Estimate, Estimator, Fault, earliest
 from jax_he.bfv._planning.inputs import Encodable, Encrypted, Input, Integers
 from jax_he.bfv._planning.interpreter import Interpreter, as_interval, steps_of
-from jax_he.bfv._planning.intervals import Interval
 from jax_he.bfv._planning.terms import Followed, shared_bounds
 from jax_he.bfv._planning.tracing import PlannedCiphertext, Site, Step
 from jax_he.bfv._stand_in import StandInKeys, StandInPublicKey

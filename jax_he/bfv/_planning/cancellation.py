@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jax_he._ops.words import Array
+from jax_he._runtime.words import Array
+from jax_he._tracing.intervals import UNBOUNDED, Interval
 from jax_he.bfv._planning import noise
 from jax_he.bfv._planning.estimates import Estimate, Estimator, Message
-from jax_he.bfv._planning.intervals import UNBOUNDED, Interval
 from jax_he.bfv._planning.terms import CONSTANT, Followed, Terms, moved, single, size_of, spelled
 from jax_he.bfv._planning.tracing import Step
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jax_he._ops.words import Array
+from jax_he._runtime.words import Array
+from jax_he._tracing.intervals import Interval
 from jax_he.bfv._encoding import Plaintext, decode, decode_coefficients, slot_exponents
 from jax_he.bfv._matrix import diagonal_entry
 from jax_he.bfv._ntt_plaintext import NttPlaintext
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._planning import noise
-from jax_he.bfv._planning.intervals import Interval
 from jax_he.bfv._planning.noise import Factor, Noise
 from jax_he.bfv._planning.tracing import Site
 

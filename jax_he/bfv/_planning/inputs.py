@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jax_he import _integers
 from jax_he._errors import MismatchError, RangeError
 from jax_he._primes import as_shape
-from jax_he.bfv._planning.intervals import Interval
+from jax_he._ring import integers as _integers
+from jax_he._tracing.intervals import Interval
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

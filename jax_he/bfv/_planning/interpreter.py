@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend import core
 
 from jax_he._errors import PlanError
-from jax_he.bfv._planning.intervals import Interval
+from jax_he._tracing.intervals import Interval
 from jax_he.bfv._planning.tracing import Step, step_primitive
 
 _MAX_ITERATIONS = 100_000

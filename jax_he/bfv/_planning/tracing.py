@@ -15,10 +15,10 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching
 
-from jax_he import _integers
 from jax_he._errors import MismatchError
-from jax_he._ops.mechanism import Operand, Shape, broadcast_batches
-from jax_he._ops.words import Array, is_traced
+from jax_he._ring import integers as _integers
+from jax_he._runtime.mechanism import Operand, Shape, broadcast_batches
+from jax_he._runtime.words import Array, is_traced
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._ntt_plaintext import NttPlaintext

@@ -4,10 +4,10 @@ import linecache
 
 from jax_he._errors import PlanError
 from jax_he._rlwe.parameters import MAX_PRIME_BITS
+from jax_he._tracing.intervals import describe
 from jax_he.bfv._encoding import message_range
 from jax_he.bfv._planning.analysis import Analysis
 from jax_he.bfv._planning.estimates import Fault
-from jax_he.bfv._planning.intervals import describe
 
 
 def _error(fault: Fault, cause: str, remedy: str) -> PlanError:

@@ -1,0 +1,1 @@
+"""Batches of values, and the integers, seeds and polynomials that every scheme is made of."""

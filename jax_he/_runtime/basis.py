@@ -1,0 +1,107 @@
+"""RNS bases, and the tables that native targets need for them."""
+
+import dataclasses
+import enum
+import functools
+import struct
+
+import jax
+import numpy as np
+
+from jax_he._primes import has_transform, smallest_root
+from jax_he._runtime import backend
+from jax_he._runtime.words import Table, make_constant
+
+# Tables are rebuilt on demand, so bounded caches keep memory flat however many parameter sets
+# come and go.
+CACHED_BASES = 32
+
+_SPARE_TWIDDLES = 16
+# A larger table is not made a constant of each program: the program computes it when it runs.
+_LARGEST_CONSTANT_BYTES = 16 << 20
+
+
+class Arithmetic(enum.IntEnum):
+    """See include/jax_he/work.h."""
+
+    NARROW = 0
+    FLOAT = 1
+    WIDE = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Basis:
+    """Checked transform primes. An operand with fewer rows uses the leading ones."""
+
+    degree: int
+    moduli: tuple[int, ...]
+    words: int = 2
+
+    @property
+    def bits(self) -> int:
+        return max(self.moduli).bit_length()
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        if self.words == 1:
+            return Arithmetic.NARROW
+        fits = self.bits <= 50 and backend.prefers_float64()
+        return Arithmetic.FLOAT if fits else Arithmetic.WIDE
+
+
+def limb_row(degree: int, modulus: int) -> list[int]:
+    """`Limb` of include/jax_he/modular.h."""
+    transforms = has_transform(degree, modulus)
+    return [
+        modulus,
+        *divmod((1 << 128) // modulus, 1 << 64),
+        pow(modulus, -1, 1 << 64) if modulus % 2 else 0,
+        smallest_root(degree, modulus) if transforms else 0,
+        pow(degree, -1, modulus) if transforms else 0,
+        *struct.unpack("<2Q", struct.pack("<2d", modulus, 1 / modulus)),
+    ]
+
+
+def multiplier(value: int, modulus: int) -> list[int]:
+    """`Multiplier` of include/jax_he/modular.h."""
+    return [value % modulus, (value % modulus << 64) // modulus]
+
+
+@functools.lru_cache(maxsize=CACHED_BASES)
+def limb_table(basis: Basis) -> Table:
+    rows = (word for modulus in basis.moduli for word in limb_row(basis.degree, modulus))
+    return Table(rows, (len(basis.moduli), -1))
+
+
+def _twiddle_shape(count: int, degree: int, arithmetic: Arithmetic) -> tuple[int, int, int]:
+    return count, degree + _SPARE_TWIDDLES, 4 if arithmetic == Arithmetic.WIDE else 2
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def make_twiddles(limbs: jax.Array, degree: int, bits: int, arithmetic: Arithmetic) -> jax.Array:
+    """The twiddle table, in the order of whichever platform runs this."""
+    shape = _twiddle_shape(limbs.shape[0], degree, arithmetic)
+    return jax.ffi.ffi_call(
+        backend.target_name("twiddles"), jax.ShapeDtypeStruct(shape, np.uint32)
+    )(
+        limbs,
+        log_degree=np.int64(degree.bit_length() - 1),
+        bits=np.int64(bits),
+        arithmetic=np.int64(arithmetic),
+        avoid=np.int64(0),
+    )
+
+
+@functools.lru_cache(maxsize=CACHED_BASES)
+def _stored_twiddles(basis: Basis, arithmetic: Arithmetic) -> jax.Array:
+    limbs = np.asarray(limb_table(basis).words)
+    make = functools.partial(make_twiddles, limbs, basis.degree, basis.bits, arithmetic)
+    return make_constant(make, jax.local_devices()[0])
+
+
+def stored_twiddles(basis: Basis, traced: bool) -> jax.Array | None:
+    """The table for the home platform, or None if the program should make its own."""
+    count, entries, words = _twiddle_shape(len(basis.moduli), basis.degree, basis.arithmetic)
+    if traced and 4 * count * entries * words > _LARGEST_CONSTANT_BYTES:
+        return None
+    return _stored_twiddles(basis, basis.arithmetic)

@@ -1,0 +1,1 @@
+"""Walking a jaxpr on values that are known only by their bounds."""

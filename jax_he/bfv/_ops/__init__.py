@@ -1,0 +1,1 @@
+"""The operations on arrays that know the plain modulus t."""

@@ -1,0 +1,155 @@
+"""BFV's maps between messages modulo t, shaped [N, 2], and residues modulo Q."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_he._ops import conversion, modular
+from jax_he._ops.conversion import Primes, cofactor_inverse
+from jax_he._ops.modular import Moduli, column
+from jax_he._runtime.basis import CACHED_BASES, limb_row, multiplier
+from jax_he._runtime.mechanism import Target, run
+from jax_he._runtime.words import Array, Table
+
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Level(NamedTuple):
+    """The plaintext modulus beside the primes of one level."""
+
+    degree: int
+    t: int
+    primes: Primes
+
+
+def _digits(value: int, count: int, bits: int) -> list[int]:
+    return [value >> (bits * i) & ((1 << bits) - 1) for i in range(count)]
+
+
+def _fixed_point(level: Level, q: int) -> list[int]:
+    """t * ((Q / q)^-1 mod q) / q: the whole part and two words of fraction."""
+    return _digits((level.t * cofactor_inverse(level.primes, q) << 128) // q, 3, 64)[::-1]
+
+
+@functools.lru_cache(maxsize=4 * CACHED_BASES)
+def plain_table(level: Level) -> Table:
+    """A `PlainTable` (include/jax_he/plaintext.h)."""
+    degree, t, primes = level
+    modulus = math.prod(primes)
+    packed = limb_row(degree, t) + multiplier(modulus, t)
+    for q in primes:
+        packed += limb_row(degree, q) + multiplier(pow(t, -1, q), q) + _fixed_point(level, q)
+        packed += multiplier(t * cofactor_inverse(primes, q), q)
+    for divisor in (*primes, 1):
+        packed += _digits(modulus // divisor, len(primes), 64)
+    return Table(packed)
+
+
+def _target(name: str, level: Level, **options: Any) -> Callable[[], Target]:
+    return lambda: Target(name, tables=[plain_table(level)], **options)
+
+
+def _add_message(level: Level, subtract: bool, x: jax.Array, message: jax.Array) -> jax.Array:
+    degree, t, primes = level
+    m, m_t, half = Moduli.of(primes), Moduli.of([t]), np.uint64((t + 1) // 2)
+    # Q * message + half less its remainder is a multiple of t, and Q vanishes modulo each prime.
+    product = modular.multiply(message[..., None, :], np.uint64(math.prod(primes) % t), m_t)
+    remainder = modular.reduce(product + half, m_t)
+    multiple = modular.subtract(half % m.q, modular.reduce(remainder, m), m)
+    scaled = conversion.scale(multiple, lambda q: pow(t, -1, q), primes)[..., None, :, :]
+    padding = [(0, x.shape[-3] - 1), (0, 0), (0, degree - message.shape[-1])]
+    scaled = jnp.pad(scaled, [(0, 0)] * (scaled.ndim - 3) + padding)
+    return (modular.subtract if subtract else modular.add)(x, scaled, m)
+
+
+def add_message(level: Level, x: Array, message: Array, *, subtract: bool = False) -> jax.Array:
+    """Adds floor((Q * m + (t + 1) // 2) / t) to the first polynomial of [size, limbs, N].
+
+    A message of one coefficient is a constant polynomial.
+    """
+    target = _target("add_message", level, attributes={"subtract": subtract}, in_place=True)
+    return run(_add_message, (level, subtract), [(x, 4), (message, 2)], [x.shape[-4:]], target)[0]
+
+
+def _lift(level: Level, message: jax.Array) -> jax.Array:
+    m, message, t = Moduli.of(level.primes), message[..., None, :], np.uint64(level.t)
+    offset = jnp.where(message >= (t + 1) // 2, t % m.q, 0)
+    return modular.subtract(modular.reduce(message, m), offset, m)
+
+
+def lift(level: Level, message: Array) -> jax.Array:
+    """The residues [limbs, n] of n message values, negative from (t + 1) // 2 up."""
+    count = message.shape[-2]
+    target = _target("lift_message", level) if count == level.degree else None
+    return run(_lift, (level,), [(message, 2)], [(len(level.primes), count, 2)], target)[0]
+
+
+def _spoil(level: Level, x: jax.Array, valid: jax.Array) -> jax.Array:
+    core = x.shape[-3:]
+    mixed = (x + jnp.arange(math.prod(core), dtype=jnp.uint64).reshape(core) + 1) * _GOLDEN_RATIO
+    junk = modular.reduce((mixed ^ mixed >> 32) * _GOLDEN_RATIO, Moduli.of(level.primes))
+    return jnp.where(valid[..., None, None, None] != 0, x, junk)
+
+
+def spoil(level: Level, x: Array, valid: Array) -> jax.Array:
+    """Where the flag `valid` [1] is 0, replaces a ciphertext by one that decryption refuses."""
+    target = _target("spoil", level, in_place=True)
+    return run(_spoil, (level,), [(x, 4), (valid, 1)], [x.shape[-4:]], target)[0]
+
+
+def _round_phase(level: Level, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    whole, high, low = column([_fixed_point(level, q) for q in level.primes]).swapaxes(0, 1)
+    m_t, half = Moduli.of(level.t), np.uint64(1 << 63)
+    fractions = [x * high, modular.mul_high(x, low), jnp.full_like(x[..., :1, :], half)]
+    carry, fraction = modular.wide_sum(jnp.concatenate(fractions, -2), -2)
+    wholes = [modular.multiply(x, whole, m_t), modular.mul_high(x, high), carry[..., None, :]]
+    message = modular.reduce_wide(*modular.wide_sum(jnp.concatenate(wholes, -2), -2), m_t)
+    return message, jnp.where(fraction >= half, fraction - half, half - fraction) >> 32
+
+
+def round_phase(level: Level, x: Array) -> list[jax.Array]:
+    """round(t * x / Q) mod t, and how far each coefficient was rounded, in units of 2^-32."""
+    results = [(level.degree, 2), (level.degree, 1)]
+    return run(_round_phase, (level,), [(x, 3)], results, _target("round_phase", level))
+
+
+def _noise_bits(level: Level, x: jax.Array) -> jax.Array:
+    _, t, primes = level
+    modulus, count = math.prod(primes), 4 * len(primes) + 1
+    terms = conversion.crt_terms(conversion.scale(x, lambda _: t, primes), primes)
+    # v = sum_i terms_i * Q / q_i - overflow * Q is the centred value, or within a hair of Q / 2.
+    # So the least non-negative of v, -v, Q - v and Q + v is the magnitude.
+    low, high = column([_digits((1 << 112) // q, 2, 64) for q in primes]).swapaxes(0, 1)
+    fractions = terms * high + modular.mul_high(terms, low)
+    overflow = ((fractions.sum(-2) + (1 << 47)) >> 48).astype(jnp.int64)
+    halves = jnp.concatenate([terms & modular.LOW_WORD, terms >> 32], -2).astype(jnp.int64)
+    cofactors = [modulus // q << shift for shift in (0, 32) for q in primes]
+    sign, multiple = np.array([[1, -1, -1, 1], [0, 0, 1, 1]])[..., None]
+
+    def next_digit(state: Any, digits: Any) -> tuple[Any, None]:
+        (carry, length), (position, cofactor, q_digit) = state, digits
+        v = (halves * cofactor[:, None]).sum(-2) - overflow * q_digit
+        total = carry + sign * v[..., None, :] + multiple * q_digit
+        digit = total & 0xFFFF
+        return (total >> 16, jnp.where(digit > 0, position + 64 - lax.clz(digit), length)), None
+
+    zeros = jnp.zeros_like(sign * overflow[..., None, :])
+    digits = (
+        16 * np.arange(count),
+        np.array([_digits(cofactor, count, 16) for cofactor in cofactors]).T,
+        np.array(_digits(modulus, count, 16)),
+    )
+    (carry, length), _ = lax.scan(next_digit, (zeros, zeros), digits)
+    return jnp.where(carry < 0, 16 * count, length).min(-2)
+
+
+def noise_bits(level: Level, x: Array) -> jax.Array:
+    """The bit length [N, 1] of each coefficient of t * x, centred modulo Q."""
+    target = _target("noise_bits", level)
+    return run(_noise_bits, (level,), [(x, 3)], [(level.degree, 1)], target)[0]

@@ -1,0 +1,259 @@
+"""he.load on damaged files, and on forged ones whose checksums are right."""
+
+import copy
+import gzip
+import hashlib
+import io
+import json
+import os
+import random
+import tracemalloc
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import jax_he as he
+from jax_he import bfv, seal
+
+# Raise it for a long run; the cases are the same each time.
+FUZZ_CASES = int(os.environ.get("JAX_HE_FUZZ_CASES", "1500"))
+
+HONEST = (Path(__file__).parents[1] / "data" / "version-1.safetensors").read_bytes()
+
+
+class Forgery:
+    """A file taken apart by the safetensors package, to be edited and given new checksums."""
+
+    def __init__(self, data=HONEST):
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        self.metadata = header.pop("__metadata__")
+        self.tree = json.loads(self.metadata["tree"])
+        self.parameters = json.loads(self.metadata["parameters"])
+        tensors = safetensors.numpy.load(data)
+        self.tensors = {name: tensors[name].copy() for name in header}
+        self.dtypes = {name: entry["dtype"] for name, entry in header.items()}
+        self.lies = {}
+
+    def __getitem__(self, key):
+        return self.tree["items"][self.tree["keys"].index(key)]
+
+    def edit(self, node, function, field="residues"):
+        self.tensors[node[field]] = function(self.tensors[node[field]])
+
+    def header(self):
+        parts = {"tree": json.dumps(self.tree), "parameters": json.dumps(self.parameters)}
+        header, end = {"__metadata__": self.metadata | parts}, 0
+        for name, tensor in self.tensors.items():
+            offsets = [end, end := end + tensor.nbytes]
+            entry = {"dtype": self.dtypes[name], "shape": [*tensor.shape], "data_offsets": offsets}
+            header[name] = entry | self.lies.get(name, {})
+        return header
+
+    def signed(self, header=None):
+        text = json.dumps(self.header() if header is None else header).encode()
+        data = len(text).to_bytes(8, "little") + text
+        data += hashlib.sha256(data).digest()
+        data += b"".join(tensor.tobytes() for tensor in list(self.tensors.values())[1:-1])
+        return data + hashlib.sha256(data).digest()
+
+
+def load(data, like=None):
+    return he.load(data, security=None, like=like)
+
+
+def with_last(value):
+    def edit(tensor):
+        tensor.flat[-1] = value
+        return tensor
+
+    return edit
+
+
+def test_the_forger_can_sign_an_honest_file():
+    assert he.dumps(load(Forgery().signed()), allow_secret=True) == he.dumps(
+        load(HONEST), allow_secret=True
+    )
+
+
+def test_every_flipped_byte_is_refused():
+    data = he.dumps(load(HONEST)["square"])
+    start = 8 + int.from_bytes(data[:8], "little")
+    for index in range(len(data)):
+        flipped = bytearray(data)
+        flipped[index] ^= 1 << index % 8
+        with pytest.raises(he.FormatError, match="checksum" if index >= start else "damaged"):
+            load(flipped)
+
+
+def test_every_truncation_is_refused():
+    data = he.dumps(load(HONEST)["square"])
+    for length in range(len(data)):
+        unseekable = SimpleNamespace(read=io.BytesIO(data[:length]).read)
+        for source in (data[:length], unseekable):
+            with pytest.raises(he.FormatError, match="truncated"):
+                load(source)
+
+
+def first_key(file):
+    return file["keys"]["keys"][0]
+
+
+FORGERIES = {
+    "format version 2.*upgrade": lambda f: f.metadata.update(version="2"),
+    "not reduced modulo 97": lambda f: f.edit(f["pt"], with_last(97)),
+    "residue 18446744073709551615": lambda f: f.edit(f["square"], with_last(2**64 - 1)),
+    "not reduced modulo 1125": lambda f: f.edit(
+        first_key(f), with_last(f.parameters[0]["special_moduli"][-1])
+    ),
+    r"must be \[\.\.\., 2 digits": lambda f: f.edit(first_key(f), lambda x: x[:1]),
+    "2 to 16 polynomials": lambda f: f.edit(f["square"], lambda x: x[:1]),
+    "1 to 3 primes": lambda f: f.edit(f["square"], lambda x: x.repeat(2, 1)),
+    "16 coefficients": lambda f: f.edit(f["sk"], lambda x: x[..., :8]),
+    r"must be \[2, 3, 32 bytes": lambda f: f.edit(f["seeded"], lambda x: x[:1], "seeds"),
+    "boolean has the value 2": lambda f: f.edit(f["pt"], lambda x: x.view("u1") * 2, "valid"),
+    "dtype I64": lambda f: f.dtypes.update({f["sk"]["residues"]: "I64"}),
+    "4 is not a Galois element": lambda f: first_key(f).update(element=4),
+    "two keys for the element 3": lambda f: first_key(f).update(element=3),
+    "used twice": lambda f: f["polys"]["items"].append(f["sk"]),
+    "no part of the tree": lambda f: f["polys"]["items"].pop(),
+    "cannot belong to Ring": lambda f: f["sk"].update(parameters=f["ring"]["parameters"]),
+    "no parameter set -1": lambda f: f["sk"].update(parameters=-1),
+    "scheme 'ckks'": lambda f: f.parameters[0].update(type="ckks"),
+    "invalid parameters.*33 is not prime": lambda f: f.parameters[0].update(moduli=[33]),
+    "insecure at 128": lambda f: f.parameters[0].update(security=128),
+    "at most 256": lambda f: f.parameters.extend(f.parameters[:1] * 256),
+    "type 'pickle'": lambda f: f["sk"].update(type="pickle"),
+    "claims the bytes": lambda f: f.lies.update({f["sk"]["residues"]: {"shape": [2**40]}}),
+    "impossible size": lambda f: f.lies.update({f["sk"]["residues"]: {"shape": [0, 2**62, 9]}}),
+}
+
+
+@pytest.mark.parametrize("message", FORGERIES)
+def test_a_forgery_is_refused_by_its_cause(message):
+    FORGERIES[message](file := Forgery())
+    with pytest.raises(he.Error, match=message):
+        load(file.signed())
+
+
+def test_the_caller_sets_the_least_security_and_not_the_file():
+    with pytest.raises(he.ParameterError, match=r"insecure at 128 bits.*security=None"):
+        he.load(HONEST)
+    params = bfv.Parameters.preset(4096, 65537)
+    with pytest.raises(he.ParameterError, match="insecure at 192 bits"):
+        he.load(he.dumps(params), security=192)
+    file = Forgery(he.dumps(params))
+    file.parameters[0]["degree"] = 2048
+    with pytest.raises(he.ParameterError, match=r"insecure.*109 bits"):
+        he.load(file.signed())
+    assert he.load(he.dumps(bfv.Parameters.preset(4096, 65537, security=192))).security == 192
+
+
+def prefixed(text):
+    return len(text).to_bytes(8, "little") + text
+
+
+def test_other_files_are_named():
+    cases = [
+        (seal.dumps(bfv.Parameters.preset(4096, 65537)), "jax_he.seal"),
+        (safetensors.numpy.save({"x": np.ones(2)}), "safetensors package"),
+        (gzip.compress(bytes(1 << 20), mtime=1), "compressed"),
+        (HONEST + HONEST, "several trees"),
+        (prefixed(b"[" * 100_000), "not valid JSON"),
+        (prefixed(b"[" + b"[]," * 1_000_000 + b"0]"), "2000001 items"),
+        (prefixed(b"1" * 100_000), "not valid JSON"),
+    ]
+    for data, message in cases:
+        with pytest.raises(he.FormatError, match=message):
+            load(data)
+    file = Forgery(he.dumps(None))
+    for _ in range(70):
+        file.tree = {"type": "list", "items": [file.tree]}
+    with pytest.raises(he.FormatError, match="nested"):
+        load(file.signed())
+
+
+def test_a_lying_size_reserves_no_memory():
+    file, size = Forgery(he.dumps(np.zeros(1, np.uint8))), 1 << 47
+    file.lies["0.array"] = {"shape": [size], "data_offsets": [32, 32 + size]}
+    file.lies["file_sha256"] = {"data_offsets": [32 + size, 64 + size]}
+    tracemalloc.start()
+    try:
+        with pytest.raises(he.FormatError, match=f"truncated.*size of {size // 10**6}"):
+            load(file.signed())
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(he.FormatError, match=r"memory|truncated"):
+        load(SimpleNamespace(read=io.BytesIO(file.signed()).read))
+
+
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2,
+    3,
+    16,
+    2**31,
+    2**64,
+    0.5,
+    float("nan"),
+    "",
+    "x",
+    [],
+    [[]],
+    {},
+]
+
+
+def slots(value):
+    """Every (container, key) within a JSON value."""
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from slots(value[key])
+
+
+def mutate(value, chance):
+    places = list(slots(value))
+    (holder, key), (donor, donor_key) = chance.choice(places), chance.choice(places)
+    namesakes = [other[key] for other, other_key in places if other_key == key]
+    if chance.random() < 0.15:
+        del holder[key]
+    else:
+        choices = chance.choice([ODD_VALUES, namesakes, [donor[donor_key]]])
+        holder[key] = copy.deepcopy(chance.choice(choices))
+
+
+def fuzz(honest, like=None):
+    """Each file is refused with our error, or holds values that can be saved and loaded again."""
+    chance, refused = random.Random(0), 0
+    for _ in range(FUZZ_CASES):
+        file, header = Forgery(honest), None
+        target = chance.choice(["tree", "tree", "parameters", "header", "tensor"])
+        if target == "tensor":
+            name = chance.choice(list(file.tensors)[1:-1])
+            tensor = np.atleast_1d(file.tensors[name])
+            file.tensors[name] = chance.choice(
+                [tensor[:0], tensor[..., :-1], *tensor[:1], tensor.T]
+            )
+        else:
+            part = (header := file.header()) if target == "header" else getattr(file, target)
+            mutate(part, chance)
+        try:
+            tree = load(file.signed(header), like)
+        except he.Error:
+            refused += 1
+            continue
+        data = he.dumps(tree, allow_secret=True)
+        assert he.dumps(load(data, like), allow_secret=True) == data
+    assert 0.5 * FUZZ_CASES < refused < FUZZ_CASES
+
+
+def test_fuzzing_past_the_checksums():
+    fuzz(HONEST)

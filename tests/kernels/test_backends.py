@@ -1,0 +1,107 @@
+"""Choosing a back end, and what happens when the native one is missing."""
+
+import concurrent.futures
+import functools
+import sys
+import types
+import warnings
+
+import jax
+import pytest
+from support import run_python
+
+import jax_he as he
+from jax_he._runtime import backend, basis
+
+POLY = he.Poly.from_integers
+
+
+def is_native(function):
+    return "@jax_he_v2_transform" in function.lower(POLY(he.Ring(2, [5]), [1, 2])).as_text()
+
+
+def test_importing_starts_no_back_end_and_changes_no_setting():
+    script = """
+import sys, jax
+before = dict(jax.config.values)
+import jax_he
+from jax_he import bfv
+bfv.Parameters.preset(4096, 65537)
+assert jax.config.values == before
+optional = {"_jax_he_native", "hypothesis", "jax_he.dgt", "jax_he.transforms", "pyopencl", "scipy"}
+print(sorted(optional & set(sys.modules)))
+"""
+    assert run_python("-c", script, JAX_PLATFORMS="none_that_exists").strip() == "[]"
+
+
+@pytest.mark.quick
+def test_the_switch_retraces_and_belongs_to_its_thread():
+    transform = jax.jit(he.ntt)
+    assert is_native(transform)
+    with he.backend("reference"), concurrent.futures.ThreadPoolExecutor() as pool:
+        assert not is_native(transform)
+        assert pool.submit(he.active_backend).result() == "native"
+        with he.backend("native"):
+            assert is_native(transform)
+    assert he.active_backend() == "native"
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """Pretends that the extension is another one, or given no targets, that it is missing."""
+
+    def pretend(platform, **fields):
+        real = backend.extension()
+        fields = {"interface_version": 1, "jaxlib_version": real.jaxlib_version, **fields}
+        module = types.SimpleNamespace(**fields) if "targets" in fields else None
+        monkeypatch.setitem(sys.modules, "_jax_he_native", module)
+        monkeypatch.setattr(backend, "home_platform", lambda: platform)
+        for name in ("_load", "_default_backend"):
+            monkeypatch.setattr(backend, name, functools.cache(getattr(backend, name).__wrapped__))
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("platform", "fields", "reason"),
+    [
+        ("cuda", {"targets": {"cpu": {}}}, "has a GPU, but the build has no CUDA kernels.*nvcc"),
+        ("tpu", {"targets": {"cpu": {}}}, "none for tpu"),
+        ("cpu", {}, "does not load.*pip install"),
+        ("cpu", {"targets": {"cpu": {}}, "interface_version": 0}, "another version"),
+        ("cpu", {"targets": {"cpu": {}}, "jaxlib_version": "9.0.0"}, "jaxlib 9.0.0.*Upgrade"),
+    ],
+)
+def test_without_kernels_the_reference_runs_after_one_warning(install, platform, fields, reason):
+    install(platform, **fields)
+    poly = POLY(he.Ring(2, [5]), [1, 2])
+    with pytest.warns(RuntimeWarning, match=reason) as caught:
+        assert he.ntt(poly).residues.tolist() == [[0, 2]]
+    assert len(caught) == 1
+    with warnings.catch_warnings(action="error"):
+        assert not is_native(jax.jit(lambda p: he.ntt(p)))
+    with pytest.raises(he.BackendError, match=reason), he.backend("native"):
+        pass
+
+
+def test_bad_choices_are_refused():
+    with pytest.raises(he.ParameterError, match=r"'cuda'.*\"opencl\""), he.backend("cuda"):
+        pass
+    with pytest.raises(he.ParameterError, match="device=0"), he.backend("native", device=0):
+        pass
+
+
+def test_opencl_without_pyopencl_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyopencl", None)
+    monkeypatch.delitem(sys.modules, "jax_he._ops.opencl.device", raising=False)
+    with pytest.raises(he.BackendError, match=r"pyopencl.*\[opencl\]"), he.backend("opencl"):
+        pass
+    assert he.active_backend() == "native"
+
+
+def test_a_program_makes_twiddles_that_are_too_large_to_be_constants(monkeypatch):
+    x = POLY(he.Ring(64, he.primes(64, [47, 53])), range(64))
+    monkeypatch.setattr(basis, "_LARGEST_CONSTANT_BYTES", 0)
+    program = jax.jit(lambda x: he.ntt(x)).lower(x).compile()
+    assert "jax_he_v2_twiddles" in program.as_text()
+    assert program(x).residues.tolist() == he.ntt(x).residues.tolist()

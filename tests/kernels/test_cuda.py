@@ -1,0 +1,320 @@
+"""Every CUDA kernel against the CPU's, which test_operations.py holds to the reference.
+
+Operands are made on the host and operations run eagerly, so XLA has nothing to compile for the GPU
+but the custom calls. `pytest --rehearse-cuda` runs this file on a second CPU device, and
+`compute-sanitizer python -m pytest -m sanitize` checks each kind of kernel.
+"""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from support import (
+    CPU,
+    CUDA_PATHS,
+    REFERENCE,
+    assert_none,
+    cases,
+    chain,
+    differences,
+    has_gpu,
+    toy,
+)
+
+import jax_he as he
+from jax_he import bfv
+from jax_he._ops import ring, rlwe
+from jax_he._runtime import backend, mechanism
+from jax_he.bfv._ops import behz
+
+ARITHMETICS = {
+    "32-bit": [30, 23, 30],
+    "48-bit": [48, 23, 48],
+    "49-bit": [49, 31, 49],
+    "50-bit": [50, 23, 50],
+    "60-bit": [60, 51, 60],
+    "62-bit": [62, 30, 61],
+}
+
+# The bits of the moduli and of the special ones, t, and a lower level if any.
+SCHEMES = {
+    "49-bit": ([49, 36, 48], [49], 65537, None),
+    "50-bit": ([50, 50], [50], 2**33, None),
+    "56-bit": ([55, 55, 55], [56], 65537, None),
+    "60-bit": ([60, 30, 60], [60], 2**60 - 1, None),
+    "hybrid": ([49] * 5, [49, 49], 786433, None),
+    "lower level": ([49] * 4, [49], 65537, 2),
+}
+
+CAPTURE = {"xla_gpu_graph_min_graph_size": 1}
+
+
+@pytest.fixture(scope="module")
+def paths(request):
+    if has_gpu():
+        return CUDA_PATHS
+    if not request.config.getoption("--rehearse-cuda"):
+        pytest.skip("there is no GPU")
+    return [path._replace(platform="cpu", device=1) for path in CUDA_PATHS]
+
+
+def sweep(paths, named_cases, names=None, label=""):
+    lines = []
+    for name in names or named_cases:
+        case = named_cases[name]
+        arrays = case.fill()
+        lines += differences(label + name, paths, case.run, arrays, CPU.run(case.run, *arrays))
+    return lines
+
+
+def ring_cases(degree, arithmetic, batch, limbs=3):
+    primes = he.primes(degree, ARITHMETICS[arithmetic][:limbs])
+    return cases.ring_cases(cases.basis_of(degree, primes), batch)
+
+
+def bfv_cases(degree, scheme, batch):
+    bits, special_bits, t, limbs = SCHEMES[scheme]
+    return cases.bfv_cases(chain(degree, bits, special_bits), t, limbs, batch)
+
+
+TRANSFORMS = ["forward", "inverse", "product", "broadcast product", "transformed product"]
+WITH_SCRATCH = ["encrypt zero", "phase", "tensor", "relinearize", "rotate", "multiply"]
+WITH_SCRATCH += ["rotate hoisted"]
+KEYS = ["secret key", "public key", "switching key"]
+
+
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+@pytest.mark.parametrize("degree", [2**k for k in range(1, 18)])
+def test_ring(paths, degree, arithmetic):
+    named = ring_cases(degree, arithmetic, 7 if degree <= 16384 else 3)
+    others = [name for name in named if name not in TRANSFORMS]
+    assert_none(sweep(paths, named, TRANSFORMS) + sweep(paths[:1], named, others))
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("degree", [8, 256, 2048, 4096, 8192, 16384, 32768])
+def test_bfv(paths, degree, scheme):
+    named = bfv_cases(degree, scheme, 7 if degree <= 4096 else 3)
+    planned = [name for name in named if name.startswith((*WITH_SCRATCH, *KEYS, "swap rows"))]
+    others = [name for name in named if name not in planned]  # no transform, so only one path
+    assert_none(sweep(paths, named, planned) + sweep(paths[:1], named, others))
+
+
+def short_base_cases(degree, bits, t):
+    return cases.evaluation_cases(chain(degree, bits, [50]), t, len(bits), 5)
+
+
+# One to four primes, with and without a free modulus, and as many auxiliary primes as fit.
+SHORT_BASES = [([49], 2**33), ([36, 36], 65537), ([50, 50], 65537), ([20, 49, 36], 257)]
+SHORT_BASES += [([43, 43, 44, 44], 65537), ([50] * 4, 65537)]
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("degree", [256, 1024])
+def test_conversions_of_short_bases(paths, degree):
+    lines = []
+    for bits, t in SHORT_BASES:
+        named = short_base_cases(degree, bits, t)
+        lines += sweep(paths[:1], named, ["tensor", "tensor of 3 and 2, broadcast"], f"{bits} ")
+    assert_none(lines)
+
+
+@pytest.mark.parametrize("degree", [4096, 8192, 16384])
+def test_transforms_that_only_a_graph_would_split(paths, degree):
+    unfused = [paths[0]._replace(avoid=backend.Avoid.FUSION)]
+    lines = sweep(unfused, bfv_cases(degree, "49-bit", 1), WITH_SCRATCH)
+    for arithmetic in ("32-bit", "49-bit", "50-bit"):
+        lines += sweep(unfused, ring_cases(degree, arithmetic, 3), TRANSFORMS, f"{arithmetic} ")
+    assert_none(lines)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("degree", [4096, 8192, 16384, 32768])
+def test_presets(paths, degree, batch):
+    named = cases.bfv_cases(bfv.Parameters.preset(degree, 65537)._chain, 65537, batch=batch)
+    chosen = paths[:1] if batch == 1 else paths[1:]
+    assert_none(sweep(chosen, named, [*WITH_SCRATCH, *KEYS, "round", "noise bits"]))
+
+
+@pytest.mark.parametrize(("bits", "special"), [(49, 1), (60, 1), (60, 20)])
+def test_64_primes(paths, bits, special):
+    many = chain(16, [bits] * (64 - special), [bits] * special)
+    assert_none(sweep(paths[:2], cases.bfv_cases(many, 2**60 - 1)))
+
+
+@pytest.mark.parametrize("bits", [58, 59])
+def test_the_longest_lazy_sums_of_the_fused_key_product(paths, bits):
+    named = cases.bfv_cases(chain(4096, [bits] * 33, [bits]), 65537, batch=7)
+    assert_none(sweep(paths[1:2], named, ["relinearize"]))
+
+
+@pytest.mark.parametrize("degree", [4096, 8192, 16384, 32768])
+def test_a_batch_that_fills_the_card(paths, degree):
+    """The planner's own choice, and blocks that go on to a second polynomial."""
+    batch = 2**20 // degree + 5
+    lines = sweep(paths[:1], bfv_cases(degree, "49-bit", batch), WITH_SCRATCH)
+    for arithmetic in ("32-bit", "49-bit", "60-bit"):
+        named = ring_cases(degree, arithmetic, 3 * batch)
+        lines += sweep(paths[:1], named, TRANSFORMS[:3], f"{arithmetic} ")
+    assert_none(lines)
+
+
+@pytest.fixture
+def little_scratch(monkeypatch):
+    def limit(size):
+        monkeypatch.setattr(mechanism, "_SCRATCH_BYTES", size)
+        mechanism._native_program.cache_clear()
+
+    yield limit
+    mechanism._native_program.cache_clear()
+
+
+@pytest.mark.parametrize("rows", [1, 130])
+@pytest.mark.parametrize("degree", [256, 8192, 32768])
+def test_a_batch_larger_than_the_scratch(paths, little_scratch, degree, rows):
+    little_scratch(8 * degree * rows)
+    named = bfv_cases(degree, "49-bit", 5)
+    lines = sweep(paths, named, [*WITH_SCRATCH, "multiply, broadcast, batched keys"])
+    little_scratch(8 * 4 * degree * min(rows, 7))
+    assert_none(lines + sweep(paths, ring_cases(4 * degree, "60-bit", 5), TRANSFORMS[2:]))
+
+
+@pytest.mark.parametrize("scheme", ["49-bit", "hybrid"])
+@pytest.mark.parametrize(("degree", "batch", "rows"), [(256, 1001, 12_000), (4096, 29, 250)])
+def test_products_gather_for_the_key_switch(paths, little_scratch, degree, batch, rows, scheme):
+    """Several groups of products, each made in several chunks."""
+    little_scratch(8 * degree * rows)
+    names = ["multiply", "multiply, broadcast, batched keys"][: 1 + (batch < 100)]
+    assert_none(sweep(paths, bfv_cases(degree, scheme, batch), names))
+
+
+@pytest.mark.parametrize("arithmetic", ["32-bit", "49-bit", "62-bit"])
+def test_more_polynomials_than_a_grid_axis_holds(paths, arithmetic):
+    assert_none(sweep(paths[:2], ring_cases(8, arithmetic, 2**16 + 3, limbs=2)))
+
+
+def test_more_ciphertexts_than_a_grid_axis_holds(paths):
+    named = bfv_cases(8, "50-bit", 2**16 + 3) | {"chacha": cases.chacha_case(2**16 + 3)}
+    assert_none(sweep(paths[:1], named))
+
+
+def test_buffers_of_more_than_2_to_the_31_words(paths):
+    """Broadcasting makes the buffer on the device, and only its corners come back."""
+    words = 2**31 if has_gpu() else 2**21
+    if has_gpu() and jax.devices()[0].memory_stats()["bytes_limit"] < 12 * words:
+        pytest.skip("the card cannot hold two such buffers")
+    degree, scheme = 4096, chain(4096, [49, 49], [49])
+
+    def transforms(basis, a, b):
+        product = ring.product(basis, ring.inverse(basis, ring.pointwise(basis, a, b)), b)
+        return ring.forward(basis, product)
+
+    def evaluation(x, y, key):
+        return rlwe.key_switch(scheme, behz.multiply(scheme, 65537, x, y, key), key, 3)
+
+    def corners(function):
+        def sliced(*arrays):
+            result = function(*arrays)
+            return [result[i, j] for i in (0, -1) for j in (0, -1)]
+
+        return jax.jit(sliced)
+
+    jobs = {"multiply and rotate": (evaluation, cases.bfv_cases(scheme, 65537)["multiply"])}
+    for bits in (30, 49, 60):
+        basis = cases.basis_of(degree, he.primes(degree, [bits]))
+        case = cases.ring_cases(basis)["product"]
+        jobs[f"{bits}-bit transforms"] = functools.partial(transforms, basis), case
+    lines = []
+    for name, (function, case) in jobs.items():
+        x, y, *key = case.operands
+        side = int((words / (np.prod(x.core) * x.words)) ** 0.5) + 2
+        operands = [x._replace(batch=(side, 1)), y._replace(batch=(side,)), *key]
+        a, b, *key = case._replace(operands=operands).fill()
+        expected = CPU.run(corners(function), a[[0, -1]], b[[0, -1]], *key)
+        lines += differences(name, paths[:1], corners(function), [a, b, *key], expected)
+    assert_none(lines)
+
+
+@pytest.mark.parametrize("degree", [256, 8192, 32768])
+def test_replayed_graphs(paths, degree):
+    named = bfv_cases(degree, "49-bit", 3) | ring_cases(degree, "60-bit", 3)
+    named = {name: case for name, case in named.items() if "," not in name and name != "spoil"}
+
+    def everything(operands):
+        return [case.run(*operands[name]) for name, case in named.items()]
+
+    captured, lines = jax.jit(everything, compiler_options=CAPTURE), []
+    for seed in range(4):  # XLA warms up, records, and only then replays.
+        operands = {name: case.fill(seed) for name, case in named.items()}
+        expected = CPU.run(everything, operands)
+        lines += differences(f"run {seed}", paths[:2], captured, [operands], expected)
+    assert_none(lines)
+
+
+def test_calls_are_captured(paths, tmp_path):
+    if not has_gpu():
+        pytest.skip("only XLA's GPU compiler makes command buffers")
+    case = bfv_cases(256, "49-bit", 3)["multiply"]
+    options = CAPTURE | {"xla_dump_to": str(tmp_path)}
+    paths[0].run(jax.jit(case.run, compiler_options=options), *case.fill())
+    thunks = "".join(file.read_text() for file in tmp_path.glob("*thunk_sequence*.txt"))
+    assert "CommandBuffer" in thunks, sorted(file.name for file in tmp_path.iterdir())
+
+
+def test_randomness_is_fresh_under_replay(paths):
+    client = toy()
+    pk, pt = jax.device_get((client.pk, bfv.encode(client.params, [1])))
+
+    def twice_in_a_loop(pk, pt):
+        def body(*_):
+            return None, [bfv.encrypt(pk, pt), bfv.encrypt(pk, pt)]
+
+        return jax.lax.scan(body, None, length=3)[1]
+
+    captured = jax.jit(twice_in_a_loop, compiler_options=CAPTURE)
+    runs = [paths[0].run(captured, pk, pt) for _ in range(5)]
+    assert len({x.tobytes() for run in runs for batch in run for x in batch}) == 5 * 2 * 3
+
+
+def test_the_reference_runs_on_the_device(paths):
+    path = paths[0]._replace(backend=REFERENCE.backend)
+    named = ring_cases(16, "62-bit", 3) | {"chacha": cases.chacha_case()}
+    assert_none(sweep([path], named, ["product", "chacha"]))
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("degree", [4, 64, 256, 4096, 16384, 32768, 65536, 131072])
+def test_each_kind_of_ring_kernel(paths, degree):
+    lines = []
+    batch = 11 if degree == 65536 else 3  # enough for a team to prefetch for a later one
+    for arithmetic in ("32-bit", "49-bit", "62-bit"):
+        named, label = ring_cases(degree, arithmetic, batch, limbs=1), f"{arithmetic} "
+        chosen = [*paths[:2], paths[3]] if degree >= 16384 else paths[:2]
+        lines += sweep(chosen, named, None if degree == 256 else TRANSFORMS[:3], label)
+    assert_none(lines)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("degree", "scheme"), [(8, "hybrid"), (4096, "49-bit"), (8192, "60-bit"), (32768, "50-bit")]
+)
+def test_each_kind_of_bfv_kernel(paths, degree, scheme):
+    named = bfv_cases(degree, scheme, 1) | {"chacha": cases.chacha_case()}
+    lines = sweep(paths[1:], named, WITH_SCRATCH)
+    assert_none(lines + sweep(paths[:1], named, None if degree <= 4096 else WITH_SCRATCH))
+
+
+@pytest.mark.sanitize
+def test_the_kernels_that_make_and_share_keys(paths):
+    lines = sweep(paths[:1], bfv_cases(8192, "50-bit", 1), KEYS)
+    for scheme in ("49-bit", "60-bit"):
+        lines += sweep(paths[:1], bfv_cases(256, scheme, 5), ["rotate hoisted"], f"{scheme} ")
+    assert_none(lines)
+
+
+@pytest.mark.sanitize
+def test_the_entropy_kernel(paths):
+    params = toy().params
+    secrets = [paths[0].run(bfv.secret_key, params)[0].tobytes() for _ in range(2)]
+    assert secrets[0] != secrets[1]
