@@ -19,8 +19,8 @@ from jax_he.bfv._parameters import Parameters
 
 # The larger standard deviation of the two kinds of error.
 _ERROR = 3.24
-# A Gaussian exceeds this many deviations once in 2^49, and a ciphertext has at most 2^17 of them.
-_TAIL = 8
+# A Gaussian exceeds this many deviations once in 2^145, and a ciphertext has at most 2^17 of them.
+_TAIL = 14
 # One frequency of a random polynomial has an exponentially distributed energy. The largest of all
 # exceeds this many times the mean once in 2^30.
 _LOUDEST = 29
