@@ -1,6 +1,7 @@
 #include <mutex>
 
 #include "cuda/launch.cuh"
+#include "cuda/paths.h"
 
 namespace jax_he::cuda {
 namespace {
@@ -40,6 +41,13 @@ const char* take_error() {
 bool has_fast_float64(int device) {
   const int ratio = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio, device);
   return !take_error() && ratio <= 4;
+}
+
+std::vector<std::pair<const char*, uint64_t>> launch_counts() {
+#define JAX_HE_READ(kPath, name) \
+  {#name, path_counts[int(Path::kPath)].load(std::memory_order_relaxed)},
+  return {JAX_HE_PATHS(JAX_HE_READ)};
+#undef JAX_HE_READ
 }
 
 }  // namespace jax_he::cuda

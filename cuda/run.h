@@ -1,6 +1,10 @@
 // The GPU's implementation of every operation. Includes no CUDA header, so plain C++ can call it.
 #pragma once
 
+#include <cstdint>
+#include <utility>
+#include <vector>
+
 #include "jax_he/operations.h"
 
 struct CUstream_st;
@@ -19,5 +23,9 @@ const char* take_error();
 
 // Whether a device runs FP64 at half its FP32 rate, rather than at a 32nd or less.
 bool has_fast_float64(int device);
+
+// How often this process has taken each path of cuda/paths.h, by name. Recording a CUDA graph
+// counts, and replaying one does not.
+std::vector<std::pair<const char*, uint64_t>> launch_counts();
 
 }  // namespace jax_he::cuda
