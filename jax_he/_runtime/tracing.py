@@ -1,0 +1,75 @@
+"""What the other layers need of JAX's tracing machinery, whose API is not stable."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import ShapedArray, eval_context
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, find_top_trace
+from jax.interpreters import batching
+
+from jax_he._runtime.words import is_traced
+
+__all__ = [
+    "ClosedJaxpr",
+    "Jaxpr",
+    "JaxprEqn",
+    "Literal",
+    "Primitive",
+    "abstract_primitive",
+    "eval_context",
+    "is_staging",
+]
+
+
+def _current_trace() -> Any:
+    return find_top_trace(())
+
+
+def _staging_trace_type() -> type:
+    """JAX does not export the class of the trace that records a jaxpr, so this meets one."""
+    found = []
+    jax.make_jaxpr(lambda: found.append(type(_current_trace())))()
+    return found[0]
+
+
+_StagingTrace = _staging_trace_type()
+
+
+def is_staging(*operands: object) -> bool:
+    """Whether an operation bound now would be recorded in a jaxpr, as under `jit` or `scan`.
+
+    Under `jax.ensure_compile_time_eval` that depends on the operation's `operands`: JAX runs it at
+    once unless one of them is traced.
+    """
+    trace = _current_trace()
+    # `vmap` and differentiation hand each operation on to the trace that they were started in.
+    while trace is not None and not isinstance(trace, _StagingTrace):
+        trace = getattr(trace, "parent_trace", None)
+    if trace is None:
+        return False
+    return not jax.config.eager_constant_folding or is_traced(*operands)
+
+
+def abstract_primitive(
+    name: str,
+    result_shape: Callable[..., tuple[int, ...]],
+    batching_rule: Callable[..., tuple[jax.Array, int]],
+) -> Primitive:
+    """A primitive with one uint32 result, which can be traced and mapped but never run.
+
+    Args:
+      name: what it is called in a jaxpr.
+      result_shape: called as `result_shape(*operands, **parameters)`, on the operands' types.
+      batching_rule: called as `batching_rule(operands, mapped_axes, **parameters)`. It returns
+        the result and its mapped axis.
+    """
+    primitive = Primitive(name)
+    primitive.def_abstract_eval(
+        lambda *operands, **parameters: ShapedArray(
+            result_shape(*operands, **parameters), np.uint32
+        )
+    )
+    batching.primitive_batchers[primitive] = batching_rule
+    return primitive
