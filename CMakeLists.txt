@@ -31,7 +31,7 @@ include_directories(include .)
 if(JAX_HE_EMULATE_CUDA)
   add_subdirectory(tests/emulator)
 else()
-  add_subdirectory(ffi/cpu)
+  add_subdirectory(cpu)
 endif()
 
 nanobind_add_module(_jax_he_native STABLE_ABI ffi/call.cc ffi/module.cc ffi/parse.cc)

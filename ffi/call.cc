@@ -45,10 +45,6 @@ i64 Call::attribute(const char* name, i64 most) {
   return 0;
 }
 
-i64 Call::optional_attribute(const char* name, i64 most) {
-  return attributes_.contains(name) ? attribute(name, most) : 0;
-}
-
 Call::Buffer Call::buffer(bool result, size_t index) {
   const auto check = [&](const ffi::AnyBuffer& any) -> Buffer {
     require(any.element_type() == ffi::DataType::U32, "every buffer must be uint32");
@@ -163,7 +159,7 @@ Basis Call::basis(int log_degree, int limbs, bool twiddles, const std::string& p
   basis.arithmetic = Arithmetic(attribute((prefix + "arithmetic").c_str(), 2));
   basis.limbs = reinterpret_cast<const Limb*>(table(basis.count * sizeof(Limb) / sizeof(u64)));
   if (twiddles)
-    basis.twiddles = table(basis.count * (basis.degree() + kSpareTwiddles) *
+    basis.twiddles = table(basis.count * twiddle_entries(basis.degree()) *
                            (twiddle_bytes(basis.arithmetic) / 8));
   require(limbs <= basis.count, "an operand has more rows than the basis has primes");
   require(!basis.narrow() || basis.bits <= 30, "32-bit words need primes below 2^30");

@@ -23,8 +23,6 @@ class Call {
 
   // Needs 0 <= value <= `most`.
   i64 attribute(const char* name, i64 most);
-  // The same, but 0 if the call lacks it, as those of earlier releases' exported programs do.
-  i64 optional_attribute(const char* name, i64 most);
   // The size of an axis, counted from the end (1 is the word axis), which must be in [1, most].
   i64 operand_axis(int operand, int from_end, i64 most);
   i64 result_axis(int from_end, i64 most);

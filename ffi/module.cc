@@ -1,12 +1,14 @@
 // The extension module: one XLA FFI handler for each operation and platform.
 #include <nanobind/nanobind.h>
 
+#include <string_view>
 #include <type_traits>
 
 #include "parse.h"
 #include "thread_pool.h"
 
-#ifdef JAX_HE_CUDA
+#if defined(JAX_HE_CUDA) || defined(JAX_HE_EMULATE_CUDA)
+#define JAX_HE_COUNTS_LAUNCHES
 #include "cuda/run.h"
 #endif
 
@@ -70,6 +72,24 @@ XLA_FFI_Error* cuda_handler(XLA_FFI_CallFrame* frame) {
 }
 #endif
 
+// Fails the program with the attribute `message`, on any platform. It is not marked as compatible
+// with command buffers: recording a CUDA graph would run it, even in a branch that is never taken.
+XLA_FFI_Error* refuse_handler(XLA_FFI_CallFrame* frame) {
+  static auto* handler =
+      ffi::Ffi::Bind()
+          .RemainingArgs()
+          .RemainingRets()
+          .Attrs()
+          .To([](ffi::RemainingArgs, ffi::RemainingRets, ffi::Dictionary attributes) {
+            const auto message = attributes.get<std::string_view>("message");
+            return ffi::Error::InvalidArgument(message.has_value()
+                                                   ? std::string(*message)
+                                                   : "jax_he: attribute message must be a string");
+          })
+          .release();
+  return handler->Call(frame);
+}
+
 nb::capsule capsule(XLA_FFI_Handler* handler) {
   return nb::capsule(reinterpret_cast<void*>(handler));
 }
@@ -86,17 +106,49 @@ NB_MODULE(_jax_he_native, module) {
 #define JAX_HE_TARGET(Operation, name) on_cpu[#name] = capsule(cpu_handler<Operation>);
   JAX_HE_OPERATIONS(JAX_HE_TARGET)
 #undef JAX_HE_TARGET
+  on_cpu["refuse"] = capsule(refuse_handler);
   targets["cpu"] = on_cpu;
 #ifdef JAX_HE_CUDA
   nb::dict on_cuda;
 #define JAX_HE_TARGET(Operation, name) on_cuda[#name] = capsule(cuda_handler<Operation>);
   JAX_HE_OPERATIONS(JAX_HE_TARGET)
 #undef JAX_HE_TARGET
+  on_cuda["refuse"] = capsule(refuse_handler);
   targets["cuda"] = on_cuda;
   module.def("has_fast_float64", cuda::has_fast_float64);
 #endif
   module.attr("targets") = targets;
+#ifdef JAX_HE_COUNTS_LAUNCHES
+  module.def("launch_counts", [] {
+    nb::dict counts;
+    for (const auto& [name, count] : cuda::launch_counts()) counts[name] = count;
+    return counts;
+  });
+#endif
 
+  module.attr("max_batch_rank") = Operand::kMaxBatchRank;
+  module.attr("max_log_degree") = kMaxLogDegree;
+  module.attr("max_limbs") = kMaxLimbs;
+  module.attr("max_ciphertext_size") = kMaxSize;
+  module.attr("max_hoisted_keys") = HoistedSwitch::kMaxKeys;
+  module.attr("max_lifting_primes") = Lifting::kMaxPrimes;
+  module.attr("max_lifting_groups") = Lifting::kMaxGroups;
+  module.attr("min_lifting_degree") = Lifting::kMinDegree;
+
+  nb::enum_<Arithmetic>(module, "Arithmetic", nb::is_arithmetic())
+      .value("NARROW", Arithmetic::kNarrow)
+      .value("FLOAT", Arithmetic::kFloat)
+      .value("WIDE", Arithmetic::kWide);
+  nb::enum_<Avoid>(module, "Avoid", nb::is_arithmetic(), nb::is_flag())
+      .value("FLOAT", kAvoidFloat)
+      .value("CLUSTERS", kAvoidClusters)
+      .value("FUSION", kAvoidFusion)
+      .value("LATENCY_KERNELS", kAvoidLatencyKernels)
+      .value("AVX512", kAvoidAvx512)
+      .value("AVX2", kAvoidAvx2);
+
+  module.def("twiddle_entries", [](i64 degree) { return twiddle_entries(degree); });
+  module.def("twiddle_bytes", [](int arithmetic) { return twiddle_bytes(Arithmetic(arithmetic)); });
   module.def("product_scratch_rows", Product::scratch_rows);
   module.def("encrypt_zero_scratch_rows", EncryptZero::scratch_rows);
   module.def("phase_scratch_rows", Phase::scratch_rows);

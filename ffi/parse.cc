@@ -70,13 +70,13 @@ int parse_switching(Call& call, int index, const Rows& rows, SwitchingKey& switc
 // The tables that may follow those of `parse_switching`. The caller gives it its basis.
 void parse_lifting(Call& call, const Rows& rows, SwitchingKey& switching) {
   Lifting& lifting = switching.lifting;
-  lifting.primes = call.optional_attribute("lifted_primes", Lifting::kMaxPrimes);
+  lifting.primes = call.attribute("lifted_primes", Lifting::kMaxPrimes);
   if (!lifting.primes) return;
   const int working = switching.working_limbs();
   const int group = lifting.group = call.attribute("lifted_group", kMaxLimbs);
   lifting.least_batch = call.attribute("lifted_batch", kMaxAxis);
-  const bool fits =
-      switching.special == 1 && rows.degree >= 32 && group * Lifting::kMaxGroups >= working;
+  const bool fits = switching.special == 1 && rows.degree >= Lifting::kMinDegree &&
+                    group * Lifting::kMaxGroups >= working;
   call.require(fits, "lifting needs one special prime, N >= 32 and at most 6 groups");
   if (!fits) return;
   const i64 words = working / group * Conversion::words(group, lifting.primes) +
@@ -137,7 +137,7 @@ void parse(Call& call, Twiddles& work) {
   call.require(log_degree >= 1, "the degree must be at least 2");
   const Basis& basis = work.basis = call.basis(log_degree, 0, false);
   work.out = call.first_result(
-      {basis.count, basis.degree() + kSpareTwiddles, twiddle_bytes(basis.arithmetic) / 4});
+      {basis.count, twiddle_entries(basis.degree()), twiddle_bytes(basis.arithmetic) / 4});
   call.require(call.batch() == 1, "twiddles have no batch");
 }
 
@@ -360,7 +360,7 @@ void parse(Call& call, Multiply& work) {
   const Rows rows = result_rows(call);
   const int limbs = work.limbs = rows.limbs;
   const int extra = work.auxiliary_limbs = call.attribute("auxiliary_limbs", 2 * kMaxLimbs);
-  const int moduli = extra + call.optional_attribute("free_moduli", extra < 2 * kMaxLimbs);
+  const int moduli = extra + call.attribute("free_moduli", extra < 2 * kMaxLimbs);
   const int special = work.switching.special = call.attribute("special", kMaxLimbs);
   work.x_size = call.operand_axis(0, 4, kMaxSize), work.y_size = call.operand_axis(1, 4, kMaxSize);
   const int sizes = work.x_size + work.y_size;

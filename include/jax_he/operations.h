@@ -1,5 +1,5 @@
 // The native operations, as plain descriptions of validated work. The handlers in ffi/ fill them
-// in; ffi/cpu/ and cuda/ each run them. The reference in jax_he/_ops/ defines every result.
+// in; cpu/ and cuda/ each run them. The reference in jax_he/_ops/ defines every result.
 //
 // A row is the N residues of one polynomial modulo one prime, each in [0, q). Shapes below are
 // those of one batch element. Results are dense over the batch, and never overlap an operand
@@ -210,7 +210,7 @@ struct Phase : Work {
 // How a key with one special prime may be lifted to auxiliary primes, from each `group` of the
 // working primes in turn. Only the CUDA kernels do so; jax_he/_ops/lifting.py has the method.
 struct Lifting {
-  static constexpr int kMaxPrimes = 8, kMaxGroups = 6;
+  static constexpr int kMaxPrimes = 8, kMaxGroups = 6, kMinDegree = 32;
 
   Basis basis;
   int primes, group;  // no primes: it may not

@@ -27,6 +27,8 @@ enum Avoid : u32 {
 // A twiddle table has N + kSpareTwiddles entries for each prime, in its platform's own order.
 constexpr int kSpareTwiddles = 16;
 
+JAX_HE_INLINE i64 twiddle_entries(i64 degree) { return degree + kSpareTwiddles; }
+
 JAX_HE_INLINE int twiddle_bytes(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::kWide ? 16 : 8;
 }
@@ -46,6 +48,8 @@ struct Basis {
 // An input that broadcasts over the flattened batch. Adjacent axes that it has are one run.
 struct Operand {
   static constexpr int kMaxRuns = 4;
+  // Runs are separated by broadcast axes, so no operand with this many batch axes has too many.
+  static constexpr int kMaxBatchRank = 2 * kMaxRuns;
   struct Run {
     i64 divisor, size, stride;  // `stride` counts bytes; the outermost run has size 0: no wrap
   };

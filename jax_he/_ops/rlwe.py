@@ -202,7 +202,7 @@ def key_switch(chain: Chain, x: Array, key: Array, element: int = 0) -> jax.Arra
     limbs, special = x.shape[-3], len(chain.special)
 
     def target() -> Target:
-        attributes = {"element": element, "special": special}
+        attributes = {"element": element, "special": special, "lifted_primes": 0}
         tables, bases = switching_tables(chain, limbs), [chain.basis]
         rows = backend.extension().key_switch_scratch_rows(limbs, special)
         if lifted := chain.plan_lifting(limbs):

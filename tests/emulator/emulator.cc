@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "cuda/run.h"
-#include "ffi/cpu/run.h"
+#include "cpu/run.h"
 
 namespace emulator {
 namespace {

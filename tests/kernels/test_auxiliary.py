@@ -3,15 +3,12 @@
 import functools
 import itertools
 import math
-from unittest import mock
 
-import jax
 import numpy as np
 import pytest
 from support import (
     REFERENCE,
     assert_none,
-    cases,
     chain,
     differences,
     native_paths,
@@ -104,21 +101,3 @@ def test_the_moduli_of_a_base_are_coprime_even_where_t_invites_a_clash():
         assert bool(base.free) == (t == clashing)
         moduli = scheme.moduli + base.moduli
         assert math.lcm(*moduli) == math.prod(moduli)
-
-
-def test_a_call_from_a_program_exported_before_free_moduli_still_runs():
-    scheme, original = chain(64, [31, 33], [34]), jax.ffi.ffi_call
-    case = cases.bfv_cases(scheme, 257, batch=13)["multiply"]
-    arrays, dropped = case.fill(), []
-
-    def without_the_attribute(*target, **options):
-        def call(*operands, free_moduli=None, **attributes):
-            dropped.append(free_moduli)
-            return original(*target, **options)(*operands, **attributes)
-
-        return call
-
-    with mock.patch.object(jax.ffi, "ffi_call", without_the_attribute):
-        result = case.run(*arrays)
-    assert 0 in dropped
-    np.testing.assert_array_equal(cases.to_integers(result), case.by_definition(arrays))

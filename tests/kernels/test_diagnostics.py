@@ -69,7 +69,7 @@ def test_selftest_reaches_every_target(intercept):
     for case in [*sized, *selftest.integer_cases(), *selftest.dgt_cases()]:
         arrays = [operand.fill(0, np.random.default_rng(0)) for operand in case.operands]
         jax.block_until_ready(case.function(*arrays))
-    assert reached == set(backend.extension().targets["cpu"])
+    assert reached == set(backend.extension().targets["cpu"]) - {"refuse"}
 
 
 def test_selftest_has_a_batch_for_which_keys_are_lifted():
@@ -179,6 +179,6 @@ import jax_he
 
 def test_the_stub_lists_what_the_extension_has():
     stub = (ROOT / "stubs/_jax_he_native.pyi").read_text()
-    declared = set(re.findall(r"^(?:def )?(\w+)[:(]", stub, re.MULTILINE))
+    declared = set(re.findall(r"^(?:def |class )?(\w+)[:(]", stub, re.MULTILINE))
     present = {name for name in dir(backend.extension()) if not name.startswith("__")}
-    assert declared == present | {"has_fast_float64"}
+    assert declared == present | {"has_fast_float64", "launch_counts"}

@@ -113,11 +113,27 @@ def malformed(call):
         yield f"attribute {name}", call.with_attributes(**{name: -1})
 
 
-@pytest.mark.parametrize("operation", sorted(backend.extension().targets["cpu"]))
+@pytest.mark.parametrize(
+    "operation", sorted(backend.extension().targets["cpu"].keys() - {"refuse"})
+)
 def test_every_handler_checks_its_buffers_and_attributes(operation):
     for message, call in malformed(valid_call(operation)):
         with pytest.raises(jax.errors.JaxRuntimeError, match=f"jax_he: .*({message})"):
             call.run()
+
+
+def test_refuse_fails_only_the_calls_that_reach_it():
+    refuse = jax.ffi.ffi_call(backend.target_name("refuse"), SPEC((), np.uint32))
+
+    @jax.jit
+    def checked(x):
+        return jax.lax.cond(
+            x > 9, lambda: refuse(x, 1.5 * x, message="Use less than ten."), lambda: x
+        )
+
+    assert checked(np.uint32(7)) == 7
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=r"Use less than ten\."):
+        checked(np.uint32(10)).block_until_ready()
 
 
 @pytest.mark.parametrize("operation", ["key_switch", "multiply"])

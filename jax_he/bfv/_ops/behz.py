@@ -120,6 +120,7 @@ def multiply(chain: Chain, t: int, x: Array, y: Array, key: Array | None = None)
         bases = [chain.basis, auxiliary.basis(chain, t, min(sizes))]
         extra, special = len(base.primes), 0 if key is None else len(chain.special)
         attributes = {"auxiliary_limbs": extra, "free_moduli": len(base.free), "special": special}
+        attributes |= {"lifted_primes": 0} if special else {}
         switching = rlwe.switching_tables(chain, limbs) if special else []
         lifted = chain.plan_lifting(limbs) if special else None
         if lifted and len(lifted.basis.moduli) <= len(bases[1].moduli):  # They start alike.

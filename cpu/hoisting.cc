@@ -1,0 +1,108 @@
+// Several automorphisms of one ciphertext, from one set of transformed digits.
+#include <array>
+
+#include "cpu/key_switch.h"
+
+namespace jax_he::cpu {
+namespace {
+
+// Digits permuted and summed at once.
+constexpr int kGroup = 8;
+
+// Where an aligned tile of an automorphism's output lies in its input, in NTT form.
+class TileSource {
+ public:
+  TileSource(i64 begin, i64 count, u32 element, int log_degree) : count_(count) {
+    static const auto kReversed = [] {
+      std::array<std::uint8_t, kTile> table;
+      for (u32 i = 0; i < kTile; ++i) table[i] = reverse_bits(i, kLogTile);
+      return table;
+    }();
+    const u32 first = Automorphism::source(begin, element, log_degree);
+    start_ = first & ~(count - 1);
+    // With their bits reversed, places within the tile map to each other by an affine function.
+    const u32 offset = kReversed[first - start_];
+    for (i64 i = 0; i < count; ++i)
+      places_[i] = kReversed[(kReversed[i] * element + offset) % kTile];
+  }
+
+  void gather(const u64* row, u64* out) const {
+    for (i64 i = 0; i < count_; ++i) out[i] = row[start_ + places_[i]];
+  }
+
+ private:
+  static constexpr int kLogTile = __builtin_ctz(kTile);
+  static_assert(kTile <= 256, "a place is one byte");
+
+  i64 count_, start_;
+  std::uint8_t places_[kTile];
+};
+
+// sums[half] = sum_d automorphism(digits[d]) * key[2 * d + half], modulo one prime.
+void sum_key_products(const Kernels& kernels, const Basis& basis, const Limb& limb, u32 element,
+                      Rows<const u64> digits, int count, Rows<const u64> key, Rows<u64> sums) {
+  const i64 tile = std::min(kTile, basis.degree());
+  alignas(64) u64 moved[kGroup][kTile], part[kTile];
+  const u64 *left[kGroup], *right[kGroup];
+  for (i64 begin = 0; begin < basis.degree(); begin += tile) {
+    const TileSource source(begin, tile, element, basis.log_degree);
+    for (int first = 0; first < count; first += kGroup) {
+      const int terms = std::min(kGroup, count - first);
+      for (int d = 0; d < terms; ++d)
+        source.gather(digits[first + d], moved[d]), left[d] = moved[d];
+      for (int half = 0; half < 2; ++half) {
+        for (int d = 0; d < terms; ++d) right[d] = key[2 * (first + d) + half] + begin;
+        u64* sum = sums[half] + begin;
+        kernels.of(basis).dot(limb, left, right, terms, first ? part : sum, tile);
+        if (first) kernels.add(limb.q, sum, part, sum, tile);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void run(const HoistedSwitch& work, const Workers& workers) {
+  const Basis& basis = work.basis;
+  const SwitchingKey& switching = work.switching;
+  const KeySwitcher switcher(work, basis, switching);
+  const Kernels& kernels = kernels_for(work, basis.log_degree);
+  const int limbs = switching.limbs, working = switching.working_limbs();
+  const int digits = switching.digits();
+  const i64 degree = basis.degree(), poly = limbs * degree;
+  const i64 transform = transform_cost(basis.log_degree);
+
+  const auto switch_element = [&](i64 element, u64* slot, const Team& team) {
+    const u64* in = work.in.at(element);
+    const Rows<u64> sums{slot, degree}, raised = sums.from(2 * working);
+    team.for_each(working * digits, transform, [&](int row, int) {
+      const int target = row / digits;
+      switcher.transform_digit({in + poly, degree}, row % digits, target,
+                               {basis, switcher.prime_index(target)}, raised[row]);
+    });
+
+    for (int k = 0; k < work.count; ++k) {
+      const u32 galois = (work.elements[k] | 1) % (2 * degree);
+      const u64* key = switching.key.at(element) + work.key_offsets[k] / i64(sizeof(u64));
+      u64* out = work.out + (element * work.count + k) * 2 * poly;
+      team.for_each(working, 3 * transform, [&](int target, int) {
+        const int j = switcher.prime_index(target);
+        const Prime prime(basis, j);
+        const Rows<u64> pair{sums[target], working * degree};
+        sum_key_products(kernels, basis, prime.limb, galois, raised.from(target * digits), digits,
+                         {key + j * degree, basis.count * degree}, pair);
+        for (u64* sum : {pair[0], pair[1]}) kernels.of(basis).inverse(prime, sum, sum);
+        if (target < limbs)
+          kernels.of(basis).automorphism(prime.limb.q, galois, basis.log_degree,
+                                         in + target * degree, out + target * degree);
+      });
+      switcher.divide(sums, {out, nullptr}, out, team);
+    }
+  };
+  Team(workers).for_each_element(work.batch, working * (digits + 3 * work.count) * transform,
+                                 work.scratch,
+                                 HoistedSwitch::scratch_rows(limbs, switching.special, work.count),
+                                 basis.log_degree, switch_element);
+}
+
+}  // namespace jax_he::cpu

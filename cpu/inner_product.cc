@@ -1,0 +1,46 @@
+#include "cpu/kernels.h"
+#include "cpu/team.h"
+
+namespace jax_he::cpu {
+namespace {
+
+// Terms summed at once: few enough streams for the prefetcher, and for a cache in which rows a
+// power of two apart share their sets.
+constexpr int kGroup = 8;
+
+}  // namespace
+
+void run(const InnerProduct& work, const Workers& workers) {
+  const Basis& basis = work.basis;
+  const Kernels& kernels = kernels_for(work, basis.log_degree);
+  const i64 degree = basis.degree(), poly = work.limbs * degree;
+  const i64 tile = std::min(kTile, degree);
+  const int size = work.a_size + work.b_size - 1;
+
+  const auto sum_row = [&](i64 index, int) {
+    // Neighbouring calls take the same limb, so an operand that the batch shares stays in cache.
+    const i64 element = index % work.batch, j = index / work.batch;
+    const Limb& limb = basis.limbs[j];
+    const u64 *a = work.a.at(element) + j * degree, *b = work.b.at(element) + j * degree;
+    u64* out = work.out + element * size * poly + j * degree;
+
+    alignas(64) u64 part[kTile];
+    const u64 *left[2 * kGroup], *right[2 * kGroup];
+    for (i64 first = 0; first < work.terms; first += kGroup)
+      for (i64 begin = 0; begin < degree; begin += tile)
+        for (int p = 0; p < size; ++p) {
+          int count = 0;
+          for (i64 k = first; k < std::min<i64>(first + kGroup, work.terms); ++k)
+            for (int s = std::max(0, p + 1 - work.a_size); s <= p && s < work.b_size; ++s) {
+              left[count] = a + (k * work.a_size + p - s) * poly + begin;
+              right[count++] = b + (k * work.b_size + s) * poly + begin;
+            }
+          u64* sum = out + p * poly + begin;
+          kernels.of(basis).dot(limb, left, right, count, first ? part : sum, tile);
+          if (first) kernels.add(limb.q, sum, part, sum, tile);
+        }
+  };
+  Team(workers).for_each(work.batch * work.limbs, degree * size * work.terms, sum_row);
+}
+
+}  // namespace jax_he::cpu
