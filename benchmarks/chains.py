@@ -1,8 +1,8 @@
 """Times chains of primes for the presets, on the default device.
 
-Each candidate has 128-bit security, and the fewest primes of its kind that reach the depth of
-SEAL's default moduli. A preset takes any t, so that must hold at 17, 20 and 30 bits. Depth is
-measured by squaring until the budget is gone, and times at t = 65537.
+Each candidate has no more bits than the 128-bit preset, and the fewest primes of its kind that
+reach the depth of SEAL's default moduli. A preset takes any t, so that must hold at 17, 20 and 30
+bits. Depth is measured by squaring until the budget is gone, and times at t = 65537.
 """
 
 import argparse
@@ -73,9 +73,10 @@ def _parameters(degree: int, sizes: list[int], special: int) -> bfv.Parameters:
 
 
 def candidates(degree: int, least_depths: list[int]) -> Iterator[bfv.Parameters]:
-    seal_bits = figures.SEAL_BITS[degree]
+    seal_bits, preset = figures.SEAL_BITS[degree], bfv.Parameters.preset(degree, PLAIN_MODULUS)
+    total = sum(prime.bit_length() for prime in (*preset.moduli, *preset.special_moduli))
     # A level takes about 30 bits, so no chain with that many fewer than SEAL's is as deep.
-    total, least_bits = sum(seal_bits), sum(sorted(seal_bits)[:-1]) - 30
+    least_bits = sum(sorted(seal_bits)[:-1]) - 30
     for width, special in itertools.product(_WIDTHS, _SPECIAL_COUNTS):
         chains = (
             _parameters(degree, sizes, special)

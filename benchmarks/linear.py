@@ -1,4 +1,4 @@
-"""Hoisted rotations, inner products and matrices, on the presets at t = 65537."""
+"""Hoisted rotations, inner products and matrices, on SEAL's default moduli at t = 65537."""
 
 import functools
 import operator
@@ -11,7 +11,7 @@ from figures import PLAIN_MODULUS
 from measure import Table, require, size_in_bytes, timed
 
 import jax_he as he
-from jax_he import bfv
+from jax_he import bfv, seal
 
 _DEGREES = (8192, 16384)
 _STEPS = range(1, 17)
@@ -23,7 +23,7 @@ _SIDE = 256
 
 class _Client:
     def __init__(self, degree: int) -> None:
-        self.params = params = bfv.Parameters.preset(degree, PLAIN_MODULUS)
+        self.params = params = seal.default_parameters(degree, PLAIN_MODULUS)
         self.sk = bfv.secret_key(params)
         elements = bfv.required_elements(bfv.matvec, params, (_SIDE, _SIDE))
         self.keys = bfv.evaluation_keys(self.sk, _STEPS, elements=elements)

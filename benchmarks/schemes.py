@@ -12,20 +12,14 @@ import numpy as np
 from figures import PLAIN_MODULUS
 from measure import Table, require, require_as_on_cpu, size_in_bytes, timed
 
-import jax_he as he
-from jax_he import bfv
+from jax_he import bfv, seal
 
 _BATCH = 128
 _CHAIN = 20
 
 
 def seal_parameters(degree: int) -> bfv.Parameters:
-    primes = sorted(
-        he.primes(degree, figures.SEAL_BITS[degree]), key=lambda q: (q.bit_length(), -q)
-    )
-    return bfv.Parameters(
-        degree=degree, moduli=primes[:-1], special_moduli=primes[-1:], plain_modulus=PLAIN_MODULUS
-    )
+    return seal.default_parameters(degree, PLAIN_MODULUS)
 
 
 @functools.lru_cache(maxsize=8)
@@ -102,10 +96,11 @@ def throughput(copy_bandwidth: float) -> Iterator[Table]:
         _add_beside_a_copy(table, work, copy_bandwidth)
     yield table
 
-    table = Table("BFV on the preset, whose primes differ from SEAL's only here", [32768])
-    work = Workload(bfv.Parameters.preset(32768, PLAIN_MODULUS), _BATCH)
-    for name in figures.BFV:
-        table.add(name, work.time(name))
+    table = Table(f"BFV on the presets, us per operation in a batch of {_BATCH}", table.columns)
+    for degree in table.columns:
+        work = Workload(bfv.Parameters.preset(degree, PLAIN_MODULUS), _BATCH)
+        for name in figures.BFV:
+            table.add(name, work.time(name))
     yield table
 
 

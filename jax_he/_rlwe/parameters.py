@@ -9,22 +9,37 @@ from typing import Literal, get_args
 
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._ops.rlwe import Chain
-from jax_he._ops.sampling import Distribution, Generator
+from jax_he._ops.sampling import Generator
 from jax_he._primes import as_ints, check_degree, check_moduli
 
 MAX_PRIME_BITS = 60
 
 ErrorName = Literal["binomial", "gaussian"]
-_ERRORS = {"binomial": Distribution.ERROR, "gaussian": Distribution.GAUSSIAN}
-# The values of each field that chooses a sampler, the default first.
+# The values of each field of BFV's parameters that chooses a sampler, the default first.
 SAMPLING_CHOICES = {"error": get_args(ErrorName), "generator": get_args(Generator)}
 
-# The most bits of modulus for a ternary secret against classical attacks, from the
-# HomomorphicEncryption.org standard (2018).
-MAX_MODULUS_BITS = {
+# Both tables give the most bits of modulus, special primes included, for a uniform ternary secret
+# against classical attacks, by security level and degree.
+#
+# Presets and plans keep to this one: Bossuat et al., "Security Guidelines for Implementing
+# Homomorphic Encryption" (ePrint 2024/463), Table 5.2. It has no limit at degree 1024 above 128.
+RECOMMENDED_MODULUS_BITS = {
+    128: {1024: 26, 2048: 53, 4096: 106, 8192: 214, 16384: 430, 32768: 868, 65536: 1747,
+          131072: 3523},
+    192: {2048: 36, 4096: 73, 8192: 147, 16384: 297, 32768: 597, 65536: 1199, 131072: 2411},
+    256: {2048: 27, 4096: 56, 8192: 114, 16384: 230, 32768: 462, 65536: 929, 131072: 1866},
+}  # fmt: skip
+# The HomomorphicEncryption.org standard of 2018, which SEAL enforces and stored files follow.
+# Today's estimates put its 128-bit limits at 125 to 126 bits.
+_STANDARD_MODULUS_BITS = {
     128: {1024: 27, 2048: 54, 4096: 109, 8192: 218, 16384: 438, 32768: 881},
     192: {1024: 19, 2048: 37, 4096: 75, 8192: 152, 16384: 305, 32768: 611},
     256: {1024: 14, 2048: 29, 4096: 58, 8192: 118, 16384: 237, 32768: 476},
+}
+# What is accepted: the standard as far as it goes, and the guidelines above.
+MAX_MODULUS_BITS = {
+    security: dict(sorted((RECOMMENDED_MODULUS_BITS[security] | limits).items()))
+    for security, limits in _STANDARD_MODULUS_BITS.items()
 }
 
 
@@ -39,7 +54,7 @@ def _check_security(degree: int, bits: int, security: int | None) -> None:
     limits = MAX_MODULUS_BITS[security]
     if degree not in limits:
         raise ParameterError(
-            f"The security standard covers degrees 1024 to 32768, not {degree}. Use one of those, "
+            f"The security tables cover degrees 1024 to 131072, not {degree}. Use one of those, "
             "or security=None for parameters that need not be secure."
         )
     if bits > limits[degree]:
@@ -53,13 +68,13 @@ def _check_security(degree: int, bits: int, security: int | None) -> None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class RlweParameters:
+    """What every scheme's parameters have. A scheme adds its own fields in a subclass."""
+
     degree: int
     moduli: Sequence[int]
     special_moduli: Sequence[int] = ()
     # A requirement that the rest has met, so no part of the value.
     security: int | None = dataclasses.field(default=128, compare=False)
-    error: ErrorName = "binomial"
-    generator: Generator = "chacha20"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "degree", check_degree(self.degree))
@@ -70,20 +85,10 @@ class RlweParameters:
         primes = (*self.moduli, *self.special_moduli)
         check_moduli(self.degree, primes, MAX_PRIME_BITS)
         _check_security(self.degree, math.prod(primes).bit_length(), self.security)
-        for name, choices in SAMPLING_CHOICES.items():
-            if not isinstance(choice := getattr(self, name), str) or choice not in choices:
-                listed = " or ".join(map(repr, choices))
-                raise ParameterError(f"There is no {name}={choice!r:.40}. Use {listed}.")
-            # A subclass of str may print differently, which would change the label.
-            object.__setattr__(self, name, choices[choices.index(choice)])
 
     def _stated_fields(self) -> list[dataclasses.Field[object]]:
-        """All but the default samplers. Naming those would change what explicit keys give."""
-        return [
-            field
-            for field in dataclasses.fields(self)
-            if field.name not in SAMPLING_CHOICES or getattr(self, field.name) != field.default
-        ]
+        """The fields that the repr shows and the label hashes."""
+        return list(dataclasses.fields(self))
 
     def __repr__(self) -> str:
         stated = (f"{field.name}={getattr(self, field.name)!r}" for field in self._stated_fields())
@@ -91,14 +96,32 @@ class RlweParameters:
 
     @functools.cached_property
     def _chain(self) -> Chain:
-        primes = tuple(self.moduli), tuple(self.special_moduli)
-        return Chain(self.degree, *primes, _ERRORS[self.error], self.generator)
+        return Chain(self.degree, tuple(self.moduli), tuple(self.special_moduli))
+
+    @property
+    def _least_level(self) -> int:
+        """How many moduli it takes to hold a message."""
+        return 1
+
+    @property
+    def _scheme_name(self) -> str:
+        """What the label calls the scheme.
+
+        The default keeps any two classes apart. A scheme overrides it with a fixed name, so that
+        moving its class does not change the keys that an explicit `rng` gives.
+        """
+        return f"{type(self).__module__}.{type(self).__qualname__}"
 
     @functools.cached_property
     def _label(self) -> bytes:
-        """128 bits that tell parameter sets apart, for deriving seeds."""
+        """128 bits that tell parameter sets apart, for deriving seeds.
+
+        Without the scheme's name, one `rng` would give two schemes with equal fields the same
+        secret and the same encryption randomness.
+        """
         values = [getattr(self, field.name) for field in self._stated_fields() if field.compare]
-        return hashlib.blake2b(repr(values).encode(), digest_size=16).digest()
+        text = self._scheme_name + repr(values)
+        return hashlib.blake2b(text.encode(), digest_size=16).digest()
 
 
 def require_same(first: RlweParameters, second: RlweParameters) -> None:

@@ -1,27 +1,43 @@
 """BFV parameter sets and their presets."""
 
 import dataclasses
+import functools
 import math
 from collections import Counter
 
 from jax_he._errors import ParameterError
-from jax_he._ops.sampling import Generator
+from jax_he._ops.rlwe import Chain
+from jax_he._ops.sampling import Distribution, Generator
 from jax_he._primes import as_int, check_degree, largest_primes
-from jax_he._rlwe.parameters import MAX_PRIME_BITS, ErrorName, RlweParameters
+from jax_he._rlwe.parameters import MAX_PRIME_BITS, SAMPLING_CHOICES, ErrorName, RlweParameters
 from jax_he.bfv._ops.plaintext import Level
 
-# The bit sizes of each preset's primes, the special one last. Up to degree 16384 they are SEAL's
-# defaults. At 32768 SEAL's have 52 to 56 bits; these stay within the floating-point kernels' range
-# and leave ciphertexts at least as many bits.
+_ERRORS = {"binomial": Distribution.ERROR, "gaussian": Distribution.GAUSSIAN}
+
+# The bit sizes of each preset's primes, the special one last. They add up to the recommended limit,
+# and but for a lone prime they stay within the floating-point kernels' range of 50 bits.
+#
+# The special prime is the smallest. Each bit that it lacks doubles the noise of key switching, but
+# that stays far below the noise of a product, so depth is set by the other primes alone.
 _PRESET_BITS = {
     128: {
-        4096: [36, 36, 37],
-        8192: [43, 43, 44, 44, 44],
-        16384: [48] * 3 + [49] * 6,
-        32768: [48] + [49] * 17,
+        4096: [36, 36, 34],
+        8192: [43, 43, 44, 44, 40],
+        16384: [48] * 3 + [49] * 5 + [41],
+        32768: [48] + [49] * 16 + [36],
     },
-    192: {4096: [25] * 3, 8192: [38] * 4, 16384: [50] * 6, 32768: [47] * 13},
-    256: {4096: [58], 8192: [39, 39, 40], 16384: [47] * 3 + [48] * 2, 32768: [47] * 4 + [48] * 6},
+    192: {
+        4096: [25, 25, 23],
+        8192: [38] * 3 + [33],
+        16384: [50] * 5 + [47],
+        32768: [47] * 12 + [33],
+    },
+    256: {
+        4096: [56],
+        8192: [39, 39, 36],
+        16384: [47] * 3 + [48, 41],
+        32768: [47] * 4 + [48] * 5 + [34],
+    },
 }
 
 # A fresh ciphertext's noise stays below this many times sqrt(N), at nine standard deviations,
@@ -40,17 +56,26 @@ class Parameters(RlweParameters):
         least one, and work on digits of as many primes as there are here.
       plain_modulus: t, from 2 to below 2^60. All arithmetic wraps modulo t. Slots need a prime
         that is 1 modulo 2N.
-      security: 128, 192 or 256, checked against the HomomorphicEncryption.org table with the
-        special primes counted. None turns the check off.
+      security: 128, 192 or 256, checked with the special primes counted: against the
+        HomomorphicEncryption.org standard (2018) up to degree 32768, and against Bossuat et al.'s
+        guidelines (2024) above. None turns the check off.
       error: "binomial", centred with a deviation of 3.24, or "gaussian", discrete with 3.2.
       generator: the stream cipher that expands seeds into polynomials, "chacha20" or "salsa20".
         Only the defaults of these two have sampling kernels; XLA compiles the others.
     """
 
+    error: ErrorName = "binomial"
+    generator: Generator = "chacha20"
     plain_modulus: int
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name, choices in SAMPLING_CHOICES.items():
+            if not isinstance(choice := getattr(self, name), str) or choice not in choices:
+                listed = " or ".join(map(repr, choices))
+                raise ParameterError(f"There is no {name}={choice!r:.40}. Use {listed}.")
+            # A subclass of str may print differently, which would change the label.
+            object.__setattr__(self, name, choices[choices.index(choice)])
         t = as_int(self.plain_modulus, "plain_modulus")
         object.__setattr__(self, "plain_modulus", t)
         if not 2 <= t < 1 << MAX_PRIME_BITS:
@@ -78,6 +103,9 @@ class Parameters(RlweParameters):
         generator: Generator = "chacha20",
     ) -> "Parameters":
         """The deepest secure parameters for a degree of 4096, 8192, 16384 or 32768.
+
+        They meet Bossuat et al.'s guidelines (2024), which are stricter than the standard that
+        SEAL's defaults follow; `jax_he.seal.default_parameters` gives those.
 
         Give either `plain_modulus`, or `plain_bits` for the largest prime of that size that
         allows slots. At t = 65537 and 128 bits they reach depths of 1, 5, 12 and 25.
@@ -119,9 +147,26 @@ class Parameters(RlweParameters):
             generator=generator,
         )
 
+    def _stated_fields(self) -> list[dataclasses.Field[object]]:
+        """All but the default samplers. Naming those would change what explicit keys give."""
+        return [
+            field
+            for field in dataclasses.fields(self)
+            if field.name not in SAMPLING_CHOICES or getattr(self, field.name) != field.default
+        ]
+
+    @property
+    def _scheme_name(self) -> str:
+        """Empty for BFV alone: users' keys from an explicit `rng` depend on its label."""
+        return ""
+
+    @functools.cached_property
+    def _chain(self) -> Chain:
+        primes = tuple(self.moduli), tuple(self.special_moduli)
+        return Chain(self.degree, *primes, _ERRORS[self.error], self.generator)
+
     @property
     def _least_level(self) -> int:
-        """How many moduli it takes to hold a message."""
         moduli, t = self.moduli, self.plain_modulus
         return next(n for n in range(1, len(moduli) + 1) if math.prod(moduli[:n]) > t)
 

@@ -1,5 +1,6 @@
 """Reads and writes the BFV objects of Microsoft SEAL 3.6 to 4.4, as bytes."""
 
+from jax_he.seal._defaults import default_parameters
 from jax_he.seal._dump import dumps
 from jax_he.seal._load import (
     load_ciphertext,
@@ -11,6 +12,7 @@ from jax_he.seal._load import (
 )
 
 __all__ = [
+    "default_parameters",
     "dumps",
     "load_ciphertext",
     "load_evaluation_keys",

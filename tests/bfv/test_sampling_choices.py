@@ -254,7 +254,8 @@ def test_the_samplers_are_part_of_the_parameters():
 
 
 def test_default_parameters_are_as_they_were_without_the_choices():
-    params = bfv.Parameters.preset(4096, 65537, error="binomial", generator="chacha20")
+    usual = seal.default_parameters(4096, 65537)
+    params = dataclasses.replace(usual, error="binomial", generator="chacha20")
     assert repr(params) == (
         "Parameters(degree=4096, moduli=(68719403009, 68719230977), "
         "special_moduli=(137438822401,), security=128, plain_modulus=65537)"

@@ -4,29 +4,42 @@ import bisect
 import contextlib
 import functools
 import itertools
-from collections import Counter
 
 from jax_he._errors import Error, ParameterError
-from jax_he._primes import is_prime, largest_primes
-from jax_he._rlwe.parameters import MAX_MODULUS_BITS, MAX_PRIME_BITS
+from jax_he._primes import MAX_MODULI, has_transform, is_prime, largest_primes
+from jax_he._rlwe.parameters import MAX_MODULUS_BITS, MAX_PRIME_BITS, RECOMMENDED_MODULUS_BITS
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._planning.analysis import Analysis, Problem
 from jax_he.bfv._planning.verdict import require_sound
 
 # The kernels are fastest below 2^50, and a residue takes 8 bytes whatever its prime.
 _PRIME_BITS = 49
+# Up to here the search tries every degree. Above, only those at which a given t can have slots.
+_USUAL_DEGREE = 32768
 
 
 def _most_primes(degree: int, security: int) -> int:
     """Enough to use all the bits that are secure, and from degree 4096 two beside the special."""
-    return max(-(-MAX_MODULUS_BITS[security][degree] // _PRIME_BITS), 3 * (degree >= 4096))
+    enough = -(-MAX_MODULUS_BITS[security][degree] // _PRIME_BITS)
+    return min(max(enough, 3 * (degree >= 4096)), MAX_MODULI)
+
+
+def _prime_sizes(degree: int, security: int, count: int) -> list[int]:
+    """As large as is secure and fast, the special prime last.
+
+    The accepted bits are spread evenly, and the last prime gives up those beyond the recommended
+    limit. As in the presets, a smaller special prime costs no depth.
+    """
+    bits = min(MAX_MODULUS_BITS[security][degree], count * _PRIME_BITS)
+    *sizes, last = ((bits + i) // count for i in range(count))
+    return [*sizes, min(last, RECOMMENDED_MODULUS_BITS[security][degree] - sum(sizes))]
 
 
 def _parameters(degree: int, security: int, t: int, count: int, special: bool) -> Parameters:
-    """`count` primes in all, as large as is secure and fast. The special one is the largest."""
-    bits = min(MAX_MODULUS_BITS[security][degree], count * _PRIME_BITS)
-    sizes = Counter((bits + i) // count for i in range(count))
-    primes = sorted(q for size, n in sizes.items() for q in largest_primes(degree, size, n, [t]))
+    """With `count` primes in all."""
+    sizes = _prime_sizes(degree, security, count)
+    pools = {size: largest_primes(degree, size, sizes.count(size), [t]) for size in set(sizes)}
+    primes = [pools[size].pop() for size in sizes]
     split = count - special
     return Parameters(
         degree=degree,
@@ -79,9 +92,23 @@ def _at_degree(problem: Problem, degree: int, security: int, t: int | None) -> A
     return analyse(t, counts[bisect.bisect_left(counts, True, key=works)], special)
 
 
+def _degrees(problem: Problem, security: int, t: int | None) -> list[int]:
+    slots = any(not spec.coefficients for spec in problem.encodables)
+    return [
+        degree
+        for degree in RECOMMENDED_MODULUS_BITS[security]
+        if degree <= _USUAL_DEGREE or t is None or not slots or has_transform(degree, t)
+    ]
+
+
 def smallest(problem: Problem, degree: int | None, security: int, t: int | None) -> Analysis:
     """Tries the given degree, or each in turn. If all fail, raises what the largest did."""
-    *smaller, largest = [degree] if degree else MAX_MODULUS_BITS[security]
+    if degree and degree not in RECOMMENDED_MODULUS_BITS[security]:
+        raise ParameterError(
+            f"No modulus at degree {degree} is known to have {security}-bit security. Use degree "
+            f"{min(RECOMMENDED_MODULUS_BITS[security])} or more."
+        )
+    *smaller, largest = [degree] if degree else _degrees(problem, security, t)
     for candidate in smaller:
         with contextlib.suppress(Error):
             if not _crosses_rows(analysis := _at_degree(problem, candidate, security, t)):
