@@ -34,7 +34,8 @@ else()
   add_subdirectory(cpu)
 endif()
 
-nanobind_add_module(_jax_he_native STABLE_ABI ffi/call.cc ffi/module.cc ffi/parse.cc)
+file(GLOB_RECURSE handlers CONFIGURE_DEPENDS ffi/*.cc)
+nanobind_add_module(_jax_he_native STABLE_ABI ${handlers})
 target_include_directories(_jax_he_native SYSTEM PRIVATE "${jaxlib_directory}/include")
 target_compile_definitions(_jax_he_native PRIVATE JAX_HE_JAXLIB_VERSION="${jaxlib_version}")
 target_link_libraries(_jax_he_native PRIVATE jax_he_cpu)
@@ -71,7 +72,7 @@ else()
   message(STATUS "jax-he: building without CUDA kernels")
 endif()
 
-# jax_he/_ops/cuda_support.py compares this record with the driver and the cards.
+# jax_he/_runtime/cuda_support.py compares this record with the driver and the cards.
 file(CONFIGURE OUTPUT _jax_he_native.json CONTENT
      [[{"cuda": "@cuda_version@", "architectures": "@cuda_architectures@"}]] @ONLY)
 
@@ -80,8 +81,7 @@ install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_jax_he_native.json" DESTINATION .)
 # Type checkers find the stubs of a top-level module only in a package of this name.
 install(FILES stubs/_jax_he_native.pyi DESTINATION _jax_he_native-stubs RENAME __init__.pyi)
 
-# For `he.include_dir()`: the arithmetic, and cuda/ring_kernels.cuh with all that it includes.
+# For `he.include_dir()`: the arithmetic, and the headers that all the layers of cuda/ share.
 install(DIRECTORY include/jax_he DESTINATION jax_he/include FILES_MATCHING PATTERN *.h)
-install(FILES cuda/arithmetic.cuh cuda/jobs.h cuda/launch.cuh cuda/layout.h cuda/ntt.cuh cuda/plan.h
-              cuda/ptx.cuh cuda/ring_kernels.cuh cuda/rows.h cuda/run.h cuda/team.cuh
-        DESTINATION jax_he/include/cuda)
+file(GLOB cuda_headers CONFIGURE_DEPENDS cuda/*.h cuda/*.cuh)
+install(FILES ${cuda_headers} DESTINATION jax_he/include/cuda)

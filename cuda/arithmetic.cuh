@@ -1,20 +1,29 @@
-// Lazy arithmetic modulo one prime, in four kinds with one interface and the same final bits.
+// Lazy arithmetic modulo one prime: values in registers may exceed q, and are reduced only where a
+// bound requires it. There are four kinds, with one interface and the same final bits.
 //
-//   Word, Value, Twiddle      in memory, in registers, and in the twiddle table
-//   from_residue              takes a residue
-//   from_digit                takes a residue of any prime of the basis, less an offset
-//   forward, inverse          one butterfly
-//   divide, finish_divided    the last inverse stage's sum over a power of two; that as a residue
-//   tame_forward              before a forward stage, on the operands that are not multiplied
-//   tame_inverse              after an even inverse stage, on the sums that grew most
-//   finish_forward            a forward output as a residue
-//   scale, finish_scaled      a product with a twiddle; that product as a residue
-//   factor, multiply          a forward output made fit to multiply; its product with another,
-//                             which is fit for the inverse transform
-//   scaled_factor, dot        a factor times a twiddle, perhaps negated; a sum of two products
-//   meet_residues             makes forward outputs fit to multiply with `from_residue` values
-//   terms, settle             a power of two; a sum of so many products and one settled value, made
-//                             as small as an inverse transform's input must be
+// Types
+//   Word, Value, Twiddle   a number in memory, in a register, and in the twiddle table
+// Loading
+//   from_residue           takes a residue in [0, q)
+//   from_digit             takes a gadget digit: a residue of any prime of the basis, plus an
+//   offset
+// Transforms
+//   forward, inverse       one butterfly
+//   reduce_before_forward  before a forward stage, reduces the operands that are not multiplied
+//   reduce_after_inverse   after an even inverse stage, reduces the sums that grew most
+//   scale                  multiplies by a twiddle
+//   divide                 divides the last inverse stage's sum by a power of two
+// Products
+//   factor                 makes a forward output fit to be the second operand of `multiply`
+//   multiply               a forward output times a factor; the inverse transform takes the result
+//   scaled_factor          the factor of a value times a twiddle, perhaps negated
+//   dot                    a sum of two products
+//   prepare_for_residues   makes forward outputs fit to multiply with `from_residue` values
+//   settle                 reduces a sum of products, so that the inverse transform takes it
+//   terms                  how many products may be added to a settled sum; a power of two
+// Storing
+//   finish_forward, finish_scaled, finish_divided
+//                          the residue in [0, q) of a forward output, of `scale`, and of `divide`
 //
 // `multiply` on integers is Montgomery's and leaves a factor of 1 / `radix`, which the inverse
 // transform's last stage takes out together with N.
@@ -24,14 +33,16 @@
 
 namespace jax_he::cuda {
 
-// A value is a sum of 2^sums values of this origin. That bounds it, and may spare a correction.
+// What is known of a value while compiling: it is a sum of 2^sums values of this origin. That
+// bounds it, and may save a reduction.
 enum class Origin { kUnknown, kResidue, kProduct };
 struct History {
   Origin origin;
   int sums;
 };
 
-// What the integer kinds share. `bound`, Derived::kBound times q, is above any `scale`.
+// What the integer kinds share. `scale` returns less than Derived::kScaleBound * q, and the inverse
+// transform keeps its values below `bound`, which is Derived::kBound * q.
 template <class Derived, class W, class T>
 struct IntegerArithmetic {
   using Word = W;
@@ -41,8 +52,9 @@ struct IntegerArithmetic {
   static constexpr bool kHasRadix = true;
 
   const Limb& limb;
-  // The assembler works a plain multiple of q out again at each use, on the multiplier that limits
-  // these kernels. It keeps one that has this zero mixed in, whose value it cannot know.
+  // To save registers, the assembler would compute a multiple of q again at each use, with the
+  // integer multiplier that limits these kernels. An XOR with `zero`, whose value it cannot know,
+  // makes it keep the multiple.
   Word zero, q, minus_q, bound;
 
   __device__ IntegerArithmetic(const Limb& limb, int)
@@ -58,7 +70,7 @@ struct IntegerArithmetic {
 
   __device__ Value from_residue(Word x) const { return x; }
 
-  // Takes x and y in [0, bound) and returns the same. They have one history.
+  // Takes x and y in [0, bound) and returns the same. `history` holds for both.
   __device__ void inverse(Value& x, Value& y, Twiddle w, History history) const {
     const Word difference = y - x + bound;
     x = sum(x, y, history), y = self().scale(difference, w);
@@ -79,9 +91,9 @@ struct IntegerArithmetic {
   __device__ Word finish_divided(Value x) const { return fold(x, q); }
 
   template <int kStage, int kGaps, int kCount>
-  __device__ void tame_inverse(Value (&)[kCount], bool) const {}
+  __device__ void reduce_after_inverse(Value (&)[kCount], bool) const {}
   template <int kCount>
-  __device__ void meet_residues(Value (&)[kCount]) const {}
+  __device__ void prepare_for_residues(Value (&)[kCount]) const {}
 
   __device__ Value factor(Value x) const { return self().finish_forward(x); }
   // May return q itself, which the bounds of `multiply` allow.
@@ -118,7 +130,7 @@ struct Harvey : IntegerArithmetic<Harvey<W>, W, Shoup<W>> {
   using Base::bound;
   using Base::q;
   static constexpr W kScaleBound = 2, kBound = 2;
-  static constexpr bool kServesSchemes = false;
+  static constexpr bool kTakesDigits = false;
 
   __device__ static Shoup<W> twiddle(u64 w, const Limb& limb) {
     return {W(w), W(shoup_quotient(w, limb) >> (64 - Base::kWordBits))};
@@ -134,7 +146,7 @@ struct Harvey : IntegerArithmetic<Harvey<W>, W, Shoup<W>> {
     x = a + b, y = a - b + bound;
   }
   template <int kStage, int kGap, int kCount>
-  __device__ void tame_forward(W (&)[kCount]) const {}
+  __device__ void reduce_before_forward(W (&)[kCount]) const {}
 
   // Takes any x and a factor below q, returns (0, 2q).
   __device__ W multiply(W x, W factor) const {
@@ -156,28 +168,30 @@ struct alignas(16) SplitTwiddle {
 // For q < 2^60, whose four spare bits pay for a looser product and fewer corrections.
 struct Wide60 : IntegerArithmetic<Wide60, u64, SplitTwiddle> {
   static constexpr u64 kScaleBound = 3, kBound = 8;
-  static constexpr bool kServesSchemes = true;
+  static constexpr bool kTakesDigits = true;
 
   u64 three_q;
   u32 minus_inverse;
   int bits;
-  int low_bits;  // of q, below its twelve leading ones
-  u32 ratio;     // 2^(24 + low_bits) / q
+  static constexpr int kLeadingBits = 12, kRatioBits = 24;
+  int low_bits;  // of q, below its leading ones
+  u32 ratio;     // 2^(kRatioBits + low_bits) / q
 
   __device__ Wide60(const Limb& limb, int bits)
       : IntegerArithmetic(limb, bits),
         three_q(3 * q ^ zero),
         minus_inverse(0 - u32(limb.inverse)),
         bits(bits),
-        low_bits(width(q >> 12)),
-        ratio((u128(limb.ratio_high) << 64 | limb.ratio_low) >> (104 - low_bits)) {}
+        low_bits(width(q >> kLeadingBits)),
+        ratio((u128(limb.ratio_high) << 64 | limb.ratio_low) >> (128 - kRatioBits - low_bits)) {}
 
   __device__ static Twiddle twiddle(u64 w, const Limb& limb) {
     return {reduce(u128(w) << 32, limb), reduce(u128(w) << 64, limb)};
   }
 
-  // Takes x below 2^60 and an offset of 0 or 1. The excess over q neither grows nor overflows in
-  // the forward transform, and `multiply` takes it, but `finish_forward` does not.
+  // Takes x below 2^60 and an offset of 0 or 1, returns x - offset modulo q. The result may be far
+  // above q. That excess neither grows nor overflows in the forward transform, and `multiply` takes
+  // it, but `finish_forward` does not.
   __device__ Value from_digit(Word x, u32 offset) const { return x + (q - 1) * offset; }
 
   // Takes any x, returns [0, 3q), in seven multiplications where Shoup's takes ten: the two halves
@@ -199,7 +213,7 @@ struct Wide60 : IntegerArithmetic<Wide60, u64, SplitTwiddle> {
     x = a + b, y = a - b + three_q;
   }
   template <int kStage, int kGap, int kCount>
-  __device__ void tame_forward(Value (&v)[kCount]) const {
+  __device__ void reduce_before_forward(Value (&v)[kCount]) const {
     if constexpr (kStage >= 5 && kStage % 2 == 1) {
       if (bits <= 58) return;
 #pragma unroll
@@ -208,19 +222,20 @@ struct Wide60 : IntegerArithmetic<Wide60, u64, SplitTwiddle> {
     }
   }
 
-  // Takes [0, 64q). Twelve leading bits of q give the quotient, or one less.
+  // Takes [0, 64q). A Barrett reduction by q's twelve leading bits, whose quotient may be one
+  // short.
   __device__ Word finish_forward(Value x) const {
-    return fold(x + (opaque(u32(x >> low_bits)) * ratio >> 24) * minus_q, q);
+    return fold(x + (opaque(u32(x >> low_bits)) * ratio >> kRatioBits) * minus_q, q);
   }
   __device__ Word finish_scaled(Value x) const { return fold(fold(x, 2 * q), q); }
 
-  // Takes 13q, or up to 58 bits 49q.
+  // A settled sum and so many products are below 13q, or for primes of up to 58 bits 49q.
   __device__ int terms() const { return bits <= 58 ? 16 : 4; }
   __device__ Value settle(Value x) const { return finish_forward(x); }
 
-  // Takes a scaled value and a difference of magnitude below 2^61, returns something to scale.
-  // The multiple of q lies between 2^62 and 2^63.
-  __device__ Value shift(Value x, i64 difference) const {
+  // Adds a signed difference of magnitude below 2^61 to a result of `scale`, for scaling again. A
+  // multiple of q between 2^62 and 2^63 keeps the sum positive.
+  __device__ Value add_signed(Value x, i64 difference) const {
     return x + limb.ratio_high / 2 * q + difference;
   }
 
@@ -240,7 +255,7 @@ struct Float50 {
   using Word = u64;
   using Value = double;
   using Twiddle = double;
-  static constexpr bool kServesSchemes = true, kHasRadix = false;
+  static constexpr bool kTakesDigits = true, kHasRadix = false;
 
   u64 q;
   double modulus, reciprocal;
@@ -258,8 +273,10 @@ struct Float50 {
 
   __device__ Value from_residue(Word x) const { return from_bits(x); }
   __device__ Value from_digit(Word x, u32 offset) const { return from_bits(x) - from_bits(offset); }
-  // Leaves a word of up to `bits` bits as it is. If q is within 2^30 of 2^49, as auxiliary primes
-  // are, it takes one of up to 60 to at most 1.004, which the bounds for 49 bits allow.
+  // Shortens a gadget digit for a transform modulo an auxiliary prime, which is within 2^30 of
+  // 2^49. The bits from 49 up are a multiple of 2^49, which is replaced by that multiple of 2^49 -
+  // q. A word below 2^60 so becomes at most 1.004, which the bounds for 49 bits allow. A word of up
+  // to `bits` bits stays as it is.
   __device__ Word shorten(Word x) const {
     const u32 excess = u32(x >> 32) >> 17 & -u32(bits == 49);
     return (x ^ u64(excess) << 49) + u64(excess) * (0 - u32(q));
@@ -283,12 +300,12 @@ struct Float50 {
     x = a + b, y = a - b;
   }
 
-  // From 1, sixteen stages reach 15.8 at 49 bits and 11.9 at 48. At 50 bits seven reach 7.5, and
-  // six more after a reduction 6.7.
+  // Inputs of at most 1 grow in sixteen stages to 15.8 at 49 bits, and to 11.9 at 48. At 50 bits
+  // they grow to 7.5 in seven stages, and after a reduction to 6.7 in six more.
   template <int kStage, int kGap, int kCount>
-  __device__ void tame_forward(Value (&v)[kCount]) const {
+  __device__ void reduce_before_forward(Value (&v)[kCount]) const {
     if constexpr (kStage == 7 || kStage == 13 || kStage == 16)
-      seldom(kStage == 16 || bits >= 50, [&] { reduce_where<kGap, 0>(v); });
+      branch_if(kStage == 16 || bits >= 50, [&] { reduce_where<kGap, 0>(v); });
   }
 
   __device__ void inverse(Value& x, Value& y, Twiddle w, History = {}) const {
@@ -306,16 +323,22 @@ struct Float50 {
     return fma(fma(high, kPower, -x), (modulus - 1) / kPower, high);
   }
 
-  // Two stages take inputs of at most b to a sum of four, 4b, a sum of two products, and two
-  // products. From b <= 1.5, reducing the first keeps b < 2 at 50 bits and b <= 1.5 below that. The
-  // last two stages return less than q if 4b is under half the limit, so at 50 bits everything is
-  // reduced before them. An unpaired stage comes first and takes up to 2.9, from `dot`. Below 49
-  // bits that is 1.8, and the sums of 3.6 that it leaves still reach only 14.4.
+  // Inverse stages go in pairs. From four inputs of at most b, a pair of stages makes a sum of all
+  // four (at most 4b), a sum of two products, and two products. Only the first is reduced here.
+  // From b <= 1.5, that keeps b < 2 at 50 bits and b <= 1.5 below 50.
+  //
+  // The last pair must return less than q. It does if 4b is under half the limit, so at 50 bits
+  // every value is reduced before it.
+  //
+  // If the stages are odd in number, the first is not `paired`. Its inputs, from `dot`, are at most
+  // 2.9. Below 49 bits they are at most 1.8, and its sums of 3.6 need no reduction: the next pair
+  // takes them only to 14.4.
+  //
   // kGaps has the register bits of the two stages, or of this one if it is the first in its pass.
   template <int kStage, int kGaps, int kCount>
-  __device__ void tame_inverse(Value (&v)[kCount], bool paired) const {
+  __device__ void reduce_after_inverse(Value (&v)[kCount], bool paired) const {
     if (paired || bits >= 49) reduce_where<kGaps, 0>(v);
-    if constexpr (kStage == 2) seldom(bits >= 50, [&] { reduce_where<0, 0>(v); });
+    if constexpr (kStage == 2) branch_if(bits >= 50, [&] { reduce_where<0, 0>(v); });
   }
 
   __device__ Word finish_forward(Value x) const { return finish_scaled(reduce(x)); }
@@ -328,7 +351,7 @@ struct Float50 {
   __device__ Word finish_divided(Value x) const { return finish_scaled(x); }
 
   __device__ Value factor(Value x) const { return as_integer(reduce(x)); }
-  // At most 1.5.
+  // Returns at most 1.5.
   __device__ Value multiply(Value x, Value factor) const { return scale(x, factor); }
   __device__ Value scaled_factor(Value x, Twiddle w, bool negated) const {
     return factor(scale(negated ? -x : x, w));
@@ -337,10 +360,10 @@ struct Float50 {
     return scale(x, x_factor) + scale(y, y_factor);
   }
 
-  // A residue is twice a centred twiddle. Its products are at most 1.3 below 49 bits, and at most
-  // 0.63 after a reduction.
+  // A residue can be twice as large as a centred twiddle. Its products are at most 1.3 below 49
+  // bits, and at most 0.63 after a reduction.
   template <int kCount>
-  __device__ void meet_residues(Value (&v)[kCount]) const {
+  __device__ void prepare_for_residues(Value (&v)[kCount]) const {
     if (bits >= 49) reduce_where<0, 0>(v);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) v[i] = as_integer(v[i]);
@@ -348,11 +371,12 @@ struct Float50 {
   __device__ static constexpr int terms() { return 8; }
   __device__ Value settle(Value x) const { return reduce(x); }
 
-  // Takes a scaled value and a difference of magnitude below 2^51, returns something to scale.
-  __device__ Value shift(Value x, i64 difference) const { return x + from_signed(difference); }
+  // Adds a signed difference of magnitude below 2^51 to a result of `scale`, for scaling again.
+  __device__ Value add_signed(Value x, i64 difference) const { return x + from_signed(difference); }
 
  protected:
-  // In two steps, since 2^1074 is no double.
+  // Multiplies by 2^1074, from units of the least subnormal to a plain integer. That takes two
+  // steps, since no double is so large.
   __device__ static double as_integer(Value x) { return __dmul_rn(__dmul_rn(x, 0x1p537), 0x1p537); }
 
  private:

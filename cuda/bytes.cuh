@@ -20,7 +20,7 @@ struct ByteTerm {
   __device__ void set(int i, u64 x) { words[i / 2][i % 2] = x, words[i / 2][i % 2 + 2] = x >> 32; }
 };
 
-// Each hexadecimal digit of `choice` picks a byte: 0 to 3 from a, 4 to 7 from b.
+// Each nibble of `choice` picks a byte: 0 to 3 from a, 4 to 7 from b.
 __device__ inline u32 pick_bytes(u32 a, u32 b, u32 choice) {
 #ifdef __CUDA_ARCH__
   return __byte_perm(a, b, choice);

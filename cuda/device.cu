@@ -1,3 +1,4 @@
+// What the current device can do, and the errors and launch counts that the handlers report.
 #include <mutex>
 
 #include "cuda/launch.cuh"
@@ -6,7 +7,7 @@
 namespace jax_he::cuda {
 namespace {
 
-// Its attributes tell which architecture's code the driver picked from this build.
+// Never launched. Its attributes tell which architecture's code the driver picked from this build.
 __global__ void probe_kernel() {}
 
 int attribute(cudaDeviceAttr which, int device) {
@@ -26,9 +27,11 @@ const Device& current_device() {
     cudaFuncAttributes code{};
     cudaFuncGetAttributes(&code, probe_kernel);
     devices[index % kMaxDevices] = {
-        index % kMaxDevices, attribute(cudaDevAttrMultiProcessorCount, index),
-        attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index), code.ptxVersion >= 80,
-        code.ptxVersion >= 90 && attribute(cudaDevAttrClusterLaunch, index)};
+        .index = index % kMaxDevices,
+        .multiprocessors = attribute(cudaDevAttrMultiProcessorCount, index),
+        .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
+        .ampere = code.ptxVersion >= 80,
+        .hopper = code.ptxVersion >= 90 && attribute(cudaDevAttrClusterLaunch, index)};
   });
   return devices[index % kMaxDevices];
 }

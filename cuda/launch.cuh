@@ -5,9 +5,9 @@
 
 #include <atomic>
 #include <functional>
-#include <type_traits>
 #include <utility>
 
+#include "cuda/paths.h"
 #include "cuda/run.h"
 
 namespace jax_he::cuda {
@@ -16,21 +16,23 @@ constexpr int kMaxDevices = 64;
 
 struct Device {
   int index, multiprocessors, shared_bytes;
-  // What the device has, and this build has the code for.
+  // Whether the device is of this generation or later, and this build has code for it.
   bool ampere;  // byte products on tensor cores
   bool hopper;  // clusters and dependent launch
 };
 
 const Device& current_device();
 
-// What an operation's kernels are launched with. A kernel's last parameter may say whether another
-// follows it, for `await_earlier_kernels`. So each is held back until the next comes, or the end.
+// Launches the kernels of one operation. Every kernel's last parameter is `bool followed`, which
+// says whether another kernel of the operation comes after it (see `await_earlier_kernels`). That
+// is not known at once, so each launch is held back until the next one or the destructor.
 class Launcher {
  public:
   Stream stream;
   u32 avoid;
   const Device& device;
-  // The first kernel waits for all earlier work, which may have written the tables.
+  // Whether a kernel has been launched. The first one may not overlap earlier work, which may still
+  // be writing the tables.
   mutable bool started = false;
 
   Launcher(const Work& work, Stream stream)
@@ -67,15 +69,16 @@ struct Geometry {
 class LaunchConfig {
  public:
   LaunchConfig(const Launcher& launcher, const Geometry& geometry)
-      : config_{geometry.grid,
-                dim3(geometry.threads),
-                size_t(geometry.shared_bytes),
-                launcher.stream,
-                attributes_,
-                0} {
+      : config_{.gridDim = geometry.grid,
+                .blockDim = dim3(geometry.threads),
+                .dynamicSmemBytes = size_t(geometry.shared_bytes),
+                .stream = launcher.stream,
+                .attrs = attributes_,
+                .numAttrs = 0} {
     if (geometry.cluster > 1)
       add(cudaLaunchAttributeClusterDimension).clusterDim = {u32(geometry.cluster), 1, 1};
-    // By default a cluster waits until its blocks can go to different multiprocessors.
+    // By default a cluster waits until its blocks can go to different multiprocessors. Load
+    // balancing lets them share one.
     if (geometry.cluster > 2)
       add(cudaLaunchAttributeClusterSchedulingPolicyPreference).clusterSchedulingPolicyPreference =
           cudaClusterSchedulingPolicyLoadBalancing;
@@ -104,7 +107,7 @@ bool fits(const Launcher& launcher, const Geometry& geometry) {
   const Device& device = launcher.device;
   if (geometry.shared_bytes > device.shared_bytes) return false;
   if (geometry.cluster > 1 && (!device.hopper || launcher.avoid & kAvoidClusters)) return false;
-  static std::atomic<int> verdicts[kMaxDevices];  // 0 until known
+  static std::atomic<int> verdicts[kMaxDevices];  // 1 if it fits, -1 if not, 0 until known
   std::atomic<int>& verdict = verdicts[device.index];
   if (!verdict) {
     cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device.shared_bytes);
@@ -122,16 +125,14 @@ bool fits(const Launcher& launcher, const Geometry& geometry) {
   return verdict > 0;
 }
 
-// A failure stays in the thread's error state for `take_error`.
+// Passes `arguments` and then `followed`. A failure stays in the thread's error state for
+// `take_error`.
 template <auto kKernel, class... Arguments>
 void launch(const Launcher& launcher, const Geometry& geometry, const Arguments&... arguments) {
+  if (geometry.cluster > 1) count_path(Path::kCluster);
   launcher.hold([=, &launcher](bool followed) {
     LaunchConfig config(launcher, geometry);
-    if constexpr (std::is_invocable_v<decltype(kKernel), const Arguments&...>) {
-      cudaLaunchKernelEx(config.get(), kKernel, arguments...);
-    } else {
-      cudaLaunchKernelEx(config.get(), kKernel, arguments..., followed);
-    }
+    cudaLaunchKernelEx(config.get(), kKernel, arguments..., followed);
   });
 }
 

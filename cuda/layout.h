@@ -60,20 +60,23 @@ JAX_HE_INLINE constexpr u32 extract(u32 x) {
   }
 }
 
-// For a transform that one kernel does. N = 65536 needs four exchanges with 16 values to a thread,
-// and three with 32. That pays in floats, whose butterflies are quick and need few registers.
+// The log of a thread's coefficients, in a transform that one kernel does. N = 65536 needs four
+// exchanges with 16 values to a thread, and three with 32. That pays in floats, whose butterflies
+// are quick and need few registers.
 template <class Value>
 JAX_HE_INLINE constexpr int log_values_of_transform(int log_degree) {
   return std::is_floating_point_v<Value> && log_degree == 16 ? 5 : 4;
 }
 
-// Stage s has 2^s twiddles, numbered by the index bits above its butterflies, from table entry 2^s
-// on. Within each group of four stages the bits that a 16-value pass takes from the register
-// number are moved to the top, so that neighbouring threads read neighbouring entries. A transform
-// with 32 values to a thread has stage 15 as a pass of its own, which takes none.
+// Where twiddle `number` of a stage lies among that stage's entries of the table. Stage s has 2^s
+// twiddles, from entry 2^s on, and a butterfly's twiddle is numbered by the index bits above it.
+// In a pass of four stages, the lowest `stage % 4` of those bits are register bits. They are moved
+// to the top, so that neighbouring threads read neighbouring entries. With 32 values to a thread,
+// stage 15 starts a pass, and so has no such bits.
 JAX_HE_INLINE constexpr u32 twiddle_order(int stage, u32 number, int log_values) {
-  const int own = stage == 15 && log_values == 5 ? 0 : stage % 4;
-  return (number & bit_range(0, own)) << (stage - own) | number >> own;
+  const int register_bits = stage == 15 && log_values == 5 ? 0 : stage % 4;
+  return (number & bit_range(0, register_bits)) << (stage - register_bits) |
+         number >> register_bits;
 }
 
 // A team's part of a transform: `kStages` stages from `kFirstStage` on, over 2^kLogSize
@@ -88,14 +91,15 @@ struct Shape {
   static constexpr int kLogCluster = kLogTeam > kLogBlock ? kLogTeam - kLogBlock : 0;
   static constexpr int kLogTeamsPerBlock = kLogBlock + kLogCluster - kLogTeam;
   static constexpr int kPasses = (kStages + kLogValues - 1) / kLogValues;
-  static constexpr int kLead = kStages;  // how many stages before their use twiddles are loaded
-  static constexpr int kPolys = 1;       // how many polynomials a team can exchange at once
-  static constexpr int kMinBlocks = 1024 >> kLogBlock;  // that a multiprocessor should hold
-  static constexpr int kLogTile = kLogBlock + kLogValues;
+  // How many stages before their use twiddles are loaded.
+  static constexpr int kTwiddleLead = kStages;
+  static constexpr int kPolys = 1;  // how many polynomials a team can exchange at once
+  static constexpr int kMinBlocks = 1024 >> kLogBlock;          // that a multiprocessor should hold
+  static constexpr int kLogTile = kLogBlock + kLogValues;       // coefficients in a block
   static constexpr int kLogVector = sizeof(Word) == 4 ? 2 : 1;  // words in 16 bytes
 
   // A polynomial's buffer for exchanges, with a sixteenth of padding against bank conflicts.
-  static constexpr int kExchangeWords = kLogTeam ? 17 << kLogTile >> 4 : 0;
+  static constexpr int kExchangeWords = kLogTeam ? (1 << kLogTile) * 17 / 16 : 0;
 
   static_assert(kLogCluster <= kLogValues, "the first pass must separate the cluster's blocks");
   static_assert(kStages == kLogSize || kStages % kLogValues == 0, "only a last pass may be short");
@@ -114,7 +118,8 @@ struct Shape {
                                         : bit_range(kLogSize - (pass + 1) * kLogValues, kLogValues);
   }
 
-  // A layout in which a warp's accesses fill whole 32-byte sectors: this one if it does.
+  // A layout in which a warp's accesses fill whole 32-byte sectors: the given one, if they do
+  // there.
   static constexpr u32 for_memory(u32 layout) {
     const int run = trailing_zeros(~layout), gap = trailing_zeros(layout);
     const bool fills = run ? run <= kLogVector : gap > kLogVector;
@@ -122,6 +127,7 @@ struct Shape {
   }
 
   static constexpr u32 kFirst = layout(0), kLast = layout(kPasses - 1);
+  // The layouts in which coefficient form and NTT form are loaded and stored.
   static constexpr u32 kCoefficients = for_memory(kFirst), kSpectrum = for_memory(kLast);
   // For reading keys. Two loads that share each sector through L1 cost less than an exchange.
   static constexpr u32 kKeys = trailing_zeros(~kLast) == kLogVector + 1 ? kLast : kSpectrum;

@@ -8,10 +8,13 @@
 
 namespace jax_he::cuda {
 
-// The table's spare entries, from N on, hold the last inverse stage's two multipliers for each.
+// What an inverse transform is given. That decides the factor that its last stage takes out: N, for
+// products also the Montgomery radix, and for products of pairs N / 2 in place of N. Each value is
+// the index, among the table's spare entries from N on, of that stage's two multipliers.
 enum class Input { kResidues = 0, kProducts = 2, kProductsOfPairs = 4 };
 
-// A product may leave out the innermost stage, with a depth of one less, and use `multiply_pairs`.
+// A is the arithmetic and S the shape. kDepth is the number of stages to do: a product may leave
+// out the innermost one, and use `multiply_pairs`.
 template <class A, class S, int kDepth = S::kStages>
 class Ntt : public Team<typename A::Word, S> {
  public:
@@ -38,22 +41,24 @@ class Ntt : public Team<typename A::Word, S> {
   }
 
   // Cooley-Tukey stages, from layout S::kCoefficients to S::kLast. `fill` gives the polynomials
-  // their values, once the first twiddles have been asked for. Two polynomials share each twiddle.
+  // their values, and is called once the loads of the first twiddles are under way. Two polynomials
+  // share each twiddle.
   template <class Fill, class... V>
   __device__ void forward_after(Fill fill, V&... v) {
     Twiddles twiddles;
-    fetch<0, S::kLead, false>(twiddles);
+    fetch<0, S::kTwiddleLead, false>(twiddles);
     fill();
     exchange<S::kCoefficients, S::kFirst>(v...);
     forward_from<0>(twiddles, v...);
   }
 
   // Gentleman-Sande stages, from layout S::kLast to S::kCoefficients. If they include stage 0, the
-  // results are scaled values. No input may be larger than `input` says: a residue, or a product.
+  // results are as `scale` returns them. No input may be larger than `input` says: a residue, or a
+  // product.
   template <class Fill, class... V>
   __device__ void inverse_after(Fill fill, Input input, V&... v) {
     Twiddles twiddles;
-    fetch<kDepth - S::kLead, kDepth, true>(twiddles, input);
+    fetch<kDepth - S::kTwiddleLead, kDepth, true>(twiddles, input);
     fill();
     inverse_from<kDepth - 1>(twiddles, input, v...);
     exchange<S::kFirst, S::kCoefficients>(v...);
@@ -76,7 +81,7 @@ class Ntt : public Team<typename A::Word, S> {
   // way.
   __device__ void forward_in_turn(Values& a, Values& b) {
     Twiddles twiddles;
-    fetch<0, S::kLead, false>(twiddles);
+    fetch<0, S::kTwiddleLead, false>(twiddles);
     this->template put<S::kCoefficients, S::kFirst, A>(a, 0);
     this->template put<S::kCoefficients, S::kFirst, A>(b, 1);
     take_turns<0, S::kCoefficients>(twiddles, a, b);
@@ -86,13 +91,14 @@ class Ntt : public Team<typename A::Word, S> {
   template <class FillA, class FillB>
   __device__ void forward_singly(FillA fill_a, FillB fill_b, Values& a, Values& b) {
     Twiddles twiddles;
-    fetch<0, S::kLead, false>(twiddles);
+    fetch<0, S::kTwiddleLead, false>(twiddles);
     pass_singly<0>(twiddles, fill_a, fill_b, a, b);
   }
 
-  // One stage short, neighbours are a linear polynomial modulo X^2 - w or, for every other pair,
-  // X^2 + w, where w is the last twiddle that they met. Their product takes as many multiplications
-  // as three stages and a pointwise product do, but half of all twiddles are never loaded.
+  // Multiplies two transforms that stopped one stage short. There, each two neighbours are a linear
+  // polynomial modulo X^2 - w or, for every other pair, X^2 + w, where w is their last twiddle.
+  // Multiplying those takes as many multiplications as the three omitted stages and a pointwise
+  // product would, but the last stage's twiddles, half of all, are never loaded.
   __device__ void multiply_pairs(Values& a, const Values& b) const {
     static_assert(kDepth + 1 == S::kLogSize && Stage<kDepth - 1>::kGap == 2);
     Twiddles twiddles;
@@ -107,7 +113,8 @@ class Ntt : public Team<typename A::Word, S> {
   }
 
  private:
-  // A stage counted from the team's first: its pass, layout, and index and register bits.
+  // Stage kLocal, counted from the team's first. Its butterflies join coefficients that differ in
+  // index bit kBit, which lie kGap registers apart.
   template <int kLocal>
   struct Stage {
     static constexpr int kNumber = S::kFirstStage + kLocal, kPass = kLocal / S::kLogValues;
@@ -120,8 +127,8 @@ class Ntt : public Team<typename A::Word, S> {
   // For each stage, one for each group of butterflies. Only a few stages' are live at a time.
   using Twiddles = Twiddle[S::kStages][S::kValues / 2 + 1];
 
-  // Whether the last inverse stage's factor is just 1 / 2^kDepth, and that power large enough to
-  // make any sum as small as a scaled value.
+  // Whether the last inverse stage may `divide` its sums, which is cheaper than to `scale` them.
+  // Its factor must be just 1 / 2^kDepth, and that power large enough to make any sum small.
   __device__ static bool divides(Input input) {
     return S::kStages == S::kLogSize && kDepth > 4 && (!A::kHasRadix || input == Input::kResidues);
   }
@@ -172,8 +179,9 @@ class Ntt : public Team<typename A::Word, S> {
   template <int kLocal, int kEnd = kDepth, int kFetchEnd = kDepth, class... V>
   __device__ void forward_from(Twiddles& twiddles, V&... v) {
     using Now = Stage<kLocal>;
-    (arithmetic.template tame_forward<Now::kNumber, Now::kGap>(v), ...);
-    fetch<kLocal + S::kLead, least(kLocal + S::kLead + 1, kFetchEnd), false>(twiddles);
+    (arithmetic.template reduce_before_forward<Now::kNumber, Now::kGap>(v), ...);
+    fetch<kLocal + S::kTwiddleLead, least(kLocal + S::kTwiddleLead + 1, kFetchEnd), false>(
+        twiddles);
     const auto butterflies = [&](Values& x) {
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i)
@@ -187,8 +195,8 @@ class Ntt : public Team<typename A::Word, S> {
     }
   }
 
-  // Takes both polynomials as put from layout kFrom. Twiddles of 16 bytes are loaded again for b,
-  // since a pass's do not fit in registers.
+  // Does pass kPass and the later ones, on two polynomials that were `put` from layout kFrom.
+  // Twiddles of 16 bytes are loaded again for b, since a pass's do not fit in registers.
   template <int kPass, u32 kFrom>
   __device__ void take_turns(Twiddles& twiddles, Values& a, Values& b) {
     constexpr int kBegin = kPass * S::kLogValues, kEnd = least(kBegin + S::kLogValues, kDepth);
@@ -207,16 +215,16 @@ class Ntt : public Team<typename A::Word, S> {
                               Values& b) {
     constexpr int kBegin = kPass * S::kLogValues, kEnd = least(kBegin + S::kLogValues, kDepth);
     constexpr u32 kNow = S::layout(kPass), kNext = S::layout(least(kPass + 1, S::kPasses - 1));
-    // Only the largest size gains by keeping a pass's twiddles for b, and the last pass has no
-    // room.
-    constexpr bool kAgain = kEnd == kDepth || S::kLogSize < 16;
+    // Whether to load this pass's twiddles again for b. Keeping them pays only at the largest size,
+    // and the last pass has no registers for it.
+    constexpr bool kReload = kEnd == kDepth || S::kLogSize < 16;
     fill_a();
     forward_from<kBegin, kEnd, kEnd>(twiddles, a);
     this->template put<kNow, kNext, A>(a, 0);
-    if constexpr (kAgain) fetch<kBegin, kBegin + S::kLead, false>(twiddles);
+    if constexpr (kReload) fetch<kBegin, kBegin + S::kTwiddleLead, false>(twiddles);
     fill_b();
-    forward_from<kBegin, kEnd, kAgain ? kEnd : 0>(twiddles, b);
-    fetch<kEnd, kEnd + S::kLead, false>(twiddles);
+    forward_from<kBegin, kEnd, kReload ? kEnd : 0>(twiddles, b);
+    fetch<kEnd, kEnd + S::kTwiddleLead, false>(twiddles);
     this->template put<kNow, kNext, A>(b, 1);
     if constexpr (kEnd < kDepth)
       pass_singly<kPass + 1>(
@@ -227,8 +235,8 @@ class Ntt : public Team<typename A::Word, S> {
   template <int kLocal, class... V>
   __device__ void inverse_from(Twiddles& twiddles, Input input, V&... v) {
     using Now = Stage<kLocal>;
-    fetch<kLocal - S::kLead, kLocal - S::kLead + 1, true>(twiddles, input);
-    if constexpr (Base::kInverseWaitsEarly && kLocal == S::kLogValues) this->await_invitations();
+    fetch<kLocal - S::kTwiddleLead, kLocal - S::kTwiddleLead + 1, true>(twiddles, input);
+    if constexpr (Base::kInverseWaitsEarly && kLocal == S::kLogValues) this->wait_at_barrier();
     constexpr int kEarlierGap = Now::kEndsPass || kLocal + 1 == kDepth ? 0 : Now::kGap / 2;
     const auto butterflies = [&](Values& x) {
 #pragma unroll
@@ -244,16 +252,20 @@ class Ntt : public Team<typename A::Word, S> {
         }
       }
       if constexpr (Now::kNumber % 2 == 0 && Now::kNumber > 0)
-        arithmetic.template tame_inverse<Now::kNumber, Now::kGap | kEarlierGap>(
+        arithmetic.template reduce_after_inverse<Now::kNumber, Now::kGap | kEarlierGap>(
             x, kLocal + 1 < kDepth);
     };
     (butterflies(v), ...);
-    // One stage into pass 1 the thread has used all that it read from the buffers. A buffer that
-    // the transform leaves spare is free from the start, so that no block waits for it.
-    constexpr bool kSpare = Base::kClustered && sizeof(Value) == 8 && S::kPolys > sizeof...(V);
-    if constexpr (kSpare ? kLocal + 1 == kDepth : Now::kPass == 1 && Now::kEndsPass) this->invite();
+    // The exchange across blocks comes after pass 1. Once a thread has done that pass's first
+    // stage, it has used all that it read from the buffers, and arrives at the cluster's barrier.
+    // If the transform leaves a buffer unused, it exchanges through that one, and can arrive at its
+    // start.
+    constexpr bool kHasSpareBuffer =
+        Base::kClustered && sizeof(Value) == 8 && S::kPolys > sizeof...(V);
+    if constexpr (kHasSpareBuffer ? kLocal + 1 == kDepth : Now::kPass == 1 && Now::kEndsPass)
+      this->arrive_at_barrier();
     if constexpr (kLocal > 0) {
-      if constexpr (kSpare && kLocal == S::kLogValues)
+      if constexpr (kHasSpareBuffer && kLocal == S::kLogValues)
         this->template exchange_in_spare<Now::kLayout, S::kFirst, A>(v...);
       else
         exchange<Now::kLayout, Stage<kLocal - 1>::kLayout>(v...);

@@ -5,7 +5,7 @@
 
 namespace jax_he::cuda {
 
-// Each product is at most 0.75q, so a settled sum has room for one more than `terms`.
+// Each product is at most 0.75q, so a settled sum has room for `terms() + 1` of them.
 struct FloatSums : Float50 {
   using Sum = double;
   using Float50::Float50;
@@ -16,7 +16,8 @@ struct FloatSums : Float50 {
   __device__ u64 residue(Sum sum) const { return finish_forward(sum); }
 };
 
-// 65 products below 2^120 fit 128 bits.
+// Never needs settling: even 65 products below 2^120, one for each gadget digit and one more, fit
+// 128 bits.
 struct IntegerSums {
   using Sum = u128;
   const Limb& limb;

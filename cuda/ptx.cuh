@@ -1,5 +1,5 @@
 // Every instruction that CUDA C++ has no plain spelling for. Those that need Hopper do nothing
-// on older architectures, where the planner never launches a cluster.
+// on older architectures, where no cluster is ever launched.
 #pragma once
 
 #include "jax_he/modular.h"
@@ -24,11 +24,12 @@ __device__ __forceinline__ T* shared_memory() {
   return reinterpret_cast<T*>(bytes);
 }
 
-// Each kernel of an operation but the first may start while the one before it drains. So a kernel
-// calls this before it touches any memory but the operation's tables. If another of ours follows,
-// that may then start. One of XLA's must not: the assembler can move a read-only load (`__ldg`)
-// ahead of this wait, and XLA reads our results with those.
-__device__ __forceinline__ void await_earlier_kernels(bool followed = false) {
+// Programmatic dependent launch. Each kernel of an operation but the first may start before the one
+// ahead of it has finished. So every kernel calls this, which waits for that, before it touches any
+// memory but the operation's tables. If it is `followed` by another kernel of ours, it then lets
+// that one start. It must not let one of XLA's start: the assembler can move a read-only load
+// (`__ldg`) ahead of the wait, and XLA reads our results with such loads.
+__device__ __forceinline__ void await_earlier_kernels(bool followed) {
   JAX_HE_HOPPER(
       asm volatile("{\n .reg .pred p;\n setp.ne.u32 p, %0, 0;\n griddepcontrol.wait;\n"
                    "@p griddepcontrol.launch_dependents;\n}" : : "r"(u32(followed)) : "memory");)
@@ -36,7 +37,7 @@ __device__ __forceinline__ void await_earlier_kernels(bool followed = false) {
 
 // (x0 * a + x1 * b + m * q) / 2^32, for x's halves x0 and x1 and the m below 2^32 that makes the
 // division exact. The carry chains let each pair of instructions become one wide multiply-add.
-// With a `zero` that is no literal, the two carries are added in one instruction.
+// `zero` must be 0, but not a literal: then the two carries are added in one instruction.
 __device__ __forceinline__ u64 split_montgomery(u64 x, u64 a, u64 b, u64 q, u32 minus_inverse,
                                                 u32 zero) {
   u64 result;
@@ -68,8 +69,8 @@ __device__ __forceinline__ u64 short_montgomery(u64 x, u64 q, u32 minus_inverse)
   return result;
 }
 
-// (sum_i digits[i] * 2^(16 i) + m * q) / 2^32, likewise. Needs digits[2] below 2^32 - 2^16.
-__device__ __forceinline__ u64 digit_montgomery(const u32 (&digits)[4], u64 q, u32 minus_inverse) {
+// (sum_i chunks[i] * 2^(16 i) + m * q) / 2^32, likewise. Needs chunks[2] below 2^32 - 2^16.
+__device__ __forceinline__ u64 chunk_montgomery(const u32 (&chunks)[4], u64 q, u32 minus_inverse) {
   u64 result;
   asm("{\n .reg .u32 q0, q1, m, s0, s1, s2;\n mov.b64 {q0, q1}, %5;\n"
       "mad.lo.cc.u32 s0, %2, 65536, %1; madc.hi.u32 s1, %2, 65536, %3;\n"
@@ -79,12 +80,12 @@ __device__ __forceinline__ u64 digit_montgomery(const u32 (&digits)[4], u64 q, u
       "mad.lo.cc.u32 s1, m, q1, s1; madc.hi.u32 s2, m, q1, s2;\n"
       "mov.b64 %0, {s1, s2};\n}"
       : "=l"(result)
-      : "r"(digits[0]), "r"(digits[1]), "r"(digits[2]), "r"(digits[3]), "l"(q), "r"(minus_inverse));
+      : "r"(chunks[0]), "r"(chunks[1]), "r"(chunks[2]), "r"(chunks[3]), "l"(q), "r"(minus_inverse));
   return result;
 }
 
-// Twiddle loads. Being volatile keeps them inside a fused kernel's loop, where they would otherwise
-// all be hoisted and then spilled.
+// Loads of twiddles and keys, through the read-only cache. Being volatile keeps them inside a fused
+// kernel's loop, where they would otherwise all be hoisted and then spilled.
 __device__ __forceinline__ void load_constant(const void* from, u64 (&to)[1]) {
   asm volatile("ld.global.nc.u64 %0, [%1];" : "=l"(to[0]) : "l"(from));
 }
@@ -108,18 +109,20 @@ __device__ __forceinline__ u32 unhoisted(u32 x) {
   return x;
 }
 
-// Runs `step` if `wanted`, behind a branch. A plain `if` becomes predicated instructions, which
-// take their turn in the pipes even when they are off; a loop of unknown length does not.
+// Runs `step` if `wanted`, behind a real branch. A plain `if` would become predicated instructions,
+// which use issue slots even when they are off. A loop of unknown length cannot be predicated.
 template <class Step>
-__device__ __forceinline__ void seldom(bool wanted, Step step) {
+__device__ __forceinline__ void branch_if(bool wanted, Step step) {
 #pragma unroll 1
   for (u32 left = unhoisted(wanted); left; --left) step();
 }
 
-// The warp's tensor-core product of bytes, sums += a[16 x 32] * b[32 x 8], from Ampere on. Lane
-// 4g + t holds, four bytes to a word: in a, row g then g + 8 of columns 4t on, and the same of
-// columns 16 + 4t on; in b, column g of rows 4t on and 16 + 4t on; in the sums, columns 2t and
-// 2t + 1 of row g, then of row g + 8.
+// The warp's tensor-core product of bytes, sums += a[16 x 32] * b[32 x 8], from Ampere on. With
+// four bytes to a word, lane 4g + t holds:
+//   a[0], a[1]   columns 4t to 4t + 3 of rows g and g + 8
+//   a[2], a[3]   the same, 16 columns further on
+//   b0, b1       rows 4t to 4t + 3 of column g, and the same 16 rows further on
+//   sums         columns 2t and 2t + 1 of row g, then of row g + 8
 __device__ __forceinline__ void multiply_bytes(u32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
@@ -138,7 +141,7 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// The same for a whole range, in one instruction. Its ends are multiples of 16.
+// The same for a whole range, in one instruction. Both its ends must be multiples of 16.
 __device__ __forceinline__ void prefetch_to_l2(const void* address, u32 bytes) {
   JAX_HE_HOPPER(
       asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));)
@@ -184,28 +187,29 @@ __device__ __forceinline__ void cluster_wait() {
   JAX_HE_HOPPER(asm volatile("barrier.cluster.wait.aligned;" :: : "memory");)
 }
 
-// A mailbox is an mbarrier that counts the bytes other blocks have sent to this one.
 __device__ __forceinline__ u32 shared_address(const void* pointer) {
   return u32(__cvta_generic_to_shared(pointer));
 }
 
-__device__ __forceinline__ void open_mailbox(u64* mailbox) {
+// An mbarrier is a barrier in shared memory. Ours count the bytes that other blocks send to this
+// one: a phase ends when as many have come as `expect_bytes` announced.
+__device__ __forceinline__ void init_mbarrier(u64* mbarrier) {
   JAX_HE_HOPPER(asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\n"
                              "fence.mbarrier_init.release.cluster;" ::"r"(
-                                 shared_address(mailbox)) : "memory");)
+                                 shared_address(mbarrier)) : "memory");)
 }
 
-__device__ __forceinline__ void expect_bytes(u64* mailbox, u32 bytes) {
+__device__ __forceinline__ void expect_bytes(u64* mbarrier, u32 bytes) {
   JAX_HE_HOPPER(asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
-                                 shared_address(mailbox)),
+                                 shared_address(mbarrier)),
                              "r"(bytes) : "memory");)
 }
 
-// Waits for the delivery with this parity: 0 for the first, then alternating.
-__device__ __forceinline__ void await_delivery(u64* mailbox, u32 parity) {
+// Waits for the end of the phase with this parity: 0 for the first, then alternating.
+__device__ __forceinline__ void await_bytes(u64* mbarrier, u32 parity) {
   JAX_HE_HOPPER(asm volatile("{\n .reg .pred done;\n retry:\n"
                              "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-                             "@!done bra retry;\n}" ::"r"(shared_address(mailbox)),
+                             "@!done bra retry;\n}" ::"r"(shared_address(mbarrier)),
                              "r"(parity) : "memory");)
 }
 
@@ -218,25 +222,25 @@ __device__ __forceinline__ u32 address_in_block(const void* pointer, u32 block) 
   return address;
 }
 
-// Stores to another block's shared memory, and counts the bytes in that block's mailbox.
-__device__ __forceinline__ void send(u32 address, u32 value, u32 mailbox) {
+// Stores to another block's shared memory, and counts the bytes in that block's mbarrier.
+__device__ __forceinline__ void send(u32 address, u32 value, u32 mbarrier) {
   JAX_HE_HOPPER(
       asm volatile(
           "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" : : "r"(
               address),
-          "r"(value), "r"(mailbox) : "memory");)
+          "r"(value), "r"(mbarrier) : "memory");)
 }
-__device__ __forceinline__ void send(u32 address, u64 value, u32 mailbox) {
+__device__ __forceinline__ void send(u32 address, u64 value, u32 mbarrier) {
   JAX_HE_HOPPER(
       asm volatile(
           "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" : : "r"(
               address),
-          "l"(value), "r"(mailbox) : "memory");)
+          "l"(value), "r"(mbarrier) : "memory");)
 }
-__device__ __forceinline__ void send(u32 address, u64 first, u64 second, u32 mailbox) {
+__device__ __forceinline__ void send(u32 address, u64 first, u64 second, u32 mbarrier) {
   JAX_HE_HOPPER(asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 "
                              "[%0], {%1, %2}, [%3];" : : "r"(address),
-                             "l"(first), "l"(second), "r"(mailbox) : "memory");)
+                             "l"(first), "l"(second), "r"(mbarrier) : "memory");)
 }
 
 }  // namespace jax_he::cuda

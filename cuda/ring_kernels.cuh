@@ -1,47 +1,51 @@
-// The transform and the fused product. A block's y is its limb, so that the blocks running at one
-// time share their twiddles in L1.
+// The kernels of the transform, of the fused product and of their twiddles. A block's y is its
+// limb, so that the blocks running at one time share their twiddles in L1.
 #pragma once
 
 #include "cuda/jobs.h"
 #include "cuda/ntt.cuh"
-#include "cuda/plan.h"
+#include "cuda/shapes.h"
 
 namespace jax_he::cuda {
 
+// For architectures without clusters, a kernel that needs them is compiled with an empty body.
 template <class S>
 constexpr bool kCompiled = S::kLogCluster == 0 || kCompilingClusters;
 
 template <class Word, class S>
 Geometry team_geometry(i64 teams, int limbs, int extra_shared_bytes = 0) {
   const i64 blocks = (((teams - 1) >> S::kLogTeamsPerBlock) + 1) << S::kLogCluster;
-  return {dim3(blocks, limbs), 1 << S::kLogBlock, Team<Word, S>::kSharedBytes + extra_shared_bytes,
-          1 << S::kLogCluster};
+  return {.grid = dim3(blocks, limbs),
+          .threads = 1 << S::kLogBlock,
+          .shared_bytes = Team<Word, S>::kSharedBytes + extra_shared_bytes,
+          .cluster = 1 << S::kLogCluster};
 }
 
-// Teams past the end repeat the last item, to keep the barriers, and store nothing.
+// Teams past the end repeat the last item, so that they reach every barrier, and store nothing.
 template <class S>
-__device__ bool is_spare(i64 team, i64 teams) {
+__device__ bool is_past_the_end(i64 team, i64 teams) {
   return S::kLogTeamsPerBlock > 0 && team >= teams;
 }
 
-// Returns a function that gives `find(poly)`, the row for a result. Finding a row takes a loop, and
-// the compiler moves no store ahead of one. A kernel with two registers to spare finds its one row
-// at once, so that its stores mingle with its last butterflies.
-template <bool kAtOnce, class Find>
+// Returns a function from `poly` to `find(poly)`, the address of a result's row. Finding an address
+// takes a loop, and the compiler moves no store ahead of a loop. So a kernel with two registers to
+// spare finds its one row early, and its stores can then overlap its last butterflies.
+template <bool kEarly, class Find>
 __device__ auto result_rows(Find find) {
-  if constexpr (kAtOnce)
+  if constexpr (kEarly)
     return [row = find(0)](int) { return row; };
   else
     return find;
 }
 
-// Puts right values that were loaded as residues, if the job's rows hold digits. `finish_forward`
-// on integers needs those reduced.
+// The values were loaded as if they were residues. If the job's rows hold gadget digits, this takes
+// off their offset and brings them within the transform's bounds. Integers are reduced fully, which
+// `finish_forward` needs.
 template <class A, int kCount>
-__device__ void accept_digits(const A& arithmetic, typename A::Value (&v)[kCount],
-                              const TransformJob& job) {
-  if constexpr (A::kServesSchemes) {
-    seldom(!job.in.limb_stride, [&] {
+__device__ void reduce_if_digits(const A& arithmetic, typename A::Value (&v)[kCount],
+                                 const TransformJob& job) {
+  if constexpr (A::kTakesDigits) {
+    branch_if(!job.in.limb_stride, [&] {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         u64 word = A::to_bits(v[i]);
@@ -53,7 +57,7 @@ __device__ void accept_digits(const A& arithmetic, typename A::Value (&v)[kCount
   }
 }
 
-// A team takes S::kPolys items. An odd last one goes through twice, and is stored twice.
+// A team takes S::kPolys items. If only one is left for the last team, it does that one twice.
 template <class A, class S, bool kInverse>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     transform_kernel(const __grid_constant__ TransformJob job, bool followed) {
@@ -63,15 +67,15 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     constexpr u32 kOut = kInverse ? S::kCoefficients : S::kSpectrum;
     await_earlier_kernels(followed);
     const int limb = blockIdx.y;
-    Ntt<A, S> ntt(job.primes.basis, job.primes[limb], 0, !kInverse);
+    Ntt<A, S> ntt(job.primes.basis, job.primes[limb], /*part=*/0, /*starts_forward=*/!kInverse);
     const A& arithmetic = ntt.arithmetic;
     const auto item = [&](int poly) {
       const i64 wanted = ntt.number() * S::kPolys + poly;
       return S::kLogTeamsPerBlock || poly ? min(wanted, job.items - 1) : wanted;
     };
 
-    const auto ask_ahead = [&](u32 distance) {
-      if constexpr (S::kAhead > 0)
+    const auto prefetch_ahead = [&](u32 distance) {
+      if constexpr (S::kPrefetchDistance > 0)
         ntt.for_later_team(distance, [&](i64 team, int y) {
           for (int poly = 0; poly < S::kPolys; ++poly)
             ntt.prefetch_for_later(job.in.at<Word>(min(team * S::kPolys + poly, job.items - 1), y));
@@ -84,14 +88,14 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       for (int poly = 0; poly < S::kPolys; ++poly) {
         ntt.template load<kIn>(job.in.at<Word>(item(poly), limb),
                                [&](int i, Word x) { v[poly][i] = arithmetic.from_residue(x); });
-        if constexpr (!kInverse) accept_digits(arithmetic, v[poly], job);
+        if constexpr (!kInverse) reduce_if_digits(arithmetic, v[poly], job);
       }
-      if (!kAsksAtTheEnd<S, kInverse>) ask_ahead(S::kAhead);
+      if (!kPrefetchesAtTheEnd<S, kInverse>) prefetch_ahead(S::kPrefetchDistance);
     };
 
-    constexpr bool kRowAtOnce = kInverse && S::kPolys == 1 && sizeof(Word) == 8;
+    constexpr bool kFindsRowEarly = kInverse && S::kPolys == 1 && sizeof(Word) == 8;
     const auto out =
-        result_rows<kRowAtOnce>([&](int poly) { return job.out.at<Word>(item(poly), limb); });
+        result_rows<kFindsRowEarly>([&](int poly) { return job.out.at<Word>(item(poly), limb); });
     const auto transform = [&](auto&... polys) {
       if constexpr (kInverse) {
         const auto fill = [&] {
@@ -109,8 +113,8 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     else
       transform(v[0]);
 
-    if (kAsksAtTheEnd<S, kInverse>) ask_ahead(4 * S::kAhead);
-    if (is_spare<S>(ntt.number(), job.items)) return;
+    if (kPrefetchesAtTheEnd<S, kInverse>) prefetch_ahead(4 * S::kPrefetchDistance);
+    if (is_past_the_end<S>(ntt.number(), job.items)) return;
 #pragma unroll
     for (int poly = 0; poly < S::kPolys; ++poly)
       ntt.template store<kOut>(out(poly), [&](int i) {
@@ -121,7 +125,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 }
 
 // The outer stages of a split transform. A block takes a few columns from each of the 64 parts.
-// Between the two kernels `out` holds lazy values.
+// Between the two kernels `out` holds unreduced values.
 template <class A, bool kInverse>
 __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
     outer_kernel(const __grid_constant__ TransformJobs jobs, bool followed) {
@@ -160,7 +164,7 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
       await_earlier_kernels(followed);
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i) v[i] = ntt.arithmetic.from_residue(in[first(i)]);
-      accept_digits(ntt.arithmetic, v, job);
+      reduce_if_digits(ntt.arithmetic, v, job);
     };
     ntt.forward_after(fill, v);
 #pragma unroll
@@ -168,7 +172,7 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
   }
 }
 
-// The other stages, with a team for each part.
+// The inner stages of a split transform, with a team for each part.
 template <class A, class S, bool kInverse>
 __global__ void __launch_bounds__(1 << S::kLogBlock)
     inner_kernel(const __grid_constant__ TransformJobs jobs, bool followed) {
@@ -200,7 +204,8 @@ __global__ void __launch_bounds__(1 << S::kLogBlock)
   }
 }
 
-// In a shape for one polynomial, b is already transformed.
+// out = a * b + addend, with all its transforms in one kernel. If the shape is for one polynomial,
+// b is already transformed.
 template <class A, class S>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     product_kernel(const __grid_constant__ ProductJob job, bool followed) {
@@ -211,8 +216,8 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     constexpr bool kPairs = kMultipliesPairs<A, S>;
     Ntt<A, S, S::kStages - kPairs> ntt(job.primes.basis, job.primes[limb]);
     const A& arithmetic = ntt.arithmetic;
-    const bool spare = is_spare<S>(ntt.number(), job.items);
-    const i64 item = spare ? job.items - 1 : ntt.number();
+    const bool past_the_end = is_past_the_end<S>(ntt.number(), job.items);
+    const i64 item = past_the_end ? job.items - 1 : ntt.number();
     typename A::Value v[S::kValues];
     ntt.template load<S::kCoefficients>(job.a.at<Word>(item, limb),
                                         [&](int i, Word x) { v[i] = arithmetic.from_residue(x); });
@@ -220,7 +225,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     if constexpr (S::kPolys == 1) {
       ntt.forward(v);
       ntt.template exchange<S::kLast, S::kSpectrum>(v);
-      arithmetic.meet_residues(v);
+      arithmetic.prepare_for_residues(v);
       ntt.template load<S::kSpectrum, 8>(job.b.at<Word>(item, limb), [&](int i, Word x) {
         v[i] = arithmetic.multiply(v[i], arithmetic.from_residue(x));
       });
@@ -241,7 +246,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
       } else {
         load_b();
         ntt.forward_after([] {}, v, b);
-        ntt.part_pair();
+        ntt.end_paired_exchanges();
       }
       if constexpr (kPairs) {
         ntt.multiply_pairs(v, b);
@@ -253,11 +258,11 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     }
     const bool adds = S::kPolys == 1 && job.addend;
     if (adds) ntt.prefetch(job.addend.at<Word>(item, limb));
-    constexpr bool kRowAtOnce = S::kLogCluster > 0 && S::kPolys == 2 && sizeof(Word) == 8;
-    const auto out = result_rows<kRowAtOnce>([&](int) { return job.out.at<Word>(item, limb); });
+    constexpr bool kFindsRowEarly = S::kLogCluster > 0 && S::kPolys == 2 && sizeof(Word) == 8;
+    const auto out = result_rows<kFindsRowEarly>([&](int) { return job.out.at<Word>(item, limb); });
     ntt.inverse(v, kPairs ? Input::kProductsOfPairs : Input::kProducts);
 
-    if (spare) return;
+    if (past_the_end) return;
     Word sums[S::kValues];
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) sums[i] = arithmetic.finish_scaled(v[i]);
@@ -269,11 +274,15 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
   }
 }
 
-// Entry 2^s + twiddle_order(s, k, ...) is root^rev(2^s + k). Other kernels read tables before their
-// wait, so this one lets none start early.
+// The twiddle kernel tabulates three lists of 64 powers in shared memory.
+constexpr int kTwiddleThreads = 256, kTwiddleSharedBytes = 3 * 64 * sizeof(u64);
+
+// Entry 2^s + twiddle_order(s, k, ...) is root^rev(2^s + k). Other kernels read the table before
+// their `await_earlier_kernels`, so this one lets none start early, even if it is followed.
 template <class A>
-__global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::Twiddle* table) {
-  await_earlier_kernels();
+__global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::Twiddle* table,
+                               bool /*followed*/) {
+  await_earlier_kernels(false);
   const Limb& limb = basis.limbs[blockIdx.y];
   const u32 degree = basis.degree(), number = blockIdx.x * blockDim.x + threadIdx.x;
   table += blockIdx.y * i64(degree + kSpareTwiddles);
@@ -294,6 +303,7 @@ __global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::
     const u32 entry = k ? (1 << stage) + twiddle_order(stage, k - (1 << stage), log_values) : 0;
     table[entry] = A::twiddle(power(reverse_bits(k, basis.log_degree)), limb);
   }
+  // The last inverse stage's multipliers for each kind of Input: for its sum, then its difference.
   if (number < kSpareTwiddles) {
     const Input input = Input(number & ~1u);
     u64 w = mul_mod(limb.degree_inverse, input == Input::kResidues ? 1 : A::radix(limb), limb);
@@ -305,9 +315,11 @@ __global__ void twiddle_kernel(const __grid_constant__ Basis basis, typename A::
 
 template <class A>
 void Kernels<A>::twiddles(const Launcher& launcher, const Basis& basis, void* out) {
-  const dim3 grid((basis.degree() + 2047) / 2048, basis.count);
-  launch<twiddle_kernel<A>>(launcher, {grid, 256, 3 * 64 * sizeof(u64)}, basis,
-                            static_cast<typename A::Twiddle*>(out));
+  constexpr int kEntriesPerBlock = 8 * kTwiddleThreads;
+  const dim3 grid((basis.degree() - 1) / kEntriesPerBlock + 1, basis.count);
+  launch<twiddle_kernel<A>>(
+      launcher, {.grid = grid, .threads = kTwiddleThreads, .shared_bytes = kTwiddleSharedBytes},
+      basis, static_cast<typename A::Twiddle*>(out));
 }
 
 template <class A, bool kInverse>
@@ -322,6 +334,7 @@ bool launch_whole(const Launcher& launcher, const TransformJobs& jobs) {
       if (!fits<transform_kernel<A, S, kInverse>>(launcher, geometry)) return false;
       launch<transform_kernel<A, S, kInverse>>(launcher, geometry, *job);
     }
+    count_path(Path::kWholeTransform);
     return true;
   });
 }
@@ -336,6 +349,7 @@ void launch_split(const Launcher& launcher, const TransformJobs& jobs) {
     launch<outer_kernel<A, kInverse>>(launcher, team_geometry<Word, OuterShape<Word>>(teams, limbs),
                                       jobs);
   };
+  count_path(Path::kSplitTransform);
   if (!kInverse) outer();
   with_log_degree<kMinSplitLogDegree, kMaxLogDegree>(log_degree, [&](auto size) {
     using S = InnerShape<Word, decltype(size)::value>;
@@ -362,6 +376,7 @@ bool Kernels<A>::product(const Launcher& launcher, const ProductJob& job) {
     using S = decltype(shape);
     const Geometry geometry = team_geometry<typename A::Word, S>(job.items, job.primes.count);
     if (!fits<product_kernel<A, S>>(launcher, geometry)) return false;
+    count_path(Path::kFusedProduct);
     launch<product_kernel<A, S>>(launcher, geometry, job);
     return true;
   };

@@ -19,7 +19,8 @@ struct Divisor {
 
 // A list of polynomials, called items, in an operand or in scratch. Strides count bytes.
 struct Rows {
-  // Broadcasting: `element / divisor % size * stride` is the difference of two such terms.
+  // A term adds `element / divisor * stride` to an element's address. A broadcast operand needs
+  // `element / divisor % size * stride`, which is the difference of two such terms.
   struct Term {
     Divisor divisor;
     i64 stride;
@@ -63,9 +64,10 @@ struct Rows {
     rest.first += element;
     return rest;
   }
-  // Each row of the one selected polynomial becomes an item, with the same words for every limb.
-  Rows as_digits(int count) const {
-    Rows digits = select(0, count);
+  // Reads the first polynomial's rows as gadget digits: row d becomes polynomial d, and gives the
+  // same words for every limb.
+  Rows as_digits(int dnum) const {
+    Rows digits = select(0, dnum);
     digits.poly_stride = limb_stride, digits.limb_stride = 0;
     return digits;
   }
@@ -83,7 +85,10 @@ inline i64 row_bytes(const Basis& basis) { return basis.degree() * (basis.narrow
 // A dense array whose elements are [polys, limbs, N].
 inline Rows rows_of(const void* data, int polys, int limbs, i64 row_bytes) {
   const i64 poly_bytes = limbs * row_bytes;
-  const Rows rows{static_cast<const char*>(data), 0, polys * poly_bytes, poly_bytes, row_bytes};
+  const Rows rows{.data = static_cast<const char*>(data),
+                  .element_stride = polys * poly_bytes,
+                  .poly_stride = poly_bytes,
+                  .limb_stride = row_bytes};
   return rows.select(0, polys);
 }
 
@@ -102,7 +107,8 @@ inline Rows rows_of(const Operand& operand, int polys, int limbs, i64 row_bytes)
   return rows;
 }
 
-// The first `elements` of x, then as many of y, as one list. No rows if they are laid out unalike.
+// The first `elements` of x, then as many of y, as one list. Gives no rows if either is broadcast,
+// or if their layouts differ.
 inline Rows concatenate(const Rows& x, const Rows& y, i64 elements) {
   if (x.term_count || y.term_count || x.polys != y.polys || x.element_stride != y.element_stride)
     return {};
@@ -113,7 +119,8 @@ inline Rows concatenate(const Rows& x, const Rows& y, i64 elements) {
   return both;
 }
 
-// The primes that rows 0, 1, ... are taken modulo: `leading` first ones, then the basis's last.
+// The primes that rows 0, 1, ... are taken modulo: the first `leading` of the basis, and then its
+// last `count - leading`, which are the special primes.
 struct Primes {
   Basis basis;
   int count, leading;
@@ -124,7 +131,9 @@ struct Primes {
   JAX_HE_INLINE const Limb& limb(int limb) const { return basis.limbs[(*this)[limb]]; }
 };
 
-inline Primes leading(const Basis& basis, int count) { return {basis, count, count}; }
+inline Primes leading(const Basis& basis, int count) {
+  return {.basis = basis, .count = count, .leading = count};
+}
 
 // Shares out scratch between the arrays of one chunk of the batch.
 class Arena {
@@ -143,7 +152,8 @@ class Arena {
   i64 row_bytes_, elements_;
 };
 
-// Calls `run(first, elements, arena)` on equal chunks that fit scratch at `rows` an element.
+// Splits the batch into equal chunks that fit the scratch, where each element needs `rows` rows.
+// Calls `run(first, elements, arena)` on each.
 template <class Run>
 void for_chunks(i64 batch, const Scratch& scratch, i64 rows, const Basis& basis, Run run) {
   const i64 most = scratch.rows / rows, chunks = (batch + most - 1) / most;

@@ -1,4 +1,15 @@
 // The GPU's implementation of every operation. Includes no CUDA header, so plain C++ can call it.
+//
+// The headers beside this one are shared, and are installed for users' own kernels. Each folder is
+// a layer, which includes only those headers and the layers listed before it:
+//
+//   ring/      transforms, products, automorphisms and samplers, one prime at a time
+//   rns/       conversions between bases of primes, and to and from multi-word integers
+//   rlwe/      encryption, the tensor product and key switching, for any scheme
+//   bfv/       all that knows the plaintext modulus t
+//   integers/  long integers; needs none of the other layers
+//
+// A layer's steps.h declares what the layers after it build their operations from.
 #pragma once
 
 #include <cstdint>

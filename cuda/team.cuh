@@ -1,4 +1,12 @@
 // The threads that hold one polynomial, and how they move it between layouts and to memory.
+//
+// An exchange changes the layout (see layout.h): each thread writes its values to shared memory,
+// and reads back those that it holds next. In a cluster, threads write straight into other blocks'
+// shared memory, which takes two synchronisations:
+//
+// 1. Before a block is written to, it must have finished reading its buffer. Each thread says so by
+//    arriving at the cluster's barrier, and the writers wait at that barrier.
+// 2. Before a block reads, all its values must have come. Its mbarrier counts their bytes.
 #pragma once
 
 #include "cuda/layout.h"
@@ -11,22 +19,24 @@ struct alignas(sizeof(Word) * kCount) Vector {
   Word words[kCount];
 };
 
-// Shared memory starts with a mailbox and a buffer for each polynomial that the team exchanges at
+// Shared memory starts with an mbarrier and a buffer for each polynomial that the team exchanges at
 // once. A kernel may use what follows.
 template <class Word, class S>
 class Team {
  public:
   static constexpr bool kClustered = S::kLogCluster > 0;
-  static constexpr int kSharedBytes = 16 + S::kPolys * S::kExchangeWords * sizeof(Word);
-  // The compiler moves nothing across a cluster's barrier. If an inverse transform passes it a
+  static constexpr int kMbarrierBytes = 2 * sizeof(u64);
+  static constexpr int kSharedBytes = kMbarrierBytes + S::kPolys * S::kExchangeWords * sizeof(Word);
+  // The compiler moves nothing across a cluster's barrier. If an inverse transform waits there one
   // stage before the exchange, it can send each value as soon as that is ready.
   static constexpr bool kInverseWaitsEarly = kClustered && sizeof(Word) == 8;
   static_assert(S::kPolys <= 2);
 
-  // A kernel that starts with an inverse transform leaves the first invitation to that.
-  __device__ explicit Team(bool invites) {
-    if (kClustered && threadIdx.x < S::kPolys) open_mailbox(mailbox(threadIdx.x));
-    if (invites) invite();
+  // The buffers start free, so the threads can arrive at the cluster's barrier at once. A kernel
+  // that starts with an inverse transform passes false, since that transform arrives by itself.
+  __device__ explicit Team(bool arrives) {
+    if (kClustered && threadIdx.x < S::kPolys) init_mbarrier(mbarrier(threadIdx.x));
+    if (arrives) arrive_at_barrier();
   }
 
   // Teams are numbered along x, and in a block that has several, by its high thread bits.
@@ -90,26 +100,26 @@ class Team {
     }
   }
 
-  // Each thread asks for one 128-byte line of a row that the team will load later.
+  // Each thread prefetches one 128-byte line of a row that the team will load later.
   __device__ static void prefetch(const Word* row) {
     constexpr int kLine = 128 / sizeof(Word);
     if (member() * kLine < 1 << S::kLogSize) prefetch_to_l2(row + member() * kLine);
   }
 
-  // One thread calls `ask(team, y)` for the team that starts `distance` after this one, if any
-  // does.
-  template <class Ask>
-  __device__ static void for_later_team(u32 distance, Ask ask) {
+  // Finds the team that starts `distance` after this one, in the order of the grid. If there is
+  // one, one thread calls `visit(team, y)`, where y is its blockIdx.y.
+  template <class Visit>
+  __device__ static void for_later_team(u32 distance, Visit visit) {
     static_assert(S::kLogTeamsPerBlock == 0);
     if (threadIdx.x) return;
     const u32 teams = gridDim.x >> S::kLogCluster;
     u32 team = number() + distance, y = blockIdx.y;
 #pragma unroll 1
     for (; team >= teams && y < gridDim.y; team -= teams) ++y;
-    if (y < gridDim.y) ask(i64(team), int(y));
+    if (y < gridDim.y) visit(i64(team), int(y));
   }
 
-  // One thread asks for its block's share of a row that a later team will load.
+  // One thread prefetches its block's share of a row that a later team will load.
   __device__ static void prefetch_for_later(const Word* row) {
     if (threadIdx.x == 0)
       prefetch_to_l2(row + (member() << S::kLogValues), sizeof(Word) << S::kLogTile);
@@ -127,16 +137,16 @@ class Team {
     }
   }
 
-  // The halves of an exchange, for polynomial number `poly`. A thread writes the slots that it read
-  // last, so only `get` needs a barrier. The first polynomial's also serves the second, which must
-  // have been put by then.
+  // The two halves of an exchange, for polynomial number `poly`. In `put` a thread writes the slots
+  // that it read last, so only `get` needs a block's barrier. Only polynomial 0 waits at it, so
+  // both polynomials must be put before either is got.
   template <u32 kFrom, u32 kTo, class A>
   __device__ void put(const typename A::Value (&v)[S::kValues], int poly) {
     using Route = Team::Route<kFrom, kTo>;
     using Slot = decltype(A::to_bits(v[0]));
     if constexpr (Route::kCrossesBlocks) {
-      if (poly == 0 && (kFrom > kTo || !kInverseWaitsEarly)) await_invitations();
-      if (threadIdx.x == 0) expect_bytes(mailbox(poly), sizeof(Slot) << S::kLogTile);
+      if (poly == 0 && (kFrom > kTo || !kInverseWaitsEarly)) wait_at_barrier();
+      if (threadIdx.x == 0) expect_bytes(mbarrier(poly), sizeof(Slot) << S::kLogTile);
       const u32 first = unhoisted(first_index<kFrom>());
 #pragma unroll
       for (int i = 0; i < S::kValues; i += 1 + Route::kSendsTwo) {
@@ -144,7 +154,7 @@ class Team {
         const auto send_to_slot = [&](auto... words) {
           send(address_in_block(buffer<Slot>(poly) + Route::slot(first), block) +
                    sizeof(Slot) * Route::slot(index),
-               words..., address_in_block(mailbox(poly), block));
+               words..., address_in_block(mbarrier(poly), block));
         };
         if constexpr (Route::kSendsTwo)
           send_to_slot(A::to_bits(v[i]), A::to_bits(v[i + 1]));
@@ -163,7 +173,7 @@ class Team {
     using Route = Team::Route<kFrom, kTo>;
     if constexpr (kFrom != kTo) {
       if constexpr (Route::kCrossesBlocks) {
-        await_delivery(mailbox(poly), parities_[poly]);
+        await_bytes(mbarrier(poly), parities_[poly]);
         parities_[poly] ^= 1;
       } else if (poly == 0) {
         synchronize<Route::kScope>();
@@ -175,7 +185,7 @@ class Team {
     }
   }
 
-  // Moves a polynomial across blocks through the second buffer, for a team that has done with that.
+  // Moves a polynomial across blocks through the second buffer, which must be free.
   template <u32 kFrom, u32 kTo, class A>
   __device__ void exchange_in_spare(typename A::Value (&v)[S::kValues]) {
     static_assert(kInverseWaitsEarly, "`put` waits only for the first buffer");
@@ -183,26 +193,27 @@ class Team {
     get<kFrom, kTo, A>(v, 1);
   }
 
-  // Says that this thread has used all that it read from the buffer, so other blocks may send to
-  // it. Every exchange across blocks needs one such call before it.
-  __device__ void invite() const {
+  // Arrives at the cluster's barrier, to say that this thread has used all that it read from the
+  // buffer, so other blocks may write there. Every exchange across blocks needs one arrival first.
+  __device__ void arrive_at_barrier() const {
     if constexpr (kClustered) cluster_arrive();
   }
-  __device__ void await_invitations() const { cluster_wait(); }
+  __device__ void wait_at_barrier() const { cluster_wait(); }
 
-  // Needed before exchanging out of another layout than the one last exchanged into.
+  // A barrier for when the next exchange starts from another layout than the last one ended in, as
+  // when a new transform begins. Threads then write slots that others may still be reading.
   __device__ void restart() const { synchronize<least(S::kLogTeam, S::kLogBlock)>(); }
-  // Needed between exchanging two polynomials of 32-bit words and exchanging one, whose slots were
-  // other threads' in the pair, and perhaps another team's.
-  __device__ void part_pair() const {
+  // A barrier between exchanging two polynomials of 32-bit words as one, and exchanging a single
+  // one. Its slots belonged to other threads before, and perhaps to another team.
+  __device__ void end_paired_exchanges() const {
     if constexpr (S::kLogTeam > 0) __syncthreads();
   }
 
  private:
-  __device__ static u64* mailbox(int poly) { return shared_memory<u64>() + poly; }
+  __device__ static u64* mbarrier(int poly) { return shared_memory<u64>() + poly; }
   template <class Slot>
   __device__ static Slot* buffer(int poly) {
-    return shared_memory<Slot>() + 16 / sizeof(Slot) + poly * S::kExchangeWords;
+    return shared_memory<Slot>() + kMbarrierBytes / sizeof(Slot) + poly * S::kExchangeWords;
   }
 
   // Two polynomials of 32-bit words move in half the instructions as one of 64-bit words, which
@@ -227,25 +238,27 @@ class Team {
     return 1 << least(trailing_zeros(~layout), S::kLogVector);
   }
 
-  // Where an exchange keeps each coefficient: in the block that holds it next, whose number is the
-  // top thread bits of the new layout, and there in the slot of its other index bits, padded.
+  // Where an exchange puts each coefficient. `block` is the block that holds it next: the index
+  // bits that are the top thread bits of the new layout. `slot` is its place in that block's
+  // buffer: its other index bits, with padding.
   template <u32 kFrom, u32 kTo>
   struct Route {
-    // The threads that meet differ only in this many low bits.
+    // Threads that swap values have numbers that differ only in this many low bits.
     static constexpr int kScope = bit_width(kFrom | kTo) - S::kLogValues;
     static constexpr bool kCrossesBlocks = kFrom != kTo && kScope > S::kLogBlock;
     static constexpr u32 kBlock =
         kCrossesBlocks ? deposit<~kTo>(bit_range(S::kLogBlock, S::kLogCluster)) : 0;
 
-    // Within a warp, one word of padding in 16 avoids bank conflicts. Wider exchanges bunch it,
-    // since stores to another block are much slower unless they fill aligned sectors. Either way a
-    // warp's 512 coefficients keep the same 544 slots. A cluster's last exchange needs none.
-    // With 32 values to a thread, two words in 64 serve every exchange.
+    // Padding avoids bank conflicts: 2^kLogPadding spare words follow every 16 * 2^kLogPadding.
+    // Within a warp that is one word in 16. Wider exchanges pad in longer runs, since stores to
+    // another block are much slower unless they fill aligned sectors. Either way a warp's 512
+    // coefficients keep the same 544 slots. An inverse transform's exchange across blocks needs no
+    // padding. With 32 values to a thread, two words in 64 serve every exchange.
     static constexpr bool kPads = !kCrossesBlocks || kFrom > kTo;
-    static constexpr int kLogBunch =
+    static constexpr int kLogPadding =
         S::kLogValues < 4 || kScope <= kLogWarp ? 0 : (S::kLogSize + 3) % 4 + 1;
-    // There, that last exchange sends 16 bytes at a time. Neighbouring registers differ in index
-    // bit 6, which becomes the slot's lowest.
+    // With 32 values, that unpadded exchange sends 16 bytes at a time. Neighbouring registers
+    // differ in index bit 6, which becomes the slot's lowest.
     static constexpr bool kSendsTwo = !kPads && S::kLogValues == 5;
     static_assert(!kSendsTwo || (deposit<kFrom>(1) == 64 && !(kBlock & 127)));
 
@@ -254,7 +267,7 @@ class Team {
       index = extract<bit_range(0, S::kLogTile + S::kLogCluster) & ~kBlock>(index);
       if (kSendsTwo) return (index & ~127u) | (index & 63) << 1 | (index >> 6 & 1);
       if (S::kLogValues == 5) return index + (index >> 6 << 1);
-      return index + kPads * (index >> (kLogBunch + 4) << kLogBunch);
+      return index + kPads * (index >> (kLogPadding + 4) << kLogPadding);
     }
     template <u32 kLayout>
     __device__ static u32 first_slot() {
@@ -264,7 +277,8 @@ class Team {
   };
 
   // Waits for the threads whose numbers differ from this one's only in the low `kScope` bits. A
-  // barrier chosen at run time reserves all 16, and then only four blocks fit a multiprocessor.
+  // barrier whose number is computed at run time reserves all 16 of the block's, and then only four
+  // blocks fit a multiprocessor. So shapes that need more wait for the whole block.
   template <int kScope>
   __device__ static void synchronize() {
     if constexpr (kScope <= kLogWarp) {

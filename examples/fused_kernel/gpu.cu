@@ -41,12 +41,22 @@ __global__ void __launch_bounds__(1 << S::kLogBlock)
 }  // namespace
 
 const char* run_on_gpu(const Job& job, CUstream_st* stream) {
-  const Basis basis{job.limbs, job.scratch, job.primes, kLogDegree, kMaxBits, Arithmetic::kWide};
-  const cudaLaunchConfig_t tables{dim3(2, job.primes), 256, 3 * 64 * sizeof(u64), stream};
+  const Basis basis{.limbs = job.limbs,
+                    .twiddles = job.scratch,
+                    .count = job.primes,
+                    .log_degree = kLogDegree,
+                    .bits = kMaxBits,
+                    .arithmetic = Arithmetic::kWide};
+  const cudaLaunchConfig_t tables{.gridDim = dim3(2, job.primes),
+                                  .blockDim = kTwiddleThreads,
+                                  .dynamicSmemBytes = kTwiddleSharedBytes,
+                                  .stream = stream};
   cudaLaunchKernelEx(&tables, twiddle_kernel<Wide60>, basis,
-                     reinterpret_cast<Wide60::Twiddle*>(job.scratch));
-  const cudaLaunchConfig_t rows{dim3(job.batch, job.primes), 1 << S::kLogBlock,
-                                RowNtt::kSharedBytes, stream};
+                     reinterpret_cast<Wide60::Twiddle*>(job.scratch), /*followed=*/false);
+  const cudaLaunchConfig_t rows{.gridDim = dim3(job.batch, job.primes),
+                                .blockDim = 1 << S::kLogBlock,
+                                .dynamicSmemBytes = RowNtt::kSharedBytes,
+                                .stream = stream};
   cudaLaunchKernelEx(&rows, sum_of_squares, basis, job);
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);

@@ -35,11 +35,11 @@ char* shared_memory();
 void synchronize(int barrier, int threads);
 void cluster_arrive();
 void cluster_wait();
-// A block's two mailboxes are numbered by their place at the start of its shared memory.
-void expect_bytes(int mailbox, u32 bytes);
-void await_delivery(int mailbox, u32 parity);
+// A block's two mbarriers are numbered by their place at the start of its shared memory.
+void expect_bytes(int mbarrier, u32 bytes);
+void await_bytes(int mbarrier, u32 parity);
 // The address has the block's rank in its top byte.
-void send(u32 address, const void* value, u32 bytes, int mailbox);
+void send(u32 address, const void* value, u32 bytes, int mbarrier);
 // Every lane of the warp gives `count` words and gets back all of them, lane by lane.
 const u32* gather_warp(const u32* words, int count);
 
@@ -78,7 +78,7 @@ enum cudaFuncAttribute {
   cudaFuncAttributeMaxDynamicSharedMemorySize,
   cudaFuncAttributeNonPortableClusterSizeAllowed,
 };
-// Each is its own value.
+// Each enumerator's value is also the emulated device's answer for it.
 enum cudaDeviceAttr {
   cudaDevAttrClusterLaunch = 1,
   cudaDevAttrMultiProcessorCount = 2,
@@ -112,7 +112,7 @@ struct cudaFuncAttributes {
 };
 
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
-// As if recording, so that the planner spreads all that it can.
+// As if recording, so that every transform that may be split in two kernels is.
 inline cudaError_t cudaStreamIsCapturing(void*, cudaStreamCaptureStatus* status) {
   *status = cudaStreamCaptureStatusActive;
   return {};

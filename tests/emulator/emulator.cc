@@ -10,8 +10,8 @@
 #include <mutex>
 #include <vector>
 
-#include "cuda/run.h"
 #include "cpu/run.h"
+#include "cuda/run.h"
 
 namespace emulator {
 namespace {
@@ -30,7 +30,7 @@ struct Barrier {
   }
 };
 
-struct Mailbox {
+struct Mbarrier {
   Barrier deliveries;
   long bytes_due = 0;
   bool expecting = false;
@@ -45,7 +45,7 @@ struct Block {
   dim3 index;
   std::vector<char> shared;
   Barrier barriers[16 + 32];
-  std::array<Mailbox, 2> mailboxes;
+  std::array<Mbarrier, 2> mbarriers;
   u32 gathered[32][32 * kGatherWords];
 };
 
@@ -136,7 +136,7 @@ void run_grid(dim3 grid, int threads, int shared_bytes, int cluster,
     for (u32 y = 0; y < grid.y; ++y)
       for (u32 x = 0; x < grid.x; x += cluster, backwards = !backwards) {
         for (int rank = 0; rank < cluster; ++rank) {
-          blocks[rank].index = dim3(x + rank, y, z), blocks[rank].mailboxes = {};
+          blocks[rank].index = dim3(x + rank, y, z), blocks[rank].mbarriers = {};
           blocks[rank].shared.assign(shared_bytes, char(0xa5));
         }
         run_cluster(threads, backwards);
@@ -163,22 +163,22 @@ void cluster_wait() {
   await(cluster_barrier, current->cluster_phase);
 }
 
-void expect_bytes(int mailbox, u32 bytes) {
-  Mailbox& chosen = current->block->mailboxes.at(mailbox);
+void expect_bytes(int mbarrier, u32 bytes) {
+  Mbarrier& chosen = current->block->mbarriers.at(mbarrier);
   chosen.expecting = true;
   chosen.count(bytes);
 }
 
-void await_delivery(int mailbox, u32 parity) {
-  const Barrier& deliveries = current->block->mailboxes.at(mailbox).deliveries;
+void await_bytes(int mbarrier, u32 parity) {
+  const Barrier& deliveries = current->block->mbarriers.at(mbarrier).deliveries;
   if (deliveries.phase % 2 == parity) await(deliveries, deliveries.phase);
 }
 
-void send(u32 address, const void* value, u32 bytes, int mailbox) {
+void send(u32 address, const void* value, u32 bytes, int mbarrier) {
   Block& block = blocks.at(address >> 24);
   require((address & 0xffffff) + bytes <= block.shared.size(), "a store outside shared memory");
   std::memcpy(&block.shared[address & 0xffffff], value, bytes);
-  block.mailboxes.at(mailbox).count(-long{bytes});
+  block.mbarriers.at(mbarrier).count(-long{bytes});
 }
 
 const u32* gather_warp(const u32* words, int count) {

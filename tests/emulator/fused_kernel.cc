@@ -1,4 +1,4 @@
-// Lets tests/test_examples.py call the CUDA code of examples/fused_kernel/ on the emulator.
+// Lets tests/manual/test_examples.py call the CUDA code of examples/fused_kernel/ on the emulator.
 #include "examples/fused_kernel/gpu.cu"
 
 using namespace jax_he;

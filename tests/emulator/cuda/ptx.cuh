@@ -12,7 +12,7 @@ T* shared_memory() {
   return reinterpret_cast<T*>(emulator::shared_memory());
 }
 
-inline void await_earlier_kernels(bool = false) {}
+inline void await_earlier_kernels(bool) {}
 inline void prefetch_to_l2(const void*, u32 = 0) {}
 template <class T>
 T opaque(T x) {
@@ -20,7 +20,7 @@ T opaque(T x) {
 }
 inline u32 unhoisted(u32 x) { return x; }
 template <class Step>
-void seldom(bool wanted, Step step) {
+void branch_if(bool wanted, Step step) {
   if (wanted) step();
 }
 inline void sync_group(u32 barrier, u32 threads) { emulator::synchronize(barrier, threads); }
@@ -34,9 +34,9 @@ inline u64 short_montgomery(u64 x, u64 q, u32 minus_inverse) {
   return (x + u128(u32(x) * minus_inverse) * q) >> 32;
 }
 
-inline u64 digit_montgomery(const u32 (&digits)[4], u64 q, u32 minus_inverse) {
+inline u64 chunk_montgomery(const u32 (&chunks)[4], u64 q, u32 minus_inverse) {
   u128 sum = 0;
-  for (int i = 0; i < 4; ++i) sum += u128(digits[i]) << 16 * i;
+  for (int i = 0; i < 4; ++i) sum += u128(chunks[i]) << 16 * i;
   return (sum + u128(u32(sum) * minus_inverse) * q) >> 32;
 }
 
@@ -63,23 +63,23 @@ void load_constant(const void* from, u64 (&to)[kCount]) {
 
 using emulator::cluster_arrive;
 using emulator::cluster_wait;
-inline void open_mailbox(u64*) {}
-inline void expect_bytes(u64* mailbox, u32 bytes) {
-  emulator::expect_bytes(mailbox - shared_memory<u64>(), bytes);
+inline void init_mbarrier(u64*) {}
+inline void expect_bytes(u64* mbarrier, u32 bytes) {
+  emulator::expect_bytes(mbarrier - shared_memory<u64>(), bytes);
 }
-inline void await_delivery(u64* mailbox, u32 parity) {
-  emulator::await_delivery(mailbox - shared_memory<u64>(), parity);
+inline void await_bytes(u64* mbarrier, u32 parity) {
+  emulator::await_bytes(mbarrier - shared_memory<u64>(), parity);
 }
 inline u32 address_in_block(const void* pointer, u32 block) {
   return block << 24 | (static_cast<const char*>(pointer) - emulator::shared_memory());
 }
 template <class Word>
-void send(u32 address, Word value, u32 mailbox) {
-  emulator::send(address, &value, sizeof value, (mailbox & 0xffffff) / sizeof(u64));
+void send(u32 address, Word value, u32 mbarrier) {
+  emulator::send(address, &value, sizeof value, (mbarrier & 0xffffff) / sizeof(u64));
 }
-inline void send(u32 address, u64 first, u64 second, u32 mailbox) {
-  send(address, first, mailbox);
-  send(address + sizeof first, second, mailbox);
+inline void send(u32 address, u64 first, u64 second, u32 mbarrier) {
+  send(address, first, mbarrier);
+  send(address + sizeof first, second, mbarrier);
 }
 
 }  // namespace jax_he::cuda

@@ -1,5 +1,0 @@
-#include "cuda/hoisted_kernel.cuh"
-
-namespace jax_he::cuda {
-template bool SchemeKernels<Wide60>::divide_sums(const Launcher&, const KeyJob&, const Rows&);
-}

@@ -1,3 +1,0 @@
-#include "cuda/scheme_kernels.cuh"
-
-template struct jax_he::cuda::SchemeKernels<jax_he::cuda::Wide60>;

@@ -1,0 +1,76 @@
+// The work that the kernels of this layer do, and the entry points that each arithmetic compiles.
+#pragma once
+
+#include "cuda/jobs.h"
+
+namespace jax_he::cuda {
+
+// The product of two ciphertexts as polynomials in the secret key. For two pairs it is
+// (x0 * y0, x0 * y1 + x1 * y0, x1 * y1).
+struct TensorJob {
+  Primes primes;
+  i64 elements;
+  Rows x, y;  // no y: the square of x
+  Rows out;
+};
+
+using TensorJobs = Jobs<TensorJob>;
+
+// ModUp, key product and ModDown, as key_switch.cu explains them. For c = 0 and 1,
+//   out_c = round((noise_c + sum_d digit_d * key_dc) / P) + addend_c,
+// where P is the product of the special primes.
+struct KeyJob {
+  Primes primes;  // the ciphertext's, which are the leading ones, and then the special ones
+  i64 elements;
+  Rows digits;  // the dnum gadget digits, as for a TransformJob
+  u32 digit_offset;
+  Rows key;         // polynomial 2d + c, with a row for each prime of the basis
+  Rows noise;       // optional; one signed byte for each coefficient
+  Conversion down;  // ModDown's table
+  Rows addend;      // optional; has one or both polynomials
+  Rows out;
+};
+
+// The key product alone, with one key or several: sums_(2k + c) = sum_d digit_d * key_kdc. All are
+// in NTT form.
+struct KeySumJob {
+  Primes primes;
+  i64 elements;
+  Rows digits;  // after ModUp
+  Rows key;     // as for a KeyJob
+  Rows sums;
+
+  // The rest is for hoisting. Key k reads the digits through its automorphism. `digits` then ends
+  // with one more polynomial, the ciphertext's first. P times that joins sum 2k, so that ModDown
+  // leaves it added to the result.
+  const u64* galois;                         // each key's Galois element
+  const u64* special_product;                // P modulo each leading prime
+  i64 key_offsets[HoistedSwitch::kMaxKeys];  // in bytes from `key`
+};
+
+// The fused kernels, compiled for each arithmetic in instances/. Those that return a bool return
+// false, having launched nothing, if they do not suit the size or device. All but `tensor` are for
+// one special prime, and their `remainders` is scratch with a row for each polynomial of the
+// result.
+template <class A>
+struct RlweKernels {
+  // tensor_kernel.cuh
+  static bool tensor(const Launcher& launcher, const TensorJobs& jobs);
+  // key_kernel.cuh: the whole job. Call it only if it suits.
+  static bool suits_key_product(const Launcher& launcher, const Basis& basis, i64 elements);
+  static void key_product(const Launcher& launcher, const KeyJob& job, const Rows& remainders);
+  // mod_down_kernel.cuh: ModDown alone. The job's `digits` hold the sums of a key product.
+  static bool mod_down(const Launcher& launcher, const KeyJob& job, const Rows& remainders);
+};
+
+struct Float50;
+struct Wide60;
+
+// Calls `run(kernels)` with those for a basis of 64-bit words and primes below 2^60.
+template <class Run>
+auto with_rlwe_kernels(const Basis& basis, Run run) {
+  return basis.arithmetic == Arithmetic::kFloat ? run(RlweKernels<Float50>{})
+                                                : run(RlweKernels<Wide60>{});
+}
+
+}  // namespace jax_he::cuda
