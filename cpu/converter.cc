@@ -17,7 +17,7 @@ Converter::Converter(const Work& work, int log_degree, const Conversion& convers
   for (; sources_ < conversion.sources && conversion.source(sources_).q; ++sources_)
     all_primes |= conversion.source(sources_).q;
   for (int j = 0; j < conversion.targets; ++j) all_primes |= conversion.target(j).q;
-  const bool floats = all_primes >> 50 == 0 && !(work.avoid & kAvoidFloat);
+  const bool floats = all_primes >> kFloatPrimeBits == 0 && !(work.avoid & kAvoidFloat);
   arithmetic_ = floats ? &kernels_.floating : &kernels_.wide;
 }
 
@@ -51,10 +51,10 @@ void Converter::apply(const Inputs& in, int first_target, int targets, Rows<u64>
       if (corrected) factors[sources_] = target.correction;
       const bool owns = in.own.data && j < targets - in.unowned;
       if (owns) rows[shared] = in.own[j] + begin, factors[shared] = target.own;
-      const int terms = shared + owns;
-      const u64* addend = in.addend.data ? in.addend[j] + begin : nullptr;
-      arithmetic_->combine({target.q, target.inverse, target.bias, terms, rows, factors, addend},
-                           out[j] + begin, step);
+      Combination sum(target.q, target.inverse, shared + owns, rows, factors);
+      sum.bias = target.bias;
+      if (in.addend.data) sum.addend = in.addend[j] + begin;
+      arithmetic_->combine(sum, out[j] + begin, step);
     }
   }
 }
@@ -64,8 +64,9 @@ void run(const Convert& work, const Workers& workers) {
   const i64 degree = i64{1} << work.log_degree, targets = work.conversion.targets;
   const auto convert_tile = [&](i64 element, i64 begin, i64 count) {
     const Rows<const u64> in{work.in.at(element) + begin, degree};
-    converter.apply(work.has_own ? Converter::Inputs{in.from(targets), in} : Converter::Inputs{in},
-                    {work.out + element * targets * degree + begin, degree}, count);
+    Converter::Inputs inputs{in};
+    if (work.has_own) inputs.own = in, inputs.sources = in.from(targets);
+    converter.apply(inputs, {work.out + element * targets * degree + begin, degree}, count);
   };
   Team(workers).for_each_tile(work.batch, work.log_degree, converter.cost(), convert_tile);
 }

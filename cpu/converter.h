@@ -22,7 +22,7 @@ class Converter {
   // Rows with no data are left out of the sum. `out` may be `own` or `addend`.
   struct Inputs {
     Rows<const u64> sources, own = {}, addend = {};
-    int unowned = 0;  // so many last targets have no row in `own`
+    int unowned = 0;  // how many targets, at the end, have no row in `own`
   };
 
   Converter(const Work& work, int log_degree, const Conversion& conversion,
@@ -45,7 +45,7 @@ class Converter {
   const RowKernels<u64>* arithmetic_;
   Conversion conversion_;
   Correction correction_;
-  int sources_ = 0;  // without the padding of a short digit
+  int sources_ = 0;  // not counting the zeros that pad the table of a short last gadget digit
 };
 
 }  // namespace jax_he::cpu

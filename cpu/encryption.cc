@@ -8,7 +8,7 @@ void run(const EncryptZero& work, const Workers& workers) {
   const Basis& basis = work.basis;
   const Kernels& kernels = kernels_for(work, basis.log_degree);
   const RowKernels<u64>& arithmetic = kernels.of(basis);
-  const Converter down(work, basis.log_degree, work.down);
+  const Converter mod_down(work, basis.log_degree, work.mod_down);
   const i64 degree = basis.degree(), row_cost = 3 * transform_cost(basis.log_degree);
   const int special = basis.count - work.limbs;
 
@@ -37,16 +37,18 @@ void run(const EncryptZero& work, const Workers& workers) {
         arithmetic.inverse(prime, masked, masked);
       }
     });
-    team.for_each_tile(2, basis.log_degree, 4 + down.cost(), [&](int poly, i64 begin, i64 count) {
-      Small error[kTile];
-      kernels.sample_small({seed, Distribution::kError, u32(poly)}, begin, error, count);
-      for (int j = 0; j < basis.count; ++j) {
-        u64* tile = row(poly, j) + begin;
-        kernels.add_small(basis.limbs[j].q, error, tile, tile, count);
-      }
-      const Rows<u64> kept = out.from(poly * work.limbs, begin);
-      if (special) down.apply({special_rows.from(poly * special, begin), kept}, kept, count);
-    });
+    team.for_each_tile(
+        2, basis.log_degree, 4 + mod_down.cost(), [&](int poly, i64 begin, i64 count) {
+          Small error[kTile];
+          kernels.sample_small({seed, Distribution::kError, u32(poly)}, begin, error, count);
+          for (int j = 0; j < basis.count; ++j) {
+            u64* tile = row(poly, j) + begin;
+            kernels.add_small(basis.limbs[j].q, error, tile, tile, count);
+          }
+          const Rows<u64> kept = out.from(poly * work.limbs, begin);
+          if (special)
+            mod_down.apply({special_rows.from(poly * special, begin), /*own=*/kept}, kept, count);
+        });
   };
   Team(workers).for_each_element(work.batch, basis.count * row_cost, work.scratch,
                                  EncryptZero::scratch_rows(basis.count), basis.log_degree, encrypt);

@@ -1,4 +1,4 @@
-// Several automorphisms of one ciphertext, from one set of transformed digits.
+// Several automorphisms of one ciphertext, from one ModUp of its second polynomial.
 #include <array>
 
 #include "cpu/key_switch.h"
@@ -38,16 +38,17 @@ class TileSource {
   std::uint8_t places_[kTile];
 };
 
-// sums[half] = sum_d automorphism(digits[d]) * key[2 * d + half], modulo one prime.
-void sum_key_products(const Kernels& kernels, const Basis& basis, const Limb& limb, u32 element,
-                      Rows<const u64> digits, int count, Rows<const u64> key, Rows<u64> sums) {
+// The key product: sums[half] = sum_d automorphism(digits[d]) * key[2 * d + half], modulo one
+// prime.
+void key_product(const Kernels& kernels, const Basis& basis, const Limb& limb, u32 element,
+                 Rows<const u64> digits, int dnum, Rows<const u64> key, Rows<u64> sums) {
   const i64 tile = std::min(kTile, basis.degree());
   alignas(64) u64 moved[kGroup][kTile], part[kTile];
   const u64 *left[kGroup], *right[kGroup];
   for (i64 begin = 0; begin < basis.degree(); begin += tile) {
     const TileSource source(begin, tile, element, basis.log_degree);
-    for (int first = 0; first < count; first += kGroup) {
-      const int terms = std::min(kGroup, count - first);
+    for (int first = 0; first < dnum; first += kGroup) {
+      const int terms = std::min(kGroup, dnum - first);
       for (int d = 0; d < terms; ++d)
         source.gather(digits[first + d], moved[d]), left[d] = moved[d];
       for (int half = 0; half < 2; ++half) {
@@ -68,17 +69,17 @@ void run(const HoistedSwitch& work, const Workers& workers) {
   const KeySwitcher switcher(work, basis, switching);
   const Kernels& kernels = kernels_for(work, basis.log_degree);
   const int limbs = switching.limbs, working = switching.working_limbs();
-  const int digits = switching.digits();
+  const int dnum = switching.dnum();
   const i64 degree = basis.degree(), poly = limbs * degree;
   const i64 transform = transform_cost(basis.log_degree);
 
   const auto switch_element = [&](i64 element, u64* slot, const Team& team) {
     const u64* in = work.in.at(element);
-    const Rows<u64> sums{slot, degree}, raised = sums.from(2 * working);
-    team.for_each(working * digits, transform, [&](int row, int) {
-      const int target = row / digits;
-      switcher.transform_digit({in + poly, degree}, row % digits, target,
-                               {basis, switcher.prime_index(target)}, raised[row]);
+    const Rows<u64> sums{slot, degree}, digits = sums.from(2 * working);
+    team.for_each(working * dnum, transform, [&](int row, int) {
+      const int target = row / dnum;
+      switcher.mod_up({in + poly, degree}, row % dnum, target,
+                      {basis, switcher.prime_index(target)}, digits[row]);
     });
 
     for (int k = 0; k < work.count; ++k) {
@@ -89,17 +90,17 @@ void run(const HoistedSwitch& work, const Workers& workers) {
         const int j = switcher.prime_index(target);
         const Prime prime(basis, j);
         const Rows<u64> pair{sums[target], working * degree};
-        sum_key_products(kernels, basis, prime.limb, galois, raised.from(target * digits), digits,
-                         {key + j * degree, basis.count * degree}, pair);
+        key_product(kernels, basis, prime.limb, galois, digits.from(target * dnum), dnum,
+                    {key + j * degree, basis.count * degree}, pair);
         for (u64* sum : {pair[0], pair[1]}) kernels.of(basis).inverse(prime, sum, sum);
         if (target < limbs)
           kernels.of(basis).automorphism(prime.limb.q, galois, basis.log_degree,
                                          in + target * degree, out + target * degree);
       });
-      switcher.divide(sums, {out, nullptr}, out, team);
+      switcher.mod_down(sums, {out, nullptr}, out, team);
     }
   };
-  Team(workers).for_each_element(work.batch, working * (digits + 3 * work.count) * transform,
+  Team(workers).for_each_element(work.batch, working * (dnum + 3 * work.count) * transform,
                                  work.scratch,
                                  HoistedSwitch::scratch_rows(limbs, switching.special, work.count),
                                  basis.log_degree, switch_element);

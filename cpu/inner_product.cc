@@ -4,8 +4,8 @@
 namespace jax_he::cpu {
 namespace {
 
-// Terms summed at once: few enough streams for the prefetcher, and for a cache in which rows a
-// power of two apart share their sets.
+// Terms summed at once. More would be too many streams for the prefetcher, and would evict each
+// other from the cache, since rows lie a power of two apart.
 constexpr int kGroup = 8;
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace jax_he::cpu {
 // Work on many rows at once goes by tiles of coefficients, which stay in the nearest cache.
 constexpr i64 kTile = 256;
 constexpr int kLeastCount = 32;
-// A conversion's sources, with its correction and own residue.
+// The most rows that a conversion sums: its sources, its correction and its own residue.
 constexpr int kMaxTerms = 2 * kMaxLimbs + 2;
 
 // Takes a value below an odd modulus.
@@ -33,18 +33,23 @@ struct Prime {
   JAX_HE_INLINE Prime(const Basis& basis, int index)
       : limb(basis.limbs[index]),
         twiddles(static_cast<const char*>(basis.twiddles) +
-                 index * (basis.degree() + kSpareTwiddles) * twiddle_bytes(basis.arithmetic)),
+                 index * twiddle_entries(basis.degree()) * twiddle_bytes(basis.arithmetic)),
         log_degree(basis.log_degree) {}
 };
 
 // (bias + sum_i rows[i] * factors[i]) / 2^64 + addend, modulo q < 2^60. The bias and factors are
 // below q; the rows need only be below the arithmetic's largest prime, and total under 7 * 2^64.
 struct Combination {
-  u64 q, inverse, bias;
+  u64 q, inverse;
   int terms;
   const u64* const* rows;
   const u64* factors;
-  const u64* addend;  // may be null
+  u64 bias = 0;
+  const u64* addend = nullptr;
+
+  JAX_HE_INLINE Combination(u64 q, u64 inverse, int terms, const u64* const* rows,
+                            const u64* factors)
+      : q(q), inverse(inverse), terms(terms), rows(rows), factors(factors) {}
 };
 
 // The kernels of one arithmetic.
@@ -69,6 +74,7 @@ struct RowKernels {
   }
 };
 
+// A coefficient of a ternary or error sample.
 using Small = signed char;
 
 // Which key stream a sample reads: the nonce is (distribution, index, 0).
@@ -102,7 +108,8 @@ struct Kernels {
 
 extern const Kernels kPortableKernels, kAvx2Kernels, kAvx512Kernels;
 
-// The fastest kernels that this processor has, `work` allows, and rows of this length fill.
+// The fastest kernels that this processor has and `work.avoid` allows, among those whose vectors
+// are not too wide for rows of this length.
 const Kernels& kernels_for(const Work& work, int log_degree);
 
 }  // namespace jax_he::cpu

@@ -8,26 +8,28 @@ KeySwitcher::KeySwitcher(const Work& work, const Basis& basis, const SwitchingKe
       switching_(switching),
       kernels_(kernels_for(work, basis.log_degree).of(basis)) {}
 
-// The digit modulo working prime number `target`, transformed.
-void KeySwitcher::transform_digit(Rows<const u64> poly, int digit, int target, const Prime& prime,
-                                  u64* out) const {
+// ModUp of one gadget digit to working prime number `target`, in NTT form. There is nothing to
+// convert if that prime is one of the digit's own, or if the digit is a single residue within the
+// [0, 4q) that the transform takes.
+void KeySwitcher::mod_up(Rows<const u64> poly, int digit, int target, const Prime& prime,
+                         u64* out) const {
   const int special = switching_.special;
   if (target < switching_.limbs && target / special == digit)
     return kernels_.forward(prime, poly[target], out);
   if (special == 1 && basis_.limbs[digit].q <= 4 * prime.limb.q)
     return kernels_.forward(prime, poly[digit], out);
-  Converter(work_, basis_.log_degree, switching_.up[digit])
+  Converter(work_, basis_.log_degree, switching_.mod_up[digit])
       .apply_for_target(target, poly.from(digit * special), out, basis_.degree());
   kernels_.forward(prime, out, out);
 }
 
-// One working prime at a time, so that its digits and twiddles stay in cache:
-// 1. Raise and transform each digit.
-// 2. Sum their products with each half of the key, and transform the two sums back.
-// Then divide by the special primes.
+// 1. ModUp of each digit, into NTT form.
+// 2. The key product, and the inverse transforms of its two sums.
+// 3. ModDown.
+// Steps 1 and 2 go one working prime at a time, so that its digits and twiddles stay in cache.
 void KeySwitcher::apply(i64 element, const u64* poly, const u64* const (&addends)[2], u64* out,
                         u64* scratch, const Team& team) const {
-  const int working = switching_.working_limbs(), digits = switching_.digits();
+  const int working = switching_.working_limbs(), dnum = switching_.dnum();
   const i64 degree = basis_.degree(), tile = std::min(kTile, degree);
   const Rows<const u64> key{switching_.key.at(element), degree};
   const Rows<u64> sums{scratch, degree};
@@ -35,35 +37,35 @@ void KeySwitcher::apply(i64 element, const u64* poly, const u64* const (&addends
   team.for_each(working, prime_cost(), [&](int target, int worker) {
     const int j = prime_index(target);
     const Prime prime(basis_, j);
-    const Rows<u64> raised = sums.from(2 * working + worker * digits);
-    for (int d = 0; d < digits; ++d) transform_digit({poly, degree}, d, target, prime, raised[d]);
+    const Rows<u64> digits = sums.from(2 * working + worker * dnum);
+    for (int d = 0; d < dnum; ++d) mod_up({poly, degree}, d, target, prime, digits[d]);
 
     const u64 *digit_tiles[kMaxLimbs], *key_tiles[kMaxLimbs];
     for (i64 begin = 0; begin < degree; begin += tile)
       for (int half = 0; half < 2; ++half) {
-        for (int d = 0; d < digits; ++d) {
-          digit_tiles[d] = raised[d] + begin;
+        for (int d = 0; d < dnum; ++d) {
+          digit_tiles[d] = digits[d] + begin;
           key_tiles[d] = key[(2 * d + half) * basis_.count + j] + begin;
         }
         u64* sum = sums[half * working + target] + begin;
-        kernels_.dot(prime.limb, digit_tiles, key_tiles, digits, sum, tile);
+        kernels_.dot(prime.limb, digit_tiles, key_tiles, dnum, sum, tile);
       }
     for (u64* sum : {sums[target], sums[working + target]}) kernels_.inverse(prime, sum, sum);
   });
-  divide(sums, addends, out, team);
+  mod_down(sums, addends, out, team);
 }
 
 // Divides two sums, each with a row for every working prime, by the special primes.
-void KeySwitcher::divide(Rows<u64> sums, const u64* const (&addends)[2], u64* out,
-                         const Team& team) const {
+void KeySwitcher::mod_down(Rows<u64> sums, const u64* const (&addends)[2], u64* out,
+                           const Team& team) const {
   const int limbs = switching_.limbs, working = switching_.working_limbs();
   const i64 degree = basis_.degree();
-  const Converter down(work_, basis_.log_degree, switching_.down);
-  team.for_each_tile(2, basis_.log_degree, down.cost(), [&](int half, i64 begin, i64 count) {
+  const Converter divide(work_, basis_.log_degree, switching_.mod_down);
+  team.for_each_tile(2, basis_.log_degree, divide.cost(), [&](int half, i64 begin, i64 count) {
     const Rows<const u64> sum = sums.from(half * working, begin);
     const Rows<const u64> addend{addends[half] ? addends[half] + begin : nullptr, degree};
-    down.apply({sum.from(limbs), sum, addend}, {out + half * limbs * degree + begin, degree},
-               count);
+    divide.apply({/*sources=*/sum.from(limbs), /*own=*/sum, addend},
+                 {out + half * limbs * degree + begin, degree}, count);
   });
 }
 

@@ -1,4 +1,4 @@
-// Key switching, as relinearization, rotation and multiplication share it.
+// ModUp, key product and ModDown, fused, for relinearization, rotation and multiplication.
 #pragma once
 
 #include "cpu/converter.h"
@@ -15,7 +15,7 @@ class KeySwitcher {
 
   // Switches `poly` with the key of batch element `element`, and writes the pair to `out`, plus the
   // `addends` that are not null. `poly` and the addends may be polynomials of `out`. Needs
-  // (digits + 2) * working_limbs rows of scratch.
+  // (dnum + 2) * working_limbs rows of scratch.
   void apply(i64 element, const u64* poly, const u64* const (&addends)[2], u64* out, u64* scratch,
              const Team& team) const;
 
@@ -23,12 +23,11 @@ class KeySwitcher {
   int prime_index(int target) const {
     return target < switching_.limbs ? target : basis_.count - switching_.working_limbs() + target;
   }
-  void transform_digit(Rows<const u64> poly, int digit, int target, const Prime& prime,
-                       u64* out) const;
-  void divide(Rows<u64> sums, const u64* const (&addends)[2], u64* out, const Team& team) const;
+  void mod_up(Rows<const u64> poly, int digit, int target, const Prime& prime, u64* out) const;
+  void mod_down(Rows<u64> sums, const u64* const (&addends)[2], u64* out, const Team& team) const;
 
  private:
-  i64 prime_cost() const { return (switching_.digits() + 2) * transform_cost(basis_.log_degree); }
+  i64 prime_cost() const { return (switching_.dnum() + 2) * transform_cost(basis_.log_degree); }
 
   const Work& work_;
   const Basis& basis_;

@@ -4,8 +4,8 @@
 namespace jax_he::cpu {
 namespace {
 
-// Every output reads this many input tiles. Where they lie, a power of two apart, they would evict
-// each other from the cache, so they are copied side by side first.
+// Every output reads this many input tiles. In the operand they lie a power of two apart, and would
+// evict each other from the cache, so they are copied side by side first.
 constexpr int kGroup = 16;
 
 }  // namespace
@@ -36,8 +36,9 @@ void run(const MatrixProduct& work, const Workers& workers) {
           factors[k] =
               reduce(u128(weights[(m * work.inputs + first + k) * work.limbs]) << 64, limb);
         u64* out = work.out + (element * work.outputs + m) * stride + offset;
-        kernels.combine({limb.q, limb.inverse, 0, terms, rows, factors, first ? out : nullptr}, out,
-                        count);
+        Combination sum(limb.q, limb.inverse, terms, rows, factors);
+        if (first) sum.addend = out;
+        kernels.combine(sum, out, count);
       }
     }
   };

@@ -1,4 +1,4 @@
-// BEHZ multiplication, in the steps that jax_he/_ops/behz.py sets out.
+// BEHZ multiplication, in the steps that jax_he/bfv/_ops/behz.py sets out.
 #include "cpu/key_switch.h"
 
 namespace jax_he::cpu {
@@ -6,7 +6,8 @@ namespace {
 
 // The product of one pair of ciphertexts. Scratch holds a block of rows for each prime, those of Q
 // first: the polynomials of x and y, which the tensor product then overwrites. A free modulus has
-// one more block, for which there is room since the operation's scratch also counts the product.
+// one more block. That fits, since `Multiply::scratch_rows` also counts rows for the product, which
+// the CPU computes in place.
 class Multiplication {
  public:
   Multiplication(const Multiply& work, i64 element, u64* scratch)
@@ -78,7 +79,10 @@ class Multiplication {
     const Converter restore(work_, log_degree_, work_.restore, Correction::kRounded);
     team.for_each_tile(size_, log_degree_, 2 * divide.cost(), [&](int k, i64 begin, i64 count) {
       const Rows<u64> in_q = blocks_.from(0, k * degree_ + begin), in_b = in_q.from(work_.limbs);
-      divide.apply({in_q, in_b, {}, work_.divide.targets - work_.auxiliary_limbs}, in_b, count);
+      Converter::Inputs inputs{in_q};
+      inputs.own = in_b;
+      inputs.unowned = work_.divide.targets - work_.auxiliary_limbs;  // the free modulus, if any
+      divide.apply(inputs, in_b, count);
       restore.apply({in_b}, {out + k * work_.limbs * degree_ + begin, degree_}, count);
     });
   }

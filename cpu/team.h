@@ -44,8 +44,8 @@ class Team {
   }
 
   // Calls `body(element, slot, team)` for a batch, with `slot_rows` rows of scratch at `slot`.
-  // Whole elements go to threads if that keeps most of them busy; if not, they take turns and
-  // `team` has all the threads.
+  // Each thread gets whole elements if that keeps most threads busy. If not, the elements run one
+  // after another, each with all the threads as its `team`.
   template <class Body>
   void for_each_element(i64 batch, i64 cost_each, const Scratch& scratch, i64 slot_rows,
                         int log_degree, Body body) const {

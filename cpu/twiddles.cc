@@ -41,15 +41,15 @@ void fill_quotients(const Twiddles& work, RowKernels<Word> Kernels::* arithmetic
 
 void fill_one_plane(const Twiddles& work, int index) {
   const Limb& limb = work.basis.limbs[index];
-  u64* entries = static_cast<u64*>(work.out) + index * (work.basis.degree() + kSpareTwiddles);
+  u64* entries = static_cast<u64*>(work.out) + index * twiddle_entries(work.basis.degree());
   fill_powers(work, &Kernels::floating, limb, entries);
-  fill_quotients(work, &Kernels::floating, limb, 52, kQuotientMarks, entries, entries);
+  fill_quotients(work, &Kernels::floating, limb, /*bits=*/52, kQuotientMarks, entries, entries);
 }
 
 template <class Word>
 void fill_two_planes(const Twiddles& work, RowKernels<Word> Kernels::* arithmetic, int index) {
   const Limb& limb = work.basis.limbs[index];
-  const i64 plane = work.basis.degree() + kSpareTwiddles;
+  const i64 plane = twiddle_entries(work.basis.degree());
   Word* values = static_cast<Word*>(work.out) + 2 * index * plane;
   fill_powers(work, arithmetic, limb, values);
   fill_quotients(work, arithmetic, limb, 8 * sizeof(Word), Word{0}, values, values + plane);

@@ -118,9 +118,11 @@ Scratch Call::scratch(i64 rows, int log_degree) {
 
 Operand Call::operand(Shape core) {
   const Buffer input = buffer(false, next_operand_++);
-  Operand operand{input.data, 1, 0, {}};
+  Operand operand{};
+  operand.data = input.data, operand.elements = 1;
   if (!has_core(input, core, "an operand")) return operand;
 
+  // From the innermost batch axis outwards, gathers the axes that the operand has into runs.
   i64 divisor = 1;
   bool in_run = false;
   for (i64 index = i64(batch_shape_.size()) - 1; index >= 0; --index) {
@@ -133,7 +135,7 @@ Operand Call::operand(Shape core) {
       require(operand.run_count < Operand::kMaxRuns, "an operand broadcasts over too many axes");
       if (!error_.empty()) return operand;
       const i64 stride = operand.elements * product(core) * i64(sizeof(u32));
-      operand.runs[operand.run_count++] = {divisor, 1, stride};
+      operand.runs[operand.run_count++] = {divisor, /*size=*/1, stride};
     }
     in_run = own == size;
     if (in_run) operand.runs[operand.run_count - 1].size *= size, operand.elements *= size;
@@ -155,15 +157,15 @@ Basis Call::basis(int log_degree, int limbs, bool twiddles, const std::string& p
   Basis basis{};
   basis.log_degree = log_degree;
   basis.count = operand_axis(next_operand_, 3, 2 * kMaxLimbs);
-  basis.bits = attribute((prefix + "bits").c_str(), 62);
-  basis.arithmetic = Arithmetic(attribute((prefix + "arithmetic").c_str(), 2));
+  basis.bits = attribute((prefix + "bits").c_str(), kWidePrimeBits);
+  basis.arithmetic = Arithmetic(attribute((prefix + "arithmetic").c_str(), i64(Arithmetic::kWide)));
   basis.limbs = reinterpret_cast<const Limb*>(table(basis.count * sizeof(Limb) / sizeof(u64)));
   if (twiddles)
     basis.twiddles = table(basis.count * twiddle_entries(basis.degree()) *
                            (twiddle_bytes(basis.arithmetic) / 8));
   require(limbs <= basis.count, "an operand has more rows than the basis has primes");
-  require(!basis.narrow() || basis.bits <= 30, "32-bit words need primes below 2^30");
-  require(basis.arithmetic != Arithmetic::kFloat || basis.bits <= 50,
+  require(!basis.narrow() || basis.bits <= kNarrowPrimeBits, "32-bit words need primes below 2^30");
+  require(basis.arithmetic != Arithmetic::kFloat || basis.bits <= kFloatPrimeBits,
           "floating-point arithmetic needs primes below 2^50");
   return basis;
 }

@@ -90,6 +90,20 @@ XLA_FFI_Error* refuse_handler(XLA_FFI_CallFrame* frame) {
   return handler->Call(frame);
 }
 
+// These export an operation's static function of that name. For an operation without one, only the
+// overload that does nothing applies.
+template <class Operation, auto kFunction = &Operation::scratch_rows>
+void export_scratch_rows(const Operation&, nb::dict& functions, const char* name) {
+  functions[name] = nb::cpp_function(kFunction);
+}
+void export_scratch_rows(const Work&, nb::dict&, const char*) {}
+
+template <class Operation, auto kFunction = &Operation::scratch_words>
+void export_scratch_words(const Operation&, nb::dict& functions, const char* name) {
+  functions[name] = nb::cpp_function(kFunction);
+}
+void export_scratch_words(const Work&, nb::dict&, const char*) {}
+
 nb::capsule capsule(XLA_FFI_Handler* handler) {
   return nb::capsule(reinterpret_cast<void*>(handler));
 }
@@ -146,15 +160,33 @@ NB_MODULE(_jax_he_native, module) {
       .value("LATENCY_KERNELS", kAvoidLatencyKernels)
       .value("AVX512", kAvoidAvx512)
       .value("AVX2", kAvoidAvx2);
+  nb::enum_<Correction>(module, "Correction", nb::is_arithmetic())
+      .value("NONE", Correction::kNone)
+      .value("MONTGOMERY", Correction::kMontgomery)
+      .value("ROUNDED", Correction::kRounded);
+  nb::enum_<Distribution>(module, "Distribution", nb::is_arithmetic())
+      .value("UNIFORM", Distribution::kUniform)
+      .value("TERNARY", Distribution::kTernary)
+      .value("ERROR", Distribution::kError);
+  nb::enum_<Dgt::Kind>(module, "DgtKind", nb::is_arithmetic())
+      .value("FORWARD", Dgt::kForward)
+      .value("INVERSE", Dgt::kInverse)
+      .value("POINTWISE", Dgt::kPointwise)
+      .value("PRODUCT", Dgt::kProduct);
+  nb::enum_<AddIntegers::Kind>(module, "AddKind", nb::is_arithmetic())
+      .value("ADD", AddIntegers::kAdd)
+      .value("SUBTRACT", AddIntegers::kSubtract)
+      .value("FOLD", AddIntegers::kFold);
 
   module.def("twiddle_entries", [](i64 degree) { return twiddle_entries(degree); });
   module.def("twiddle_bytes", [](int arithmetic) { return twiddle_bytes(Arithmetic(arithmetic)); });
-  module.def("product_scratch_rows", Product::scratch_rows);
-  module.def("encrypt_zero_scratch_rows", EncryptZero::scratch_rows);
-  module.def("phase_scratch_rows", Phase::scratch_rows);
-  module.def("key_switch_scratch_rows", KeySwitch::scratch_rows);
-  module.def("hoisted_switch_scratch_rows", HoistedSwitch::scratch_rows);
-  module.def("multiply_scratch_rows", Multiply::scratch_rows);
-  module.def("add_digits_scratch_words", AddDigits::scratch_words);
-  module.def("collect_scratch_words", Collect::scratch_words);
+
+  nb::dict scratch_rows, scratch_words;
+#define JAX_HE_SCRATCH(Operation, name)                  \
+  export_scratch_rows(Operation{}, scratch_rows, #name), \
+      export_scratch_words(Operation{}, scratch_words, #name);
+  JAX_HE_OPERATIONS(JAX_HE_SCRATCH)
+#undef JAX_HE_SCRATCH
+  module.attr("scratch_rows") = scratch_rows;
+  module.attr("scratch_words") = scratch_words;
 }

@@ -13,7 +13,7 @@ namespace jax_he {
 namespace {
 
 constexpr i64 kMaxAxis = i64{1} << 40;
-constexpr i64 kMaxDigits = 1 << 24;
+constexpr i64 kMaxWords = 1 << 24, kMaxBits = kMaxWords * Window::kWordBits;  // of a long integer
 
 // The trailing axes [limbs, N, words] of a result or an operand.
 struct Rows {
@@ -61,13 +61,14 @@ int parse_switching(Call& call, int index, const Rows& rows, SwitchingKey& switc
   call.require(fits, "the key must have the ciphertext's primes and at least one special prime");
   if (!fits) return 0;
   switching.limbs = rows.limbs;
-  switching.key = call.operand({(key_limbs - 1) / special, 2, key_limbs, rows.degree, 2});
-  switching.up = conversion(call, special, switching.working_limbs(), switching.digits());
-  switching.down = conversion(call, special, rows.limbs);
+  switching.key = call.operand(
+      {SwitchingKey::dnum(key_limbs - special, special), 2, key_limbs, rows.degree, 2});
+  switching.mod_up = conversion(call, special, switching.working_limbs(), switching.dnum());
+  switching.mod_down = conversion(call, special, rows.limbs);
   return key_limbs;
 }
 
-// The tables that may follow those of `parse_switching`. The caller gives it its basis.
+// Reads the tables for lifting the key, if the call has them. The caller sets `lifting.basis`.
 void parse_lifting(Call& call, const Rows& rows, SwitchingKey& switching) {
   Lifting& lifting = switching.lifting;
   lifting.primes = call.attribute("lifted_primes", Lifting::kMaxPrimes);
@@ -102,13 +103,12 @@ Rows operand_rows(Call& call) {
 u64* wide(void* data) { return static_cast<u64*>(data); }
 
 Window parse_window(Call& call) {
-  const Window window{call.attribute("start", 64 * kMaxDigits),
-                      call.attribute("bits_kept", 64 * kMaxDigits)};
+  const Window window{call.attribute("start", kMaxBits), call.attribute("bits_kept", kMaxBits)};
   call.require(window.bits >= 1, "a window needs at least one bit");
   return window;
 }
 
-// For an operation that carries through `length` digits.
+// For an operation that carries through `length` words.
 u64* carry_scratch(Call& call, i64 length, i64 words) {
   call.require(call.batch() <= INT32_MAX / carry_tiles(length), "the batch has too many integers");
   return wide(call.next_result({words, 2}));
@@ -118,7 +118,7 @@ u64* carry_scratch(Call& call, i64 length, i64 words) {
 void parse_convolution(Call& call, const Rows& rows, ConvolutionWork& work) {
   call.require(work.rows % 2, "a convolution needs an odd number of rows");
   work.weights = call.table(work.rows * work.rows * rows.limbs);
-  work.basis = scheme_basis(call, rows, rows.limbs, false);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/false);
   call.require(work.basis.count == rows.limbs && (rows.limbs == 3 || rows.limbs == 4) &&
                    work.basis.bits == ConvolutionWork::kPrimeBits,
                "a convolution needs three or four primes of 50 bits");
@@ -126,7 +126,7 @@ void parse_convolution(Call& call, const Rows& rows, ConvolutionWork& work) {
 
 void parse_words(Call& call, const Rows& rows, WordsWork& work) {
   work.is_signed = call.attribute("signed", 1);
-  work.basis = ring_basis(call, rows, false);
+  work.basis = ring_basis(call, rows, /*twiddles=*/false);
   call.require(work.basis.count == rows.limbs, "there must be a row for each prime of the basis");
 }
 
@@ -135,7 +135,7 @@ void parse_words(Call& call, const Rows& rows, WordsWork& work) {
 void parse(Call& call, Twiddles& work) {
   const int log_degree = call.attribute("log_degree", kMaxLogDegree);
   call.require(log_degree >= 1, "the degree must be at least 2");
-  const Basis& basis = work.basis = call.basis(log_degree, 0, false);
+  const Basis& basis = work.basis = call.basis(log_degree, 0, /*twiddles=*/false);
   work.out = call.first_result(
       {basis.count, twiddle_entries(basis.degree()), twiddle_bytes(basis.arithmetic) / 4});
   call.require(call.batch() == 1, "twiddles have no batch");
@@ -148,7 +148,7 @@ void parse(Call& call, Transform& work) {
   work.out = call.first_result({rows.limbs, rows.degree, rows.words});
   work.in = call.operand({rows.limbs, rows.degree, rows.words});
   call.require(work.in.elements == call.batch(), "the operand must not be broadcast");
-  work.basis = ring_basis(call, rows, true);
+  work.basis = ring_basis(call, rows, /*twiddles=*/true);
 }
 
 void parse(Call& call, Pointwise& work) {
@@ -158,7 +158,7 @@ void parse(Call& call, Pointwise& work) {
   work.out = call.first_result({rows.limbs, rows.degree, rows.words});
   work.a = call.operand({rows.limbs, rows.degree, rows.words});
   work.b = call.operand({rows.limbs, work.scalar ? 1 : rows.degree, rows.words});
-  work.basis = ring_basis(call, rows, false);
+  work.basis = ring_basis(call, rows, /*twiddles=*/false);
 }
 
 void parse(Call& call, Product& work) {
@@ -168,18 +168,18 @@ void parse(Call& call, Product& work) {
   work.out = call.first_result({rows.limbs, rows.degree, rows.words});
   work.a = call.operand({rows.limbs, rows.degree, rows.words});
   work.b = call.operand({rows.limbs, rows.degree, rows.words});
-  work.basis = ring_basis(call, rows, true);
+  work.basis = ring_basis(call, rows, /*twiddles=*/true);
   work.scratch = call.scratch(Product::scratch_rows(rows.limbs), rows.log_degree);
 }
 
 void parse(Call& call, Automorphism& work) {
   const Rows rows = result_rows(call);
   work.limbs = rows.limbs;
-  work.element = galois_element(call, rows, false);
+  work.element = galois_element(call, rows, /*allow_zero=*/false);
   work.transformed = call.attribute("transformed", 1);
   work.out = call.first_result({rows.limbs, rows.degree, rows.words});
   work.in = call.operand({rows.limbs, rows.degree, rows.words});
-  work.basis = ring_basis(call, rows, false);
+  work.basis = ring_basis(call, rows, /*twiddles=*/false);
 }
 
 void parse(Call& call, FromWords& work) {
@@ -210,8 +210,8 @@ void parse(Call& call, Dgt& work) {
   work.a = call.operand(core);
   work.b = work.kind >= Dgt::kPointwise ? call.operand(core) : work.a;
   work.table = call.table(rows.limbs * work.table_words());
-  if (work.kind == Dgt::kForward || work.kind == Dgt::kProduct)
-    work.scratch = call.next_result({rows.limbs * rows.degree * rows.words / 2, 2});
+  if (const i64 words = Dgt::scratch_words(work.kind, rows.limbs, rows.degree, rows.words))
+    work.scratch = call.next_result({words, 2});
 }
 
 void parse(Call& call, ChaCha& work) {
@@ -229,7 +229,7 @@ void parse(Call& call, Entropy& work) {
 void parse(Call& call, Sample& work) {
   const Rows rows = result_rows(call);
   work.limbs = rows.limbs;
-  work.distribution = Distribution(call.attribute("distribution", 3));
+  work.distribution = Distribution(call.attribute("distribution", i64(Distribution::kError)));
   call.require(u32(work.distribution) >= 1, "the distribution must be 1, 2 or 3");
   work.transformed = call.attribute("transformed", work.distribution != Distribution::kUniform);
   work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
@@ -241,7 +241,8 @@ void parse(Call& call, Convert& work) {
   const Rows rows = result_rows(call);
   work.log_degree = rows.log_degree;
   work.has_own = call.attribute("has_own", 1);
-  work.correction = Correction(call.attribute("correction", work.has_own ? 0 : 2));
+  const Correction last = work.has_own ? Correction::kNone : Correction::kRounded;
+  work.correction = Correction(call.attribute("correction", i64(last)));
   const i64 in_limbs = call.operand_axis(0, 3, kMaxLimbs);
   const int sources = in_limbs - (work.has_own ? rows.limbs : 0);
   call.require(sources >= 1, "a conversion needs a source prime");
@@ -258,7 +259,7 @@ void parse(Call& call, MatrixProduct& work) {
   work.out = wide(call.first_result({work.outputs, work.polys, rows.limbs, rows.degree, 2}));
   work.weights = call.operand({work.outputs, work.inputs, rows.limbs, 2});
   work.in = call.operand({work.inputs, work.polys, rows.limbs, rows.degree, 2});
-  work.basis = scheme_basis(call, rows, rows.limbs, false);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/false);
 }
 
 void parse(Call& call, InnerProduct& work) {
@@ -270,7 +271,7 @@ void parse(Call& call, InnerProduct& work) {
   work.out = wide(call.first_result({work.a_size + work.b_size - 1, rows.limbs, rows.degree, 2}));
   work.a = call.operand({work.terms, work.a_size, rows.limbs, rows.degree, 2});
   work.b = call.operand({work.terms, work.b_size, rows.limbs, rows.degree, 2});
-  work.basis = scheme_basis(call, rows, rows.limbs, false);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/false);
 }
 
 void parse(Call& call, EncryptZero& work) {
@@ -280,8 +281,8 @@ void parse(Call& call, EncryptZero& work) {
   work.out = wide(call.first_result({2, rows.limbs, rows.degree, 2}));
   work.seed = call.operand({kSeedWords, 1});
   work.key = call.operand({2, key_limbs, rows.degree, 2});
-  work.down = conversion(call, key_limbs - rows.limbs, rows.limbs);
-  work.basis = scheme_basis(call, rows, rows.limbs, true);
+  work.mod_down = conversion(call, key_limbs - rows.limbs, rows.limbs);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
   require_key_basis(call, work.basis, key_limbs);
   work.scratch = call.scratch(EncryptZero::scratch_rows(key_limbs), rows.log_degree);
 }
@@ -295,7 +296,7 @@ void parse(Call& call, EncryptKey& work) {
   work.position = call.operand({kPositionWords, 1});
   work.secret = call.operand({rows.limbs, rows.degree, 2});
   if (work.has_payload) work.payload = call.operand({rows.limbs, rows.degree, 2});
-  work.basis = scheme_basis(call, rows, rows.limbs, true);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
   require_key_basis(call, work.basis, rows.limbs);
 }
 
@@ -308,38 +309,39 @@ void parse(Call& call, Phase& work) {
   work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
   work.in = call.operand({work.size, rows.limbs, rows.degree, 2});
   work.powers = call.operand({work.size - 1, key_limbs, rows.degree, 2});
-  work.basis = scheme_basis(call, rows, rows.limbs, true);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
   require_key_basis(call, work.basis, key_limbs);
   work.scratch = call.scratch(Phase::scratch_rows(rows.limbs), rows.log_degree);
 }
 
 void parse(Call& call, KeySwitch& work) {
   const Rows rows = result_rows(call);
-  work.element = galois_element(call, rows, true);
+  work.element = galois_element(call, rows, /*allow_zero=*/true);
   const int special = work.switching.special = call.attribute("special", kMaxLimbs);
   work.out = wide(call.first_result({2, rows.limbs, rows.degree, 2}));
   work.in = call.operand({work.element ? 2 : 3, rows.limbs, rows.degree, 2});
   const int key_limbs = parse_switching(call, 1, rows, work.switching);
   if (!key_limbs) return;
   parse_lifting(call, rows, work.switching);
-  work.basis = scheme_basis(call, rows, rows.limbs, true);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
   if (Lifting& lifting = work.switching.lifting; lifting.primes)
-    lifting.basis = scheme_basis(call, rows, lifting.primes, true, "auxiliary_");
+    lifting.basis = scheme_basis(call, rows, lifting.primes, /*twiddles=*/true, "auxiliary_");
   require_key_basis(call, work.basis, key_limbs);
   work.scratch = call.scratch(KeySwitch::scratch_rows(rows.limbs, special), rows.log_degree);
 }
 
-// The operands are the pair, then the keys; `switching` reads the last of those.
+// The operands are the pair, then the keys. `switching.key` is the last key, and the others are
+// found by their offsets from it.
 void parse(Call& call, HoistedSwitch& work) {
   const Rows rows = result_rows(call);
   const int count = work.count = call.result_axis(5, HoistedSwitch::kMaxKeys);
   const int special = work.switching.special = call.attribute("special", kMaxLimbs);
   work.out = wide(call.first_result({count, 2, rows.limbs, rows.degree, 2}));
   work.in = call.operand({2, rows.limbs, rows.degree, 2});
-  const i64 digits = call.operand_axis(count, 5, kMaxLimbs),
+  const i64 dnum = call.operand_axis(count, 5, kMaxLimbs),
             primes = call.operand_axis(count, 3, kMaxLimbs);
   Operand others[HoistedSwitch::kMaxKeys];
-  for (int k = 0; k < count - 1; ++k) others[k] = call.operand({digits, 2, primes, rows.degree, 2});
+  for (int k = 0; k < count - 1; ++k) others[k] = call.operand({dnum, 2, primes, rows.degree, 2});
   const int key_limbs = parse_switching(call, count, rows, work.switching);
   if (!key_limbs) return;
   const Operand& last = work.switching.key;
@@ -350,7 +352,7 @@ void parse(Call& call, HoistedSwitch& work) {
   }
   work.elements = call.table(count);
   work.special_product = call.table(rows.limbs);
-  work.basis = scheme_basis(call, rows, rows.limbs, true);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
   require_key_basis(call, work.basis, key_limbs);
   work.scratch =
       call.scratch(HoistedSwitch::scratch_rows(rows.limbs, special, count), rows.log_degree);
@@ -375,9 +377,10 @@ void parse(Call& call, Multiply& work) {
   work.extend = conversion(call, limbs, extra);
   work.divide = conversion(call, limbs, moduli);
   work.restore = conversion(call, moduli, limbs);
-  work.basis = scheme_basis(call, rows, limbs, true);
+  work.basis = scheme_basis(call, rows, limbs, /*twiddles=*/true);
   Lifting& lifting = work.switching.lifting;
-  work.auxiliary = scheme_basis(call, rows, std::max(extra, lifting.primes), true, "auxiliary_");
+  work.auxiliary =
+      scheme_basis(call, rows, std::max(extra, lifting.primes), /*twiddles=*/true, "auxiliary_");
   lifting.basis = work.auxiliary;
   if (special) require_key_basis(call, work.basis, key_limbs);
   work.scratch =
@@ -424,37 +427,37 @@ void parse(Call& call, NoiseBits& work) {
   parse_plain(call, rows, work);
 }
 
-void parse(Call& call, AddDigits& work) {
-  work.kind = AddDigits::Kind(call.attribute("kind", AddDigits::kFold));
+void parse(Call& call, AddIntegers& work) {
+  work.kind = AddIntegers::Kind(call.attribute("kind", AddIntegers::kFold));
   work.window = parse_window(call);
-  work.a_digits = call.operand_axis(0, 2, kMaxDigits);
-  work.b_digits = call.operand_axis(1, 2, kMaxDigits);
+  work.a_words = call.operand_axis(0, 2, kMaxWords);
+  work.b_words = call.operand_axis(1, 2, kMaxWords);
   work.length = work.window.reach();
-  if (work.kind == AddDigits::kFold)
-    work.length = std::max({work.length, work.a_digits, work.b_digits});
-  work.out = wide(call.first_result({work.window.digits(), 2}));
-  work.a = call.operand({work.a_digits, 2});
-  work.b = call.operand({work.b_digits, 2});
-  work.scratch = carry_scratch(call, work.length, AddDigits::scratch_words(work.length));
+  if (work.kind == AddIntegers::kFold)
+    work.length = std::max({work.length, work.a_words, work.b_words});
+  work.out = wide(call.first_result({work.window.words(), 2}));
+  work.a = call.operand({work.a_words, 2});
+  work.b = call.operand({work.b_words, 2});
+  work.scratch = carry_scratch(call, work.length, AddIntegers::scratch_words(work.length));
 }
 
 void parse(Call& call, Spread& work) {
   const Rows rows = result_rows(call);
   work.rows = call.result_axis(4, Spread::kMaxRows);
-  work.digits = call.operand_axis(0, 2, work.rows * rows.degree);
+  work.words = call.operand_axis(0, 2, work.rows * rows.degree);
   work.out = wide(call.first_result({work.rows, rows.limbs, rows.degree, 2}));
-  work.in = call.operand({work.digits, 2});
+  work.in = call.operand({work.words, 2});
   parse_convolution(call, rows, work);
 }
 
 void parse(Call& call, Collect& work) {
   const Rows rows = operand_rows(call);
   work.rows = call.operand_axis(0, 4, Collect::kMaxRows);
-  work.first = call.attribute("first", kMaxDigits);
+  work.first = call.attribute("first", kMaxWords);
   work.window = parse_window(call);
-  work.out = wide(call.first_result({work.window.digits(), 2}));
+  work.out = wide(call.first_result({work.window.words(), 2}));
   work.in = call.operand({work.rows, rows.limbs, rows.degree, 2});
-  work.cofactors = call.table(3 * (rows.limbs + 1));
+  work.cofactors = call.table(Collect::kCofactorWords * (rows.limbs + 1));
   parse_convolution(call, rows, work);
   const i64 length = work.window.reach();
   work.scratch = carry_scratch(call, length, Collect::scratch_words(length));

@@ -18,7 +18,8 @@ class PoolWorkers final : public cpu::Workers {
   int count() const override { return std::max<int>(1, pool_.num_threads()); }
 
   // The handler may itself be running on the pool, so waiting for a task that has not started
-  // could deadlock. The caller works too, then turns latecomers away.
+  // could deadlock. So the caller works too, and then closes a gate: it waits for the tasks that
+  // have started, and those that start later return at once.
   void run(int workers, Task task, void* context) const override {
     if (workers <= 1) return task(context, 0);
     const auto gate = std::make_shared<Gate>();

@@ -25,7 +25,7 @@ void add(u64 q, const u64* a, const u64* b, u64* out, i64 count) {
 }
 
 void add_small(u64 q, const Small* __restrict small, const u64* addend, u64* out, i64 count) {
-  constexpr u64 kLargest = 21;
+  constexpr u64 kLargest = kLargestError;
   if (q <= kLargest) {
     // The sum is below 2^9, where a product and a shift divide exactly.
     const u64 ratio = (1 << 16) / q + 1;

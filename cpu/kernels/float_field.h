@@ -25,8 +25,8 @@ class FloatField {
   using Value = Doubles;
   using Factor = Doubles;  // at most q / 2 in magnitude
 
-  // An entry, read as a double, times q / 2^52 is 1.5q plus the centred twiddle, less something in
-  // (0, 1/4). So it rounds to (3q - 1) / 2 plus that twiddle.
+  // Recovers a centred twiddle w from its table entry e (see kQuotientMarks). Read as a double,
+  // e * q / 2^52 = 1.5q + w - d for some d in (0, 1/4), which rounds to (3q - 1) / 2 + w.
   class Twiddles {
    public:
     explicit Twiddles(const Prime& prime)

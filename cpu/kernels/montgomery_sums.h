@@ -8,56 +8,56 @@ namespace jax_he::cpu {
 namespace {
 
 template <class Word>
-struct Digits {
+struct Halves {
   Word low, high;
 };
 
-JAX_HE_INLINE Digits<U64s> splat(Digits<u64> x) { return {splat(x.low), splat(x.high)}; }
+JAX_HE_INLINE Halves<U64s> splat(Halves<u64> x) { return {splat(x.low), splat(x.high)}; }
 
-// Vectors multiply only 32-bit halves, so this keeps four digits in base 2^30, which leaves room to
-// add several products before carrying.
+// Vectors multiply only 32-bit halves, so this keeps four columns in base 2^30, which leaves room
+// to add several products before carrying.
 class WideSum {
  public:
   using Field = ShoupField<u64>;
   static constexpr int kReductionBits = 90;
-  // Factors below 2^60 add at most 2^61 - 2^32 + 2 to a digit. Eight such terms leave room below
-  // 2^64 for what the digit held and for a carry. So does one term of factors below 2^62.
+  // Factors below 2^60 add at most 2^61 - 2^32 + 2 to a column. Eight such terms leave room below
+  // 2^64 for what the column held and for a carry. So does one term of factors below 2^62.
   static constexpr int kLazyTerms = 8;
 
   template <class Word>
-  JAX_HE_INLINE static Digits<Word> prepare(Word x) {
+  JAX_HE_INLINE static Halves<Word> prepare(Word x) {
     return {x & kMask, x >> kBits};
   }
 
-  JAX_HE_INLINE void start(const Digits<U64s>& x) { digit_[0] = x.low, digit_[1] = x.high; }
+  JAX_HE_INLINE void start(const Halves<U64s>& x) { column_[0] = x.low, column_[1] = x.high; }
 
-  JAX_HE_INLINE void add_product(const Digits<U64s>& a, const Digits<U64s>& b) {
-    digit_[0] += multiply_halves(a.low, b.low);
-    digit_[1] += multiply_halves(a.low, b.high) + multiply_halves(a.high, b.low);
-    digit_[2] += multiply_halves(a.high, b.high);
+  JAX_HE_INLINE void add_product(const Halves<U64s>& a, const Halves<U64s>& b) {
+    column_[0] += multiply_halves(a.low, b.low);
+    column_[1] += multiply_halves(a.low, b.high) + multiply_halves(a.high, b.low);
+    column_[2] += multiply_halves(a.high, b.high);
   }
 
   JAX_HE_INLINE void carry() {
     JAX_HE_UNROLL
-    for (int k = 0; k < 3; ++k) digit_[k + 1] += digit_[k] >> kBits, digit_[k] &= kMask;
+    for (int k = 0; k < 3; ++k) column_[k + 1] += column_[k] >> kBits, column_[k] &= kMask;
   }
 
   // After a carry, returns sum / 2^90 mod q, below q + sum / 2^90.
-  JAX_HE_INLINE U64s reduce(const Digits<U64s>& q, U64s inverse) {
+  JAX_HE_INLINE U64s reduce(const Halves<U64s>& q, U64s inverse) {
     JAX_HE_UNROLL
     for (int k = 0; k < 3; ++k) {
-      const U64s m = multiply_halves(digit_[k], 0 - inverse) & kMask;
-      digit_[k + 1] +=
-          ((digit_[k] + multiply_halves(m, q.low)) >> kBits) + multiply_halves(m, q.high);
+      const U64s m = multiply_halves(column_[k], 0 - inverse) & kMask;
+      column_[k + 1] +=
+          ((column_[k] + multiply_halves(m, q.low)) >> kBits) + multiply_halves(m, q.high);
     }
-    return digit_[3];
+    return column_[3];
   }
 
  private:
   static constexpr int kBits = 30;
   static constexpr u64 kMask = (u64{1} << kBits) - 1;
 
-  U64s digit_[4] = {};
+  U64s column_[4] = {};
 };
 
 #if JAX_HE_VECTOR_BYTES == 64

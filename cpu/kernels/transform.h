@@ -44,7 +44,8 @@ class Transformer {
   }
 
  private:
-  // A short pass comes just above the tail, where its extra loads and stores hit the cache.
+  // If the stages do not divide evenly, the pass with fewer comes just before the tail, where its
+  // loads and stores hit the cache.
   static int pass_stages(int log_size) {
     return log_size - kTailStages < kPassStages ? log_size - kTailStages : kPassStages;
   }
@@ -90,7 +91,8 @@ class Transformer {
     inverse_pass<false>(stages)(prime, out, log_size, node, blocks);
   }
 
-  // For FloatField, each pass and the tail reduce in their first stage, and have at most three.
+  // FloatField's values grow, and must be reduced every three stages. Each pass and the tail have
+  // at most three, and reduce in their first.
   template <int kStages, bool kOuter>
   static void forward_radix(const Prime& prime, const Word* in, Word* out, int log_size, i64 node,
                             i64 blocks) {

@@ -128,7 +128,7 @@ JAX_HE_INLINE void deinterleave(V& a, V& b) {
   b = shuffle<EveryOther<1>>(a, b), a = even;
 }
 
-// `kCount` elements over and over. Reads a whole vector.
+// Fills a vector by repeating `kCount` elements. It reads a whole vector from memory.
 template <int kCount, bool kReversed, class Element>
 JAX_HE_INLINE Vector<Element> load_repeated(const Element* from) {
   if constexpr (kCount == 1) return splat(*from);
@@ -188,7 +188,7 @@ JAX_HE_INLINE U64s mul_high(U64s a, U64s b) {
 
 JAX_HE_INLINE U32s estimate_high(U32s a, U32s b) { return mul_high(a, b); }
 
-// Drops three fractions, so it falls short by at most 2.
+// Leaves out the carries from the low word of the product, so it falls short by at most 2.
 JAX_HE_INLINE U64s estimate_high(U64s a, U64s b) {
   const U64s a_high = a >> 32, b_high = b >> 32;
   return multiply_halves(a_high, b_high) + (multiply_halves(a_high, b) >> 32) +

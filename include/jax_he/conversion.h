@@ -1,4 +1,4 @@
-// The one linear map behind base extension, scaling, and division by primes, for host and device.
+// The one linear map behind base extension (ModUp), scaling, and division by primes (ModDown).
 //
 // From residues x_i modulo source primes, and optionally own residues z_j modulo target primes:
 //   y_i   = (x_i * scale_i + offset_i) mod q_i
@@ -28,22 +28,25 @@ struct Conversion {
     u64 q, inverse, bias, own, correction;
   };
 
+  static constexpr int kSourceWords = sizeof(Source) / sizeof(u64);
+  static constexpr int kTargetWords = sizeof(Target) / sizeof(u64);
+
   const u64* table;  // Source[sources], Target[targets], matrix[targets][sources]
   int sources, targets;
 
   JAX_HE_INLINE static i64 words(int sources, int targets) {
-    return 5 * (sources + targets) + sources * targets;
+    return kSourceWords * sources + kTargetWords * targets + sources * targets;
   }
   JAX_HE_INLINE const Source& source(int i) const {
     return reinterpret_cast<const Source*>(table)[i];
   }
   JAX_HE_INLINE const Target& target(int j) const {
-    return reinterpret_cast<const Target*>(table + 5 * sources)[j];
+    return reinterpret_cast<const Target*>(table + kSourceWords * sources)[j];
   }
   JAX_HE_INLINE const u64* matrix_row(int j) const {
-    return table + 5 * (sources + targets) + j * sources;
+    return table + kSourceWords * sources + kTargetWords * targets + j * sources;
   }
-  // Tables of one size follow each other, one for each digit of a key switch.
+  // Tables of one size follow each other, one for each gadget digit of a ModUp.
   JAX_HE_INLINE Conversion operator[](int index) const {
     return {table + index * words(sources, targets), sources, targets};
   }
@@ -57,16 +60,24 @@ JAX_HE_INLINE u64 scale_source(u64 x, const Conversion::Source& source) {
 // Sums the correction over the sources.
 template <Correction kKind>
 struct CorrectionSum {
-  u32 sum = kKind == Correction::kMontgomery ? 1u << 31 : 1u << 22;
+  // kRounded sums each y / q in fixed point. With weight = floor(2^72 / q), the high word of
+  // (y >> 17) * weight is y / q times 2^(72 - 17 - 32), short by under two units. So 128 terms
+  // neither overflow nor err by 2^-15.
+  static constexpr int kWeightBits = 72, kDroppedBits = 17;
+  static constexpr int kFractionBits = kWeightBits - kDroppedBits - 32;
+  // Either sum starts from a half: of the radix 2^32, or of 1.
+  static constexpr u32 kHalfRadix = 1u << 31, kHalf = 1u << (kFractionBits - 1);
 
-  // kRounded has weight = floor(2^72 / q), so each term is y / q with 23 fractional bits, short
-  // by under two units: 128 terms neither overflow nor err by 2^-15.
+  u32 sum = kKind == Correction::kMontgomery ? kHalfRadix : kHalf;
+
   JAX_HE_INLINE void add(u64 y, u64 weight) {
     sum += kKind == Correction::kMontgomery ? u32(y) * u32(weight)
-                                            : mul_high(u32(y >> 17), u32(weight));
+                                            : mul_high(u32(y >> kDroppedBits), u32(weight));
   }
   JAX_HE_INLINE u32 value() const {
-    return kKind == Correction::kNone ? 0 : kKind == Correction::kMontgomery ? sum : sum >> 23;
+    return kKind == Correction::kNone         ? 0
+           : kKind == Correction::kMontgomery ? sum
+                                              : sum >> kFractionBits;
   }
 };
 

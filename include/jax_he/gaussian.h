@@ -23,7 +23,7 @@ struct alignas(2 * sizeof(Word)) Gaussian {
   }
 };
 
-// Which value a leaf holds, in a tree of 2^levels leaves. There may be just one.
+// The index of the value that a leaf holds: its `levels` bits reversed, where `levels` may be 0.
 JAX_HE_INLINE u32 leaf_order(u32 leaf, int levels) { return reverse_bits(leaf, levels + 1) >> 1; }
 
 // Takes and returns parts in [0, q). Products are Montgomery's: they divide by R, the word's range.
@@ -37,23 +37,25 @@ class GaussianRing {
         log_width_(work.log_width()),
         q_(table_[0]),
         inverse_(table_[1]),
-        scale_(table_[2 + work.kind]) {}
+        scale_(table_[Dgt::kFirstFactor + work.kind]) {}
 
   JAX_HE_INLINE Point multiply(Point x, Point y) const {
     return {divide(Wide(x.real) * y.real + Wide(q_ - x.imaginary) * y.imaginary),
             divide(Wide(x.real) * y.imaginary + Wide(x.imaginary) * y.real)};
   }
 
-  // The last step of all but a forward transform. It makes up for R and the inverse's doublings.
+  // The last step of all but a forward transform. Its factor cancels the divisions by R, and the
+  // factor of N / 2 that an inverse transform leaves.
   JAX_HE_INLINE Point finish(Point x) const {
     return {divide(Wide(x.real) * scale_), divide(Wide(x.imaginary) * scale_)};
   }
 
-  // Times R.
+  // A node's twiddle times R. All but the first nodes' are a product of two table entries.
   template <bool kInverse>
   JAX_HE_INLINE Point twiddle(u32 node) const {
     const u32 width = 1u << log_width_;
-    const u64* entries = table_ + Dgt::kHeaderWords + kInverse * 6 * width;
+    const u64* entries =
+        table_ + Dgt::kHeaderWords + kInverse * Dgt::kLists * Dgt::kGaussianWords * width;
     const auto entry = [&](u32 i) { return Point{Word(entries[2 * i]), Word(entries[2 * i + 1])}; };
     if (node < width) return entry(node);
     return multiply(entry(width + (node >> log_width_)), entry(2 * width + (node & (width - 1))));

@@ -16,14 +16,16 @@ JAX_HE_INLINE void coefficient_from_words(const FromWords& work, i64 element, in
   static_cast<Word*>(work.out)[(row << work.basis.log_degree) + place] = residue;
 }
 
-// Garner's algorithm. A signed x takes the digits of x + Q / 2, less those of Q / 2. Both the
-// residues and the digits of Q / 2 are the q / 2.
+// Garner's algorithm finds the mixed-radix coefficients v_j of x = v_0 + q_0 * (v_1 + q_1 * ...),
+// and Horner's rule then sums them. A signed x is computed as (x + H) - H, for H = floor(Q / 2).
+// Both the residues and the mixed-radix coefficients of H are floor(q_j / 2).
 template <class Word>
 JAX_HE_INLINE void coefficient_to_words(const ToWords& work, i64 element, u32 place) {
   const int limbs = work.basis.count, log_degree = work.basis.log_degree;
   const Word* in = work.in.at<Word>(element) + place;
   const auto offset = [&](u64 q) { return q / 2 * work.is_signed; };
-  u64 slots[kMaxLimbs];  // The digits, highest first. The number grows into those that it has used.
+  // The v_j, highest first. Horner's rule writes the words of x over those that it has read.
+  u64 slots[kMaxLimbs];
   for (int j = 0; j < limbs; ++j) {
     const Limb prime = work.basis.limbs[j];
     u64 rest = add_mod(in[j << log_degree], offset(prime.q), prime.q);
@@ -33,7 +35,7 @@ JAX_HE_INLINE void coefficient_to_words(const ToWords& work, i64 element, u32 pl
     slots[limbs - 1 - j] = rest;
   }
 
-  u64 sign = 0;  // After m digits the magnitude is below 2^(62m), so m words hold the sign too.
+  u64 sign = 0;  // After m steps the magnitude is below 2^(62m), so m words hold the sign too.
   for (int m = 0; m < limbs; ++m) {
     const u64 q = work.basis.limbs[limbs - 1 - m].q;
     __int128 carry = i64(slots[m] - offset(q));

@@ -17,7 +17,9 @@ using u64 = std::uint64_t;
 using i64 = std::int64_t;
 using u128 = unsigned __int128;
 
-// A modulus 2 <= q < 2^62 with its constants, as `limb_row` in jax_he/_ops/basis.py packs them.
+constexpr int kMaxLimbs = 64;  // primes in a ring
+
+// A modulus 2 <= q < 2^62 with its constants, as `limb_row` in jax_he/_runtime/basis.py packs it.
 struct Limb {
   u64 q;
   u64 ratio_high, ratio_low;  // floor(2^128 / q)
@@ -83,8 +85,9 @@ JAX_HE_INLINE u64 add_mod(u64 a, u64 b, u64 q) { return fold(a + b, q); }
 JAX_HE_INLINE u64 sub_mod(u64 a, u64 b, u64 q) { return add_if_negative(a - b, q); }
 JAX_HE_INLINE u64 negate_mod(u64 a, u64 q) { return sub_mod(0, a, q); }
 
-// Barrett reduction. Takes any x, returns [0, q). The quotient drops three fractions and the
-// ratio a fourth, so the first remainder is below 4q, which needs q < 2^62.
+// Barrett reduction. Takes any x, returns [0, q). The quotient is rounded down in four places:
+// in the ratio, and in three partial products. So the first remainder is below 4q, which fits a
+// word since q < 2^62.
 JAX_HE_INLINE u64 reduce(u128 x, const Limb& limb) {
   const u64 high = x >> 64, low = x;
   const u64 quotient =

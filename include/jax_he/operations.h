@@ -3,7 +3,10 @@
 //
 // A row is the N residues of one polynomial modulo one prime, each in [0, q). Shapes below are
 // those of one batch element. Results are dense over the batch, and never overlap an operand
-// unless that is said. `Word` is u32 under Arithmetic::kNarrow and u64 otherwise.
+// unless that is said. Residues are u32 under Arithmetic::kNarrow and u64 otherwise.
+//
+// An operation that needs scratch memory says how much for one batch element, in a static function
+// `scratch_rows` or `scratch_words`. ffi/module.cc finds that function and exports it to Python.
 #pragma once
 
 #include "jax_he/conversion.h"
@@ -63,11 +66,13 @@ struct Automorphism : Work {
   Operand in;  // [limbs, N]
   void* out;
 
-  // In NTT form, which input output i is. Aligned blocks of any power of two stay together.
+  // In NTT form, output i is input `source(i)`. An aligned block of outputs, of any power of two,
+  // comes from one aligned block of inputs.
   JAX_HE_INLINE static u32 source(u32 i, u32 element, int log_degree) {
     return reverse_bits((2 * reverse_bits(i, log_degree) + 1) * element >> 1, log_degree);
   }
-  // Modulo 2^24. An odd number is its own inverse modulo 8, and each step doubles the bits.
+  // element^-1 modulo 2^24, by Newton's iteration. An odd number is its own inverse modulo 2^3, and
+  // each step doubles the bits that are right.
   JAX_HE_INLINE static u32 inverse(u32 element) {
     u32 x = element;
     for (int step = 0; step < 3; ++step) x *= 2 - element * x;
@@ -96,12 +101,16 @@ struct ToWords : WordsWork {
 
 // ---- The discrete Galois transform: rows of N / 2 real parts, then as many imaginary ones ----
 
-// For each prime, the table has q, q^-1 mod 2^64 and each kind's last factor. Then come three lists
-// of 2^log_width() Gaussian integers, and their inverses: the twiddles of the first nodes, those of
-// the nodes at multiples of the width, and the ratios from such a node to the ones after it.
+// The table of one prime holds:
+// - q, q^-1 mod 2^64, and for each Kind the factor that its last step multiplies by;
+// - for the forward transform, three lists of W = 2^log_width() Gaussian integers: the twiddles of
+//   nodes 0 to W - 1, those of nodes 0, W, 2W, ..., and the ratios of node kW + j's to node kW's;
+// - the same three lists for the inverse transform.
+// gaussian.h says what a node is.
 struct Dgt : Work {
   enum Kind { kForward, kInverse, kPointwise, kProduct };
-  static constexpr int kHeaderWords = 6;
+  static constexpr int kFirstFactor = 2, kHeaderWords = kFirstFactor + 4;
+  static constexpr int kLists = 3, kGaussianWords = 2;
 
   Kind kind;
   int limbs, levels;  // N / 2 is 2^levels
@@ -112,7 +121,14 @@ struct Dgt : Work {
   void* scratch;  // as large as the result, for kForward and kProduct
 
   JAX_HE_INLINE int log_width() const { return (levels + 1) / 2; }
-  JAX_HE_INLINE int table_words() const { return kHeaderWords + (12 << log_width()); }
+  JAX_HE_INLINE int table_words() const {
+    return kHeaderWords + (2 * kLists * kGaussianWords << log_width());
+  }
+
+  // Of 64 bits, where `words` counts the 32-bit words of a residue.
+  static i64 scratch_words(int kind, int limbs, i64 degree, int words) {
+    return kind == kForward || kind == kProduct ? limbs * degree * words / 2 : 0;
+  }
 };
 
 // ---- Randomness ----
@@ -140,7 +156,7 @@ struct Sample : Work {
 
 // ---- RNS and RLWE: 64-bit words, primes below 2^60 ----
 
-// Applies a conversion. One with a correction has no own residues.
+// Applies a conversion (see conversion.h). It may have a correction or own residues, but not both.
 struct Convert : Work {
   int log_degree;
   Conversion conversion;
@@ -173,11 +189,11 @@ struct InnerProduct : Work {
 // (kTernary, 0, 0) and e_i the nonce (kError, i, 0).
 struct EncryptZero : Work {
   Basis basis;
-  int limbs;        // the primes of the basis that are not special
-  Conversion down;  // special primes -> the others, with own residues
-  Operand seed;     // u32 [8]
-  Operand key;      // [2, basis.count, N], transformed
-  u64* out;         // [2, limbs, N]
+  int limbs;            // the primes of the basis that are not special
+  Conversion mod_down;  // special primes -> the others, with own residues
+  Operand seed;         // u32 [8]
+  Operand key;          // [2, basis.count, N], transformed
+  u64* out;             // [2, limbs, N]
   Scratch scratch;
 
   static i64 scratch_rows(int key_limbs) { return 3 * key_limbs + 3; }
@@ -207,35 +223,40 @@ struct Phase : Work {
   static i64 scratch_rows(int limbs) { return limbs; }
 };
 
-// How a key with one special prime may be lifted to auxiliary primes, from each `group` of the
-// working primes in turn. Only the CUDA kernels do so; jax_he/_ops/lifting.py has the method.
+// A faster key product for large batches and one special prime, which only the CUDA kernels have.
+// The working primes are split into groups of `group`. The key is lifted from each group to a few
+// auxiliary primes, modulo which the products are taken. jax_he/_ops/lifting.py has the method.
 struct Lifting {
   static constexpr int kMaxPrimes = 8, kMaxGroups = 6, kMinDegree = 32;
 
   Basis basis;
-  int primes, group;  // no primes: it may not
-  i64 least_batch;    // for which it pays
+  int primes, group;  // with 0 auxiliary primes, the key must not be lifted
+  i64 least_batch;    // the smallest batch that repays lifting the key
   // lift[g]: group g -> auxiliary, Correction::kMontgomery. The last may have fewer sources.
   Conversion lift;
-  // Auxiliary -> working primes, Correction::kRounded, from terms that `lift` has scaled. The
-  // special prime's result is the own residue of each other's.
+  // Auxiliary -> working primes, Correction::kRounded, from terms that `lift` has scaled. It
+  // includes ModDown: the result for the special prime is the own residue of every other target.
   Conversion lower;
 
   JAX_HE_INLINE int groups() const { return (lower.targets + group - 1) / group; }
   JAX_HE_INLINE int sums() const { return 2 * groups(); }
 };
 
-// What switches a polynomial of `limbs` rows to another key. Digit d is its rows from
-// d * special on, `special` of them or as many as are left. The work is done modulo `limbs`
-// leading primes and the `special` last ones.
+// Hybrid key switching of a polynomial with `limbs` rows; jax_he/_ops/key_switching.py defines it.
+// 1. ModUp: gadget digit d is the `special` rows from d * special on, or as many as are left. Each
+//    of the dnum digits is extended to the working primes: the first `limbs` primes of the basis,
+//    whose product is Q, and its last `special` primes, whose product is P.
+// 2. Key product: for each of the key's two polynomials, sum_d digit_d * key_d modulo QP.
+// 3. ModDown: divide both sums by P, with rounding.
 struct SwitchingKey {
   int limbs, special;
-  Operand key;      // [digits at the top level, 2, basis.count, N], transformed
-  Conversion up;    // up[d]: digit d -> all working primes; with one special prime, a reduction
-  Conversion down;  // special primes -> the others, with own residues
+  Operand key;          // [dnum at the top level, 2, basis.count, N], transformed
+  Conversion mod_up;    // mod_up[d]: digit d -> all working primes
+  Conversion mod_down;  // special primes -> the others, with own residues
   Lifting lifting;
 
-  JAX_HE_INLINE int digits() const { return (limbs + special - 1) / special; }
+  JAX_HE_INLINE static int dnum(int limbs, int special) { return (limbs + special - 1) / special; }
+  JAX_HE_INLINE int dnum() const { return dnum(limbs, special); }
   JAX_HE_INLINE int working_limbs() const { return limbs + special; }
 };
 
@@ -250,19 +271,19 @@ struct KeySwitch : Work {
   Scratch scratch;
 
   static i64 scratch_rows(int limbs, int special) {
-    return ((limbs + special - 1) / special + 2) * (limbs + special) + 2 * limbs;
+    return (SwitchingKey::dnum(limbs, special) + 2) * (limbs + special) + 2 * limbs;
   }
 };
 
-// Applies several automorphisms to one pair, as KeySwitch does, but raises and transforms the
-// digits only once and permutes them for each element.
+// Applies several automorphisms to one pair, as KeySwitch does, but runs ModUp and transforms the
+// digits only once. Each Galois element then permutes them before its key product.
 struct HoistedSwitch : Work {
   static constexpr int kMaxKeys = 32;
 
   Basis basis;
   SwitchingKey switching;
   int count;
-  i64 key_offsets[kMaxKeys];   // in bytes from `switching.key`, which all keys broadcast like
+  i64 key_offsets[kMaxKeys];   // in bytes from `switching.key`; all keys have its batch shape
   const u64* elements;         // [count], odd and below 2N
   const u64* special_product;  // [limbs], the residues of the special primes' product
   Operand in;                  // [2, limbs, N]
@@ -270,7 +291,7 @@ struct HoistedSwitch : Work {
   Scratch scratch;
 
   static i64 scratch_rows(int limbs, int special, int count) {
-    return ((limbs + special - 1) / special + 1 + 2 * count) * (limbs + special);
+    return (SwitchingKey::dnum(limbs, special) + 1 + 2 * count) * (limbs + special);
   }
 };
 
@@ -280,7 +301,8 @@ struct HoistedSwitch : Work {
 struct Multiply : Work {
   Basis basis, auxiliary;
   int limbs, auxiliary_limbs, x_size, y_size;
-  // B is the auxiliary primes, and perhaps then a free modulus, for which there is no own residue.
+  // The base B is the auxiliary primes, perhaps followed by a modulus made from t, which needs no
+  // transforms and has no own residue. jax_he/bfv/_ops/auxiliary.py calls it the free modulus.
   Conversion extend;   // Q -> auxiliary, Correction::kMontgomery
   Conversion divide;   // Q -> B, own residues; gives the y of `restore`, already scaled
   Conversion restore;  // B -> Q, Correction::kRounded; its scales are 1 and offsets 0
@@ -334,39 +356,42 @@ struct NoiseBits : PlainWork {
   u32* out;       // [N]
 };
 
-// ---- Long integers: 64-bit digits, lowest first, and zeros beyond an operand's last ----
+// ---- Long integers: 64-bit words, lowest first, and zeros beyond an operand's last ----
 
 // The part of a number that is kept: floor(x / 2^start) modulo 2^bits.
 struct Window {
+  static constexpr int kLogWordBits = 6, kWordBits = 1 << kLogWordBits;
+
   i64 start, bits;
 
-  JAX_HE_INLINE i64 digits() const { return (bits + 63) >> 6; }
-  // How many digits of the number it depends on.
-  JAX_HE_INLINE i64 reach() const { return (start + bits + 63) >> 6; }
+  JAX_HE_INLINE i64 words() const { return (bits + kWordBits - 1) >> kLogWordBits; }
+  // How many words of the number it depends on.
+  JAX_HE_INLINE i64 reach() const { return (start + bits + kWordBits - 1) >> kLogWordBits; }
 };
 
-// The GPU resolves carries within tiles of this many digits, which hand each other one word.
+// The GPU resolves carries within tiles of this many words, and keeps one word of scratch for each
+// tile, which says whether a carry leaves it.
 constexpr int kCarryTile = 252;
 
-JAX_HE_INLINE i64 carry_tiles(i64 digits) { return (digits - 1) / kCarryTile + 1; }
+JAX_HE_INLINE i64 carry_tiles(i64 words) { return (words - 1) / kCarryTile + 1; }
 
 // A window of a + b, or of a - b in two's complement. kFold subtracts only if a is at least b.
-struct AddDigits : Work {
+struct AddIntegers : Work {
   enum Kind { kAdd, kSubtract, kFold };
 
   Kind kind;
   Window window;
-  i64 a_digits, b_digits;
-  i64 length;  // the digits that decide the result: the window's reach, and for kFold all
+  i64 a_words, b_words;
+  i64 length;  // how many words decide the result: the window's reach, or for kFold all
   Operand a, b;
-  u64* out;      // [window.digits()]
+  u64* out;      // [window.words()]
   u64* scratch;  // [scratch_words(length)], for every element
 
   static i64 scratch_words(i64 length) { return carry_tiles(length); }
 };
 
-// A convolution of rows * N digits modulo three or four primes just below 2^50, with an odd number
-// of rows. jax_he/_ops/convolution.py says where each digit goes.
+// A convolution of rows * N words modulo three or four primes just below 2^50, with an odd number
+// of rows. jax_he/_ops/convolution.py says where each word goes.
 struct ConvolutionWork : Work {
   static constexpr int kMaxRows = 9, kPrimeBits = 50;
 
@@ -375,27 +400,30 @@ struct ConvolutionWork : Work {
   const u64* weights;  // [rows, rows, primes]: the transform across rows, times 2^64
 };
 
-// Reduces each digit modulo each prime, and transforms across the rows.
+// Reduces each word modulo each prime, and transforms across the rows.
 struct Spread : ConvolutionWork {
-  i64 digits;  // at most rows * N
+  i64 words;  // at most rows * N
   Operand in;
   u64* out;  // [rows, primes, N]
 };
 
-// Undoes Spread for coefficients below 2^191 and below 0.99 of the primes' product Q. Those from
-// `first` on, one digit apart, add up to the number that the window is taken of.
+// Undoes Spread for coefficients c_i below 2^191 and below 0.99 of the primes' product Q, and takes
+// a window of sum_i c_(first + i) * 2^(64 * i).
 struct Collect : ConvolutionWork {
+  static constexpr int kCofactorWords = 3;
+
   i64 first;
   Window window;
-  const u64* cofactors;  // [primes + 1, 3]: each Q / q, then -Q modulo 2^192
+  const u64* cofactors;  // [primes + 1, kCofactorWords]: each Q / q, then -Q modulo 2^192
   Operand in;            // [rows, primes, N]
-  u64* out;              // [window.digits()]
+  u64* out;              // [window.words()]
   u64* scratch;          // [scratch_words(window.reach())], for every element
 
   static i64 scratch_words(i64 length) { return 2 * length + carry_tiles(length); }
 };
 
-// Every operation with the name of its target.
+// Every operation with the name of its target. This list declares its `parse` and both of its
+// `run` functions, and registers its handlers.
 #define JAX_HE_OPERATIONS(X)       \
   X(Twiddles, twiddles)            \
   X(Transform, transform)          \
@@ -422,7 +450,7 @@ struct Collect : ConvolutionWork {
   X(Spoil, spoil)                  \
   X(RoundPhase, round_phase)       \
   X(NoiseBits, noise_bits)         \
-  X(AddDigits, add_digits)         \
+  X(AddIntegers, add_integers)     \
   X(Spread, spread)                \
   X(Collect, collect)
 

@@ -6,9 +6,7 @@
 
 namespace jax_he {
 
-constexpr int kMaxLimbs = 64;
-
-// A view of the table that `plain_table` in jax_he/_ops/plaintext.py packs for one level.
+// A view of the table that `plain_table` in jax_he/bfv/_ops/plaintext.py packs for one level.
 struct PlainTable {
   struct Header {
     Limb t;

@@ -54,12 +54,13 @@ JAX_HE_INLINE u64 uniform_sample(const u32* words, const Limb& limb) {
   return reduce(u128(reduce(u128(pair(4)) << 64 | pair(2), limb)) << 64 | pair(0), limb);
 }
 
-// A 128-bit integer modulo 3, less 1: within 2^-128 of uniform. 2^16 = 1 mod 3, so digits add,
-// and for sums below 2^20 the product and shift are an exact division by 3.
+// A 128-bit integer modulo 3, less 1: within 2^-128 of uniform. 2^16 = 1 mod 3, so the sum of
+// its 16-bit pieces has the same residue. For sums below 2^20, the product divides exactly by 3.
 JAX_HE_INLINE int ternary_sample(const u32* words) {
+  constexpr u32 kThird = 0x55555556;  // 2^32 / 3, rounded up
   u32 sum = 0;
   for (int i = 0; i < kTernaryWords; ++i) sum += (words[i] & 0xffff) + (words[i] >> 16);
-  return int(sum - 3 * mul_high(sum, u32{0x55555556})) - 1;
+  return int(sum - 3 * mul_high(sum, kThird)) - 1;
 }
 
 JAX_HE_INLINE int count_ones(u32 x) {
@@ -73,9 +74,12 @@ JAX_HE_INLINE int count_ones(u32 x) {
 #endif
 }
 
+constexpr int kLargestError = 21;
+
 // Centred binomial: the ones among 21 bits less the ones among 21 more.
 JAX_HE_INLINE int error_sample(const u32* words) {
-  return count_ones(words[0] & 0x1fffff) - count_ones(words[1] & 0x1fffff);
+  constexpr u32 kMask = (1u << kLargestError) - 1;
+  return count_ones(words[0] & kMask) - count_ones(words[1] & kMask);
 }
 
 }  // namespace jax_he

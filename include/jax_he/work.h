@@ -14,6 +14,8 @@ enum class Arithmetic {
   kWide,    // primes below 2^62 in 64-bit words; 16 bytes a twiddle
 };
 
+constexpr int kNarrowPrimeBits = 30, kFloatPrimeBits = 50, kWidePrimeBits = 62;
+
 // Paths that a call must not take, so that tests reach all of them on one machine.
 enum Avoid : u32 {
   kAvoidFloat = 1,  // Python reads this one, when it picks the arithmetic.
@@ -45,7 +47,9 @@ struct Basis {
   JAX_HE_INLINE bool narrow() const { return arithmetic == Arithmetic::kNarrow; }
 };
 
-// An input that broadcasts over the flattened batch. Adjacent axes that it has are one run.
+// An input that broadcasts over the flattened batch. A run is a maximal group of adjacent batch
+// axes along which it is not broadcast. Batch element e is at sum_runs (e / divisor % size) *
+// stride.
 struct Operand {
   static constexpr int kMaxRuns = 4;
   // Runs are separated by broadcast axes, so no operand with this many batch axes has too many.
@@ -75,14 +79,16 @@ struct Operand {
 };
 
 // Uninitialised memory for at least one batch element, by the operation's `scratch_rows`, where a
-// row is N 64-bit words. A back end works through the batch in as many slots as fit.
+// row is N 64-bit words. If there is room for several elements, a back end may work on as many
+// at once.
 struct Scratch {
   u64* data;
   i64 rows;
 };
 
-// A result that starts as a copy of an operand. Calls ask for the two to share a buffer, but XLA
-// parts them when it sends a result straight into a slice of another, as a `scan` on a GPU does.
+// A result that starts as a copy of an operand. Calls ask for the two to share a buffer. XLA may
+// still give them separate ones, when it writes the result straight into a slice of a larger array,
+// as in a `scan` on a GPU. So a kernel copies `original` to `data` first if they differ.
 struct Update {
   const u64* original;
   u64* data;

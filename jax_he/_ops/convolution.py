@@ -222,7 +222,7 @@ def collect(plan: Plan, x: Array, start: int, bits: int) -> jax.Array:
             {"first": first, "start": start, "bits_kept": bits},
             tables=[_cofactors(plan.basis.moduli), _weights(plan.rows, plan.basis.moduli, True)],
             bases=[plan.basis],
-            scratch_words=backend.extension().collect_scratch_words(count(start + bits)),
+            scratch_words=backend.extension().scratch_words["collect"](count(start + bits)),
         )
 
     return run(_collect, (plan, first, start, bits), [(x, 4)], [(count(bits), 2)], target)[0]

@@ -97,7 +97,7 @@ def compare(a: Array, b: Array) -> jax.Array:
 
 
 class _Kind(enum.IntEnum):
-    """`AddDigits::Kind` of include/jax_he/operations.h."""
+    """`AddIntegers::Kind` of include/jax_he/operations.h."""
 
     ADD = 0
     SUBTRACT = 1
@@ -117,9 +117,9 @@ def _carry(kind: _Kind, a: Array, b: Array, start: int, bits: int) -> jax.Array:
         if kind == _Kind.FOLD:
             length = max(length, a.shape[-2], b.shape[-2])
         return Target(
-            "add_digits",
+            "add_integers",
             {"kind": kind, "start": start, "bits_kept": bits},
-            scratch_words=backend.extension().add_digits_scratch_words(length),
+            scratch_words=backend.extension().scratch_words["add_integers"](length),
         )
 
     return run(_add_digits, (kind, start, bits), [(a, 2), (b, 2)], [(count(bits), 2)], target)[0]

@@ -46,7 +46,7 @@ def switch(chain: Chain, elements: tuple[int, ...], x: Array, *keys: Array) -> j
             rlwe.switching_tables(chain, limbs) + _tables(chain, limbs, elements),
             [chain.basis],
             transforms=True,
-            scratch_rows=backend.extension().hoisted_switch_scratch_rows(limbs, special, count),
+            scratch_rows=backend.extension().scratch_rows["hoisted_switch"](limbs, special, count),
         )
 
     operands = [(x, 4), *((key, 5) for key in keys)]

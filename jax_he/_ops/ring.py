@@ -162,7 +162,7 @@ def product(basis: Basis, a: Array, b: Array, *, b_transformed: bool = False) ->
             {"b_transformed": b_transformed},
             bases=[basis],
             transforms=True,
-            scratch_rows=backend.extension().product_scratch_rows(a.shape[-3]),
+            scratch_rows=backend.extension().scratch_rows["product"](a.shape[-3]),
         )
 
     context, operands = (basis, b_transformed), [(a, 3), (b, 3)]

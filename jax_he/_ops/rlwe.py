@@ -74,7 +74,7 @@ def encrypt_zero(chain: Chain, seed: Array, key: Array) -> jax.Array:
             tables=[conversion.division_table(chain.moduli, chain.special)],
             bases=[chain.basis],
             transforms=True,
-            scratch_rows=backend.extension().encrypt_zero_scratch_rows(key.shape[-3]),
+            scratch_rows=backend.extension().scratch_rows["encrypt_zero"](key.shape[-3]),
         )
 
     result = (2, len(chain.moduli), chain.degree, 2)
@@ -136,7 +136,7 @@ def phase(basis: Basis, x: Array, powers: Array) -> jax.Array:
     """c_0 + sum_i c_i * s^i, given the transformed powers s, s^2, ... under all primes."""
 
     def target() -> Target:
-        rows = backend.extension().phase_scratch_rows(x.shape[-3])
+        rows = backend.extension().scratch_rows["phase"](x.shape[-3])
         return Target("phase", bases=[basis], transforms=True, scratch_rows=rows)
 
     return run(_phase, (basis,), [(x, 4), (powers, 4)], [x.shape[-3:]], target)[0]
@@ -204,7 +204,7 @@ def key_switch(chain: Chain, x: Array, key: Array, element: int = 0) -> jax.Arra
     def target() -> Target:
         attributes = {"element": element, "special": special, "lifted_primes": 0}
         tables, bases = switching_tables(chain, limbs), [chain.basis]
-        rows = backend.extension().key_switch_scratch_rows(limbs, special)
+        rows = backend.extension().scratch_rows["key_switch"](limbs, special)
         if lifted := chain.plan_lifting(limbs):
             attributes, tables = attributes | lifted.attributes, tables + lifted.tables
             bases.append(lifted.basis)

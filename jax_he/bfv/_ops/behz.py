@@ -125,7 +125,7 @@ def multiply(chain: Chain, t: int, x: Array, y: Array, key: Array | None = None)
         lifted = chain.plan_lifting(limbs) if special else None
         if lifted and len(lifted.basis.moduli) <= len(bases[1].moduli):  # They start alike.
             attributes, switching = attributes | lifted.attributes, switching + lifted.tables
-        rows = backend.extension().multiply_scratch_rows(limbs, extra, sum(sizes), special)
+        rows = backend.extension().scratch_rows["multiply"](limbs, extra, sum(sizes), special)
         return Target(
             "multiply",
             attributes,

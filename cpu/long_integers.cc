@@ -1,5 +1,5 @@
 // Long integers. Carries run in sequence: one pass costs little beside a transform.
-#include "jax_he/digits.h"
+#include "jax_he/long_integers.h"
 
 #include <utility>
 
@@ -10,14 +10,15 @@ namespace {
 
 constexpr int kMaxRows = ConvolutionWork::kMaxRows;
 
+// Writes a window of the sum, or of the first addend if `keep` is all ones.
 void add(const Addends addends, const Window window, u64 keep, u64* out) {
   bool carry = addends.sum(0).generates;
-  u64 digit = addends.result(0, false, keep);
+  u64 word = addends.result(0, false, keep);
   for (i64 i = 0; i < window.reach(); ++i) {
     const u64 next = addends.result(i + 1, carry, keep);
     carry = addends.sum(i + 1).carry_out(carry);
-    store_in_window(window, out, i, digit, next);
-    digit = next;
+    store_in_window(window, out, i, word, next);
+    word = next;
   }
 }
 
@@ -32,14 +33,14 @@ void mix_rows(const ConvolutionWork& work, int prime, const u64* in, i64 in_stri
   for (int row = 0; row < work.rows; ++row) {
     for (int k = 0; k < work.rows; ++k)
       factors[k] = work.weights[(row * work.rows + k) * work.basis.count + prime];
-    kernels.combine({limb.q, limb.inverse, 0, work.rows, rows, factors, nullptr},
+    kernels.combine(Combination(limb.q, limb.inverse, work.rows, rows, factors),
                     out + row * out_stride, count);
   }
 }
 
 void spread_tile(const Spread& work, i64 element, int prime, i64 begin, i64 count) {
   const int rows = work.rows, log_degree = work.basis.log_degree;
-  const i64 stride = i64{work.basis.count} << log_degree, digits = work.digits;
+  const i64 stride = i64{work.basis.count} << log_degree, words = work.words;
   const Limb limb = work.basis.limbs[prime];
   const u64* in = work.in.at(element);
   u64* out = work.out + element * rows * stride + (i64{prime} << log_degree) + begin;
@@ -47,16 +48,17 @@ void spread_tile(const Spread& work, i64 element, int prime, i64 begin, i64 coun
   alignas(64) u64 tile[kMaxRows * kTile];
   u64* residues = rows == 1 ? out : tile;
   std::fill_n(residues, rows * count, 0);
-  for (i64 first = begin; first < digits; first += i64{1} << log_degree)
-    for (i64 k = 0, row = first % rows; k < std::min(count, digits - first); ++k) {
+  for (i64 first = begin; first < words; first += i64{1} << log_degree)
+    for (i64 k = 0, row = first % rows; k < std::min(count, words - first); ++k) {
       residues[row * count + k] = signed_residue(in[first + k], first, log_degree, limb);
       if (++row == rows) row = 0;
     }
   if (rows > 1) mix_rows(work, prime, tile, count, out, stride, count);
 }
 
-// Some columns hold a run of coefficients from every N. Each run is added up into `sums`, and the
-// two digits that it hands on go to `overflows`. Both have the window's reach.
+// A tile of columns holds `count` consecutive coefficients out of each block of N. This adds up
+// each such run, with its carries, into `sums`. The two words that carry out of a run's end go to
+// `overflows`, for the caller to add. Both arrays have `window.reach()` words.
 template <int kPrimes>
 void collect_tile(const Collect& work, const u64* in, i64 begin, i64 count, u64* sums,
                   u64* overflows) {
@@ -91,13 +93,13 @@ void collect_tile(const Collect& work, const u64* in, i64 begin, i64 count, u64*
 
 }  // namespace
 
-void run(const AddDigits& work, const Workers& workers) {
+void run(const AddIntegers& work, const Workers& workers) {
   Team(workers).for_each(work.batch, 4 * work.length, [&](i64 element, int) {
     const Addends addends = Addends::of(work, element);
     bool borrows = false;
-    if (work.kind == AddDigits::kFold)
+    if (work.kind == AddIntegers::kFold)
       for (i64 i = 0; i < work.length; ++i) borrows = addends.sum(i).carry_out(borrows);
-    add(addends, work.window, 0 - u64{borrows}, work.out + element * work.window.digits());
+    add(addends, work.window, 0 - u64{borrows}, work.out + element * work.window.words());
   });
 }
 
@@ -126,8 +128,9 @@ void run(const Collect& work, const Workers& workers) {
                                                                     sums(element) + length);
       });
   team.for_each(work.batch, 4 * length, [&](i64 element, int) {
-    add({sums(element), sums(element) + length, filled, length}, work.window, 0,
-        work.out + element * work.window.digits());
+    const u64* overflows = sums(element) + length;
+    const Addends addends{sums(element), overflows, /*a_words=*/filled, /*b_words=*/length};
+    add(addends, work.window, /*keep=*/0, work.out + element * work.window.words());
   });
 }
 
