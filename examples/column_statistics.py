@@ -10,7 +10,6 @@ number of digits, and the number of rows to within 8192.
 """
 
 import argparse
-import csv
 import math
 from decimal import Decimal
 from fractions import Fraction
@@ -48,7 +47,14 @@ def encrypt(options: argparse.Namespace) -> None:
         raise ValueError(
             f"{options.secret} belongs to an earlier query. Remove it, or use --secret."
         )
-    numbers = list(map(Fraction, read_column(options.file, options.column, options.decimal)))
+    column = read_column(
+        options.file,
+        options.column,
+        options.decimal,
+        encoding=options.encoding,
+        no_totals=options.no_totals,
+    )
+    numbers = list(map(Fraction, column))
     scale = math.lcm(*{number.denominator for number in numbers})
     rows = as_rows([int(number * scale) for number in numbers])
     print(f"Encrypting {len(numbers)} values.", flush=True)
@@ -103,10 +109,12 @@ def main() -> None:
             command.add_argument("file", type=Path)
             command.add_argument("column", help="its name in the header")
             command.add_argument("--decimal", choices=[".", ","], help="the decimal mark")
+            command.add_argument("--encoding", default="utf-8-sig", help="if it is not UTF-8")
+            command.add_argument("--no-totals", action="store_true", help="every row is data")
     options = parser.parse_args()
     try:
         options.step(options)
-    except (OSError, ValueError, csv.Error) as error:
+    except (OSError, LookupError, ValueError) as error:
         raise SystemExit(error) from None
 
 

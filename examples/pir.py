@@ -7,7 +7,6 @@ and otherwise 0, and multiplies the whole grid by those, which leaves the one bl
 
 import argparse
 import bisect
-import codecs
 import functools
 import math
 import re
@@ -44,20 +43,17 @@ class Layout(NamedTuple):
     block_plaintexts: int
 
 
-def read_records(path: Path, encoding: str | None = None) -> bytes:
+def read_records(path: Path, encoding: str = "utf-8-sig") -> bytes:
     """The lines of a text file that are not blank, in UTF-8, each ending in a line feed."""
-    data = path.read_bytes()
-    if encoding is None:
-        encoding = "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
-    remedy = "Name its encoding, as in --encoding cp1252 or --encoding utf-16-le."
+    remedy = "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
     try:
-        text = data.decode(encoding).removeprefix("\ufeff")
+        text = path.read_text(encoding)
     except UnicodeDecodeError as error:
-        line = len(data[: error.start + 1].splitlines())
-        raise ValueError(f"Line {line} of {path} is not {encoding}. {remedy}") from None
+        line = len(error.object[: error.start + 1].splitlines())
+        raise ValueError(f"Line {line} of {path} is not {error.encoding}. {remedy}") from None
     if "\0" in text:
-        raise ValueError(f"{path} has zero bytes, so it is not {encoding} text. {remedy}")
-    lines = [line for line in re.split("\r\n?|\n", text) if line.strip()]
+        raise ValueError(f"{path} has zero bytes, so it is not a list of lines. {remedy}")
+    lines = [line for line in text.split("\n") if line.strip()]
     if not lines:
         raise ValueError(f"{path} has no records. Put one on each line.")
     return "\n".join([*lines, ""]).encode()
@@ -204,7 +200,7 @@ def main() -> None:
     source.add_argument("file", nargs="?", type=Path, help="text with a record on each line")
     source.add_argument("--random", type=byte_count, metavar="SIZE", help="such as 1GiB")
     parser.add_argument("--record", type=int, default=1, help="from 1; blank lines do not count")
-    parser.add_argument("--encoding", help="the file's, if it is not UTF-8 or UTF-16")
+    parser.add_argument("--encoding", default="utf-8-sig", help="the file's, if it is not UTF-8")
     args = parser.parse_args()
     try:
         text = read_records(args.file, args.encoding) if args.file else random_records(args.random)

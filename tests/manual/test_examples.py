@@ -40,10 +40,10 @@ def test_pir_fetches_records_at_the_edges_of_blocks(pir, tmp_path, capfd):
     records = [f"{i} née " + "é€x"[i % 3] * (200 if i else 20_000) for i in range(1200)]
     path = tmp_path / "records.txt"
     path.write_text("\r\n\r\n".join(records), "utf-16", newline="")
-    layout, _ = pir.pack(pir.read_records(path))
+    layout, _ = pir.pack(pir.read_records(path, "utf-16"))
     assert (len(layout.firsts), *layout[1:]) == (9, 1200, 2, 5, 2)
     for index in (0, layout.firsts[4] - 1, layout.firsts[5], 1199):
-        call(pir, path, "--record", index + 1)
+        call(pir, path, "--record", index + 1, "--encoding", "utf-16")
         output = capfd.readouterr().out
         assert output.splitlines()[-1] == records[index]
     sizes = dict(re.findall(r"^(Query|Keys|Reply) +([\d,]+) bytes", output, re.MULTILINE))
