@@ -1,11 +1,8 @@
 """`save`, `dumps` and `load`: where the bytes go, and where they come from."""
 
-import contextlib
 import io
 import os
-import secrets
-import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import IO, Any
 
 import jax
@@ -13,14 +10,13 @@ import jax
 from jax_he._errors import FormatError, OperandTypeError
 from jax_he._files import container
 from jax_he._files.decode import decode
+from jax_he._files.destinations import Path, make_private, replacing
 from jax_he._files.encode import Encoding
 from jax_he._files.security import require_level
 
-_Path = str | os.PathLike[str]
 _Bytes = bytes | bytearray | memoryview
 
-_OWNER_ONLY = 0o600
-# The streams that `open` gives. Asking another kind for its size or descriptor may do real work.
+# The streams that `open` gives. Asking another kind for its size may do real work.
 _PLAIN_FILES = (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 
 
@@ -43,51 +39,19 @@ def _write(stream: IO[bytes], pieces: Iterable[bytes | memoryview]) -> None:
             rest = rest[len(rest) if written is None else written :]
 
 
-@contextlib.contextmanager
-def _replacing(path: _Path, private: bool) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` only once it is complete and on the disk."""
-    try:
-        existing = os.stat(path).st_mode
-    except FileNotFoundError:
-        existing = None
-    if existing is not None and not stat.S_ISREG(existing):
-        # A pipe or a device is written to, never replaced.
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    target = os.path.realpath(path)
-    draft = os.path.join(os.path.dirname(target), f".jax-he-{secrets.token_hex(8)}.partial")
-    mode = _OWNER_ONLY if private else 0o666 if existing is None else existing & 0o777
-    try:
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    except OSError as error:
-        error.filename = os.fspath(path)
-        raise
-    try:
-        with open(descriptor, "wb") as stream:
-            if private or existing is not None:
-                os.fchmod(descriptor, mode)  # whatever the umask
-            yield stream
-            stream.flush()
-            os.fsync(descriptor)
-        os.replace(draft, target)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        raise
-
-
 def save(
-    file: _Path | IO[bytes], tree: Any, *, seeded: bool = False, allow_secret: bool = False
+    file: Path | IO[bytes], tree: Any, *, seeded: bool = False, allow_secret: bool = False
 ) -> None:
     """Writes a pytree as a safetensors file with a format version, parameters and checksums.
 
     Args:
-      file: a path, which is replaced atomically, or a binary file object.
+      file: a path, which is replaced atomically unless it is write-protected, or a binary file
+        object.
       tree: any pytree of jax-he values, arrays, numbers, strings and bytes.
       seeded: stores public and evaluation keys at half size, with seeds for their uniform halves.
         Keys that came without seeds are stored whole. For ciphertexts, see `bfv.encrypt_seeded`.
-      allow_secret: permits secret keys and random keys. A file that holds one gets mode 0600.
+      allow_secret: permits secret keys and random keys. A file that holds one gets mode 0600,
+        and a file object that does not reveal its file is refused.
     """
     if not isinstance(file, str | os.PathLike):
         _require_binary(file, "write", "a path")
@@ -96,13 +60,11 @@ def save(
         header = container.header_bytes(encoding.metadata, encoding.tensors)
         pieces = container.file_pieces(header, encoding.tensors)
         if isinstance(file, str | os.PathLike):
-            with _replacing(file, encoding.has_secret) as stream:
+            with replacing(file, encoding.has_secret) as stream:
                 _write(stream, pieces)
             return
-        if encoding.has_secret and isinstance(file, _PLAIN_FILES):
-            with contextlib.suppress(io.UnsupportedOperation):
-                if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                    os.fchmod(file.fileno(), _OWNER_ONLY)
+        if encoding.has_secret:
+            make_private(file)
         _write(file, pieces)
 
 
@@ -131,9 +93,7 @@ def _load(stream: IO[bytes], security: int | None, like: Any, whole: bool) -> An
     return tree
 
 
-def load(
-    source: _Path | _Bytes | IO[bytes], *, security: int | None = 128, like: Any = None
-) -> Any:
+def load(source: Path | _Bytes | IO[bytes], *, security: int | None = 128, like: Any = None) -> Any:
     """Reads the pytree that `save` wrote. Safe for a stranger's bytes: all of them are checked.
 
     Args:

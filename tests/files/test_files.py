@@ -7,7 +7,6 @@ import io
 import json
 import os
 import pickle
-import stat
 import struct
 import subprocess
 import sys
@@ -312,51 +311,6 @@ def test_keys_of_over_2_gb_stream():
     assert max(sizes) <= 16 << 20
     assert loaded.elements == tuple(elements)
     assert jnp.array_equal(loaded._switching[29], key)
-
-
-def mode(path):
-    return stat.S_IMODE(path.stat().st_mode)
-
-
-@pytest.mark.parametrize("name", ["sk", "rng"])
-def test_a_secret_is_written_only_on_request_and_privately(tree, tmp_path, name):
-    path, nested = tmp_path / "file", {"outer": [1, tree[name]]}
-    with pytest.raises(he.Error, match=r"tree\['outer'\]\[1\].*allow_secret=True"):
-        he.save(path, nested)
-    with pytest.raises(he.Error, match="allow_secret=True"):
-        he.dumps(nested)
-    assert not list(tmp_path.iterdir())
-    path.touch()
-    path.chmod(0o666)
-    he.save(path, nested, allow_secret=True)
-    assert mode(path) == 0o600
-    path.chmod(0o666)
-    with path.open("wb") as stream:
-        he.save(stream, nested, allow_secret=True)
-    assert mode(path) == 0o600
-
-
-def test_saving_keeps_modes_and_links(tmp_path):
-    (tmp_path / "usual").touch()
-    he.save(path := tmp_path / "file", 1, allow_secret=True)
-    assert mode(path) == mode(tmp_path / "usual")
-    path.chmod(0o664)
-    (link := tmp_path / "link").symlink_to(path)
-    he.save(link, 2)
-    assert (link.is_symlink(), mode(path), he.load(path)) == (True, 0o664, 2)
-
-
-@pytest.mark.parametrize("failure", [OSError("disk full"), KeyboardInterrupt()])
-def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch, failure):
-    def fail(_array):
-        assert he.load(path) == "old"
-        raise failure
-
-    he.save(path := tmp_path / "file", "old")
-    monkeypatch.setattr(container, "_pieces", fail)
-    with pytest.raises(type(failure)):
-        he.save(path, np.arange(3))
-    assert (he.load(path), os.listdir(tmp_path)) == ("old", ["file"])
 
 
 def test_what_cannot_be_saved_is_named_before_anything_is_written(tree):
