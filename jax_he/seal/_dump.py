@@ -12,7 +12,14 @@ from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._parameters import Parameters
 from jax_he.seal import _levels
-from jax_he.seal._wire import COMPRESSIONS, Parts, enveloped
+from jax_he.seal._wire import (
+    CIPHERTEXT_FIELDS,
+    COMPRESSIONS,
+    PLAINTEXT_FIELDS,
+    Parts,
+    checksum,
+    enveloped,
+)
 
 _Value = SecretKey | PublicKey | EvaluationKeys | Plaintext | Ciphertext
 
@@ -21,25 +28,28 @@ def _parameters(params: Parameters) -> Parts:
     primes = _levels.key_primes(params)
     parts: list[bytes | memoryview] = [struct.pack("<BQQ", _levels.BFV, params.degree, len(primes))]
     for modulus in (*primes, params.plain_modulus):
-        parts += enveloped([struct.pack("<Q", modulus)])
+        word = struct.pack("<Q", modulus)
+        parts += enveloped([word], crc=checksum(word))
     return parts
 
 
-def _array(words: np.ndarray) -> Parts:
-    return enveloped([struct.pack("<Q", words.size), words.data.cast("B")])
+def _with_array(fields: bytes, words: np.ndarray) -> Parts:
+    """The checksum covers the fields too, since either value of the NTT flag would be valid."""
+    data = words.data.cast("B")
+    return [fields, *enveloped([struct.pack("<Q", words.size), data], crc=checksum(fields, data))]
 
 
 def _plain(params: Parameters, words: np.ndarray) -> Parts:
     """Coefficients [N], or residues [limbs, N] in NTT form."""
     identifier = _levels.NO_LEVEL if words.ndim == 1 else _levels.level_id(params, len(words))
-    return [struct.pack("<32sQd", identifier, words.size, 1.0), *_array(words)]
+    return _with_array(PLAINTEXT_FIELDS.pack(identifier, words.size, 1.0), words)
 
 
 def _polynomials(params: Parameters, residues: np.ndarray, ntt_form: bool) -> Parts:
     size, limbs, degree = residues.shape
     identifier = _levels.level_id(params, limbs)
-    fields = struct.pack("<32sBQQQd", identifier, ntt_form, size, degree, limbs, 1.0)
-    return [fields, *_array(residues)]
+    fields = CIPHERTEXT_FIELDS.pack(identifier, ntt_form, size, degree, limbs, 1.0)
+    return _with_array(fields, residues)
 
 
 def _table_slots(keys: EvaluationKeys, part: str | None) -> range | list[int]:

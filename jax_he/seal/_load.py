@@ -17,7 +17,7 @@ from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._ops.behz import MAX_SIZE
 from jax_he.bfv._parameters import Parameters
 from jax_he.seal import _expansion, _levels
-from jax_he.seal._wire import Bytes, Reader, damaged, opened
+from jax_he.seal._wire import CIPHERTEXT_FIELDS, PLAINTEXT_FIELDS, Bytes, Reader, damaged, opened
 
 # A key is nearly uniform, so it compresses no further than its primes are short of 64 bits. The
 # allowance covers toy keys and the empty slots of the Galois table.
@@ -26,9 +26,9 @@ _KEY_ALLOWANCE_BYTES = 2 << 20
 
 
 def _read_modulus(reader: Reader) -> int:
-    with reader.nested():
-        (value,) = reader.unpack("<Q")
-    return value
+    with reader.nested() as covered:
+        covered.append(word := reader.read(8))
+    return int.from_bytes(word, "little")
 
 
 def load_parameters(data: Bytes, *, security: int | None = 128) -> Parameters:
@@ -45,21 +45,23 @@ def load_parameters(data: Bytes, *, security: int | None = 128) -> Parameters:
                 "is a SEAL object other than EncryptionParameters."
             )
         *primes, t = (_read_modulus(reader) for _ in range(count + 1))
-    if scheme != _levels.BFV:
-        raise _levels.other_scheme(_levels.SCHEME_NAMES.get(scheme, f"unknown ({scheme})"))
-    moduli, special = _levels.split_primes(primes, t)
-    return checked_parameters(
-        security, degree=degree, moduli=moduli, special_moduli=special, plain_modulus=t
-    )
+        if scheme != _levels.BFV:
+            raise _levels.other_scheme(_levels.SCHEME_NAMES.get(scheme, f"unknown ({scheme})"))
+        moduli, special = _levels.split_primes(primes, t)
+        return checked_parameters(
+            security, degree=degree, moduli=moduli, special_moduli=special, plain_modulus=t
+        )
 
 
-def _read_array(reader: Reader, counts: Sequence[int]) -> np.ndarray:
-    with reader.nested():
+def _read_array(reader: Reader, fields: bytes, counts: Sequence[int]) -> np.ndarray:
+    """The words that follow an object's `fields`, which their checksum covers as well."""
+    with reader.nested() as covered:
         (count,) = reader.unpack("<Q")
         if count not in counts:
             raise damaged(f"An array gives its size as {count} words, but should have {counts[0]}")
         words = np.empty(count, "<u8")
-        reader.fill(words.view(np.uint8).data)
+        reader.fill(data := words.view(np.uint8).data)
+        covered += [fields, data]
     return words
 
 
@@ -75,7 +77,8 @@ def _read_plain(
     reader: Reader, params: Parameters, expected: str
 ) -> tuple[np.ndarray, Sequence[int]]:
     """Residues [limbs, N] in NTT form and their primes; or coefficients [n] and no primes."""
-    identifier, count, scale = reader.unpack("<32sQd")
+    fields = reader.read(PLAINTEXT_FIELDS.size)
+    identifier, count, scale = PLAINTEXT_FIELDS.unpack(fields)
     if identifier == _levels.NO_LEVEL:
         _require_unscaled(scale)
         if count > params.degree:
@@ -83,7 +86,7 @@ def _read_plain(
                 f"The plaintext has {count} coefficients, but the degree is {params.degree}. It is "
                 "damaged, or was made with other parameters."
             )
-        words = _read_array(reader, [count])
+        words = _read_array(reader, fields, [count])
         require_reduced(words[None], [params.plain_modulus], "The plaintext")
         return words, ()
     if count % params.degree == 0 and scale >= 2:
@@ -95,7 +98,7 @@ def _read_plain(
             f"{len(primes) * params.degree}. It is damaged, or is another kind of SEAL object."
         )
     _require_unscaled(scale)
-    residues = _read_array(reader, [count]).reshape(len(primes), params.degree)
+    residues = _read_array(reader, fields, [count]).reshape(len(primes), params.degree)
     require_reduced(residues, primes, "The data")
     return residues, primes
 
@@ -149,7 +152,8 @@ def _read_polynomials(
     reader: Reader, params: Parameters, expected: str, max_size: int
 ) -> _Polynomials:
     """The body of a ciphertext, a public key or one digit of an evaluation key."""
-    identifier, ntt_form, size, degree, limbs, scale = reader.unpack("<32sBQQQd")
+    fields = reader.read(CIPHERTEXT_FIELDS.size)
+    identifier, ntt_form, size, degree, limbs, scale = CIPHERTEXT_FIELDS.unpack(fields)
     if ntt_form == 1 and limbs <= MAX_MODULI and scale >= 2:
         _require_unscaled(scale)
     primes = _levels.key_primes(params)[: _levels.find_level(params, identifier, expected)]
@@ -169,7 +173,7 @@ def _read_polynomials(
         raise damaged(f"The correction factor is {correction}, where BFV, unlike BGV, has 1")
     # A seeded object is told apart only by the length of its array.
     counts = [size * limbs * degree] + [limbs * degree] * (size == 2)
-    residues = _read_array(reader, counts).reshape(-1, limbs, degree)
+    residues = _read_array(reader, fields, counts).reshape(-1, limbs, degree)
     require_reduced(residues, primes, "The data")
     if len(residues) < size:
         residues = np.stack([residues[0], _read_mask(reader, primes, degree)])

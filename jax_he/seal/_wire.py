@@ -1,5 +1,10 @@
-"""SEAL's envelope: a 16-byte header, then a body that may be compressed."""
+"""SEAL's envelope: a 16-byte header, then a body that may be compressed.
 
+SEAL has no checksum, but its header has 16 reserved bits, which it writes as 0 and never reads.
+In the inner objects that hold words, we put a CRC there, which catches any one flipped bit.
+"""
+
+import binascii
 import contextlib
 import struct
 import zlib
@@ -18,6 +23,11 @@ Parts = Sequence[bytes | memoryview]
 _Source = Callable[[int], Bytes]
 
 COMPRESSIONS = (None, "zlib", "zstd")
+
+# The level's identifier, the number of words, the scale.
+PLAINTEXT_FIELDS = struct.Struct("<32sQd")
+# The level's identifier, the NTT flag, the size, the degree, the number of primes, the scale.
+CIPHERTEXT_FIELDS = struct.Struct("<32sBQQQd")
 
 _HEADER = struct.Struct("<HBBBBHQ")
 _MAGIC = 0xA15E
@@ -38,11 +48,23 @@ def damaged(fault: str) -> FormatError:
 class _Header(NamedTuple):
     major: int
     compression: int
+    checksum: int  # 0 if there is none
     size: int
 
 
+def checksum(*parts: Bytes) -> int:
+    """CRC-16/CCITT, with 0xFFFF in place of 0.
+
+    One flipped bit changes an odd number of the CRC's bits, so it never turns 0 into 0xFFFF.
+    """
+    crc = 0xFFFF
+    for part in parts:
+        crc = binascii.crc_hqx(part, crc)
+    return crc or 0xFFFF
+
+
 def _parse_header(data: Bytes) -> _Header:
-    magic, length, major, minor, compression, _, size = _HEADER.unpack(data)
+    magic, length, major, minor, compression, reserved, size = _HEADER.unpack(data)
     if magic != _MAGIC:
         raise FormatError(
             f"Found the bytes {bytes(data[:2]).hex()} where a SEAL header begins with 5ea1. The "
@@ -62,7 +84,7 @@ def _parse_header(data: Bytes) -> _Header:
         )
     if compression >= len(COMPRESSIONS):
         raise damaged(f"The compression mode {compression} is none of SEAL's")
-    return _Header(major, compression, size)
+    return _Header(major, compression, reserved, size)
 
 
 def _zstandard() -> ModuleType:
@@ -126,12 +148,14 @@ class Reader:
     Attributes:
       major: the major version in the header of the object being read.
       position: how many bytes have been read.
+      is_intact: whether every checksum so far has matched.
     """
 
     def __init__(self, source: _Source, major: int) -> None:
         self._source = source
         self.major = major
         self.position = 0
+        self.is_intact = True
 
     def fill(self, target: memoryview) -> None:
         rest = target
@@ -145,20 +169,29 @@ class Reader:
             rest = rest[len(piece) :]
             self.position += len(piece)
 
+    def read(self, count: int) -> bytes:
+        self.fill(data := memoryview(bytearray(count)))
+        return bytes(data)
+
     def unpack(self, layout: str) -> tuple[Any, ...]:
-        self.fill(data := memoryview(bytearray(struct.calcsize(layout))))
-        return struct.unpack(layout, data)
+        return struct.unpack(layout, self.read(struct.calcsize(layout)))
 
     @contextlib.contextmanager
-    def nested(self) -> Iterator[None]:
-        """Checks the header of an object within this one, and afterwards its size."""
+    def nested(self) -> Iterator[list[Bytes]]:
+        """Checks the header of an object within this one, and afterwards its size and checksum.
+
+        The caller adds what the checksum covers to the list that this gives.
+        """
         start, outer = self.position, self.major
-        header = _parse_header(*self.unpack(f"{_HEADER.size}s"))
+        header = _parse_header(self.read(_HEADER.size))
         if header.compression:
             raise damaged("An inner object is marked as compressed, which SEAL never does")
         self.major = header.major
-        yield
+        covered: list[Bytes] = []
+        yield covered
         self.major = outer
+        if covered and header.checksum and header.checksum != checksum(*covered):
+            self.is_intact = False
         if header.size != (size := self.position - start):
             raise damaged(f"An inner object gives its size as {header.size} bytes, but has {size}")
 
@@ -195,9 +228,12 @@ def opened(data: Bytes) -> Iterator[Reader]:
             f"The object is complete after {reader.position} bytes, but its body goes on. The data "
             "is damaged, or is a compression bomb."
         )
+    # This comes last, since any other check says more about what is wrong.
+    if not reader.is_intact:
+        raise damaged("A checksum that seal.dumps wrote does not match")
 
 
-def enveloped(body: Parts, compression: str | None = None) -> Parts:
+def enveloped(body: Parts, compression: str | None = None, crc: int = 0) -> Parts:
     """An object: its header, then its body."""
     size = sum(map(len, body))
     if compression:
@@ -209,5 +245,5 @@ def enveloped(body: Parts, compression: str | None = None) -> Parts:
         body = [*map(stream.compress, body), stream.flush()]
         size = sum(map(len, body))
     mode = COMPRESSIONS.index(compression)
-    header = _HEADER.pack(_MAGIC, _HEADER.size, *_WRITTEN_VERSION, mode, 0, _HEADER.size + size)
+    header = _HEADER.pack(_MAGIC, _HEADER.size, *_WRITTEN_VERSION, mode, crc, _HEADER.size + size)
     return [header, *body]

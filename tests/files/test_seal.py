@@ -1,6 +1,7 @@
 """jax_he.seal and our arithmetic against real SEAL, through TenSEAL and seal-python."""
 
 import math
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -230,6 +231,26 @@ def test_we_encrypt_under_seals_public_key(both):
     assert client.decrypt(client.load("Ciphertext", seal.dumps(ct))) == values.tolist()
 
 
+def test_seal_loads_every_object_despite_our_checksums(both):
+    client, pt = both.client, bfv.encode(both.params, [1, 2])
+    pk = seal.load_public_key(client.dumps(client.pk), both.params)
+    objects = [
+        ("SecretKey", seal.dumps(both.sk), client.sk),
+        ("PublicKey", seal.dumps(pk), client.pk),
+        ("RelinKeys", seal.dumps(both.keys, part="relin"), both.relin),
+        ("Plaintext", seal.dumps(pt), client.encode(np.array([1, 2]))),
+        ("Ciphertext", seal.dumps(both.x), both.a),
+    ]
+    for kind, data, theirs in objects:
+        assert data[6:8] == bytes(2)
+        assert data != without_checksums(data)
+        assert client.dumps(client.load(kind, data)) == client.dumps(theirs)
+    client.path.write_bytes(seal.dumps(both.params))
+    parms = client.api.EncryptionParameters(client.api.SCHEME_TYPE.BFV)
+    parms.load(str(client.path))
+    assert client.dumps(parms) == client.dumps(client.parms)
+
+
 def test_seals_keys_have_the_structure_of_ours(both):
     """Otherwise a server would compile again for a SEAL client."""
     ours = bfv.evaluation_keys(both.sk, [1, -5], swap_rows=True)
@@ -385,12 +406,21 @@ def test_files_of_older_versions(version):
     need("zstandard")
     files = {path.name: path.read_bytes() for path in (DATA / f"seal-{version}").iterdir()}
     params = seal.load_parameters(files["parms"])
-    assert params == bfv.Parameters.preset(4096, 65537)
+    assert (params.degree, params.plain_modulus) == (4096, 65537)
+    assert (*params.moduli, *params.special_moduli) == (0xFFFFEE001, 0xFFFFC4001, 0x1FFFFE0001)
     sk, ct = seal.load_secret_key(files["sk"], params), seal.load_ciphertext(files["ct"], params)
     square = bfv.multiply(ct, ct, seal.load_evaluation_keys(params, relin=files["rk"]))
     assert bfv.decode(bfv.decrypt(sk, ct))[:4].tolist() == [1, 2, 3, 0]
     assert bfv.decode(bfv.decrypt(sk, square))[:4].tolist() == [1, 4, 9, 0]
     assert our_words(square) == our_words(seal.load_ciphertext(files["sq"], params))
+
+
+def without_checksums(data):
+    """Clears the reserved field of each inner header."""
+    start = bytes.fromhex("5ea110030600")
+    return data[:16] + re.sub(
+        re.escape(start) + b"..", start + bytes(2), data[16:], flags=re.DOTALL
+    )
 
 
 def test_we_write_the_bytes_of_seal_3_6():
@@ -405,4 +435,4 @@ def test_we_write_the_bytes_of_seal_3_6():
     for name, value in values.items():
         body = zstandard.ZstdDecompressor().decompressobj().decompress(files[name][16:])
         header = files[name][:5] + bytes(3) + (16 + len(body)).to_bytes(8, "little")
-        assert seal.dumps(value) == header + body
+        assert without_checksums(seal.dumps(value)) == header + body

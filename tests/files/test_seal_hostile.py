@@ -1,7 +1,10 @@
 """jax_he.seal on damaged and forged bytes, and on arguments that SEAL cannot take."""
 
+import binascii
+import dataclasses
 import os
 import random
+import re
 import struct
 import sys
 import tracemalloc
@@ -195,6 +198,36 @@ def test_what_we_compress_has_a_checksum(values, compression):
     data[-1] ^= 1
     with pytest.raises(he.FormatError, match="check"):
         LOADERS["ct"](data)
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_a_flipped_bit_is_refused_or_changes_nothing(files, kind):
+    """Every bit, but in the large keys one of each byte. Only headers have bits to spare."""
+    data, harmless = files[kind], set()
+    headers = [match.start() for match in re.finditer(re.escape(data[:5]), data)]
+    for bit in range(0, 8 * len(data), 1 if len(data) < 1000 else 7):
+        try:
+            value = LOADERS[kind](patched(data, bit // 8, data[bit // 8] ^ 1 << bit % 8, "B"))
+        except he.Error:
+            continue
+        assert seal.dumps(value) == data
+        harmless.add(bit // 8)
+    # The minor version may become 7, and the reserved field is not always a checksum.
+    assert harmless <= {start + offset for start in headers for offset in (4, 6, 7)}
+
+
+def test_a_checksum_that_comes_out_as_zero_still_protects():
+    def written(first):
+        return patched(data, len(data) - 128, first)
+
+    params = dataclasses.replace(PARAMS, plain_modulus=1 << 17)
+    data = seal.dumps(bfv.encode_coefficients(params, [0]))
+    covered = (bytes(x[16:64] + x[-128:]) for x in map(written, range(1 << 16)))
+    first = [binascii.crc_hqx(x, 0xFFFF) for x in covered].index(0)
+    data = seal.dumps(bfv.encode_coefficients(params, [first]))
+    assert bfv.decode_coefficients(seal.load_plaintext(data, params))[0] == first
+    with pytest.raises(he.FormatError, match="checksum"):
+        seal.load_plaintext(written(first ^ 1), params)
 
 
 def test_only_zstandard_data_needs_zstandard(values, files, monkeypatch):
