@@ -76,9 +76,9 @@ void run(const EncryptZero& work, Stream stream) {
                      .digit_offset = 1,
                      .key = rows_of(work.key, 2, basis.count, row).from_element(first),
                      .noise = errors,
-                     .down = work.down,
+                     .mod_down = work.mod_down,
                      .out = rows_of(work.out, 2, work.limbs, row).from_element(first)};
-    key_product(launcher, job, fuses_key_product(launcher, basis, work.down.sources, elements),
+    key_product(launcher, job, fuses_key_product(launcher, basis, work.mod_down.sources, elements),
                 arena);
   });
 }

@@ -24,10 +24,10 @@ struct KeyJob {
   i64 elements;
   Rows digits;  // the dnum gadget digits, as for a TransformJob
   u32 digit_offset;
-  Rows key;         // polynomial 2d + c, with a row for each prime of the basis
-  Rows noise;       // optional; one signed byte for each coefficient
-  Conversion down;  // ModDown's table
-  Rows addend;      // optional; has one or both polynomials
+  Rows key;    // polynomial 2d + c, with a row for each prime of the basis
+  Rows noise;  // optional; one signed byte for each coefficient
+  Conversion mod_down;
+  Rows addend;  // optional; has one or both polynomials
   Rows out;
 };
 

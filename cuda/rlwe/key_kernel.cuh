@@ -18,7 +18,7 @@ __device__ void mod_down_sum(Ntt<A, S>& ntt, const KeyJob& job, const Rows& rema
                              bool special, i64 element, u32 poly, int limb, Input input,
                              typename A::Value (&v)[S::kValues]) {
   const A& arithmetic = ntt.arithmetic;
-  const u64 q = arithmetic.q, half = job.down.source(0).offset;
+  const u64 q = arithmetic.q, half = job.mod_down.source(0).offset;
   const bool adds = !special && job.addend && poly < job.addend.polys;
   if (adds) ntt.prefetch(job.addend.at(element, poly, limb));
   ntt.inverse(v, input);
@@ -38,7 +38,7 @@ __device__ void mod_down_sum(Ntt<A, S>& ntt, const KeyJob& job, const Rows& rema
     return ntt.template store<S::kCoefficients>(
         remainder, [&](int i) { return add_mod(arithmetic.finish_scaled(v[i]), words[i], q); });
 
-  const Conversion::Target& target = job.down.target(limb);
+  const Conversion::Target& target = job.mod_down.target(limb);
   const auto reciprocal =
       A::twiddle(fold(montgomery_reduce(target.own, q, target.inverse), q), job.primes.limb(limb));
   ntt.template load<S::kCoefficients>(remainder, [&](int i, u64 r) {

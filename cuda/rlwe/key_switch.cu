@@ -23,11 +23,11 @@ Primes working_primes(const Basis& basis, const SwitchingKey& switching) {
 // Digits of one prime need no such step, since the transform reduces them as it loads them.
 void extend_digits(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,
                    i64 elements, const Rows& poly, const Rows& raised) {
-  const int dnum = switching.digits(), width = switching.special;
+  const int dnum = switching.dnum(), width = switching.special;
   for (int d = 0; d < dnum; ++d)
     convert(launcher, {.log_degree = basis.log_degree,
                        .items = elements,
-                       .conversion = switching.up[d],
+                       .conversion = switching.mod_up[d],
                        .sources = least(width, switching.limbs - d * width),
                        .in = poly.from_limb(d * width),
                        .out = raised.select(d, 1)});
@@ -51,8 +51,8 @@ void mod_down(const Launcher& launcher, const KeyJob& job, const Rows& sums) {
   transform(launcher, inverse_job(job.primes, items, sums, sums));
   convert(launcher, {.log_degree = job.primes.basis.log_degree,
                      .items = items,
-                     .conversion = job.down,
-                     .sources = job.down.sources,
+                     .conversion = job.mod_down,
+                     .sources = job.mod_down.sources,
                      .in = sums.from_limb(job.primes.leading),
                      .out = job.out,
                      .own = sums,
@@ -84,7 +84,7 @@ void composed_key_product(const Launcher& launcher, const KeyJob& job, const Row
 void hoisted_mod_up(const Launcher& launcher, const KeySumJob& job, const SwitchingKey& switching,
                     const Rows& in) {
   const Basis& basis = job.primes.basis;
-  const int dnum = switching.digits();
+  const int dnum = switching.dnum();
   const bool wide = switching.special > 1;
   const Rows second = in.select(1, 1), raised = job.digits.select(0, dnum);
   if (wide) extend_digits(launcher, basis, switching, job.elements, second, raised);
@@ -113,14 +113,14 @@ void key_product(const Launcher& launcher, const KeyJob& job, bool fused, Arena 
 
 void switch_key(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,
                 i64 first, i64 elements, const Rows& in, const Rows& out, bool fused, Arena arena) {
-  const int dnum = switching.digits();
+  const int dnum = switching.dnum();
   const Rows switched = in.select(in.polys - 1, 1);
   KeyJob job{
       .primes = working_primes(basis, switching),
       .elements = elements,
       .digits = switched.as_digits(dnum),
       .key = rows_of(switching.key, 2 * dnum, basis.count, row_bytes(basis)).from_element(first),
-      .down = switching.down,
+      .mod_down = switching.mod_down,
       .addend = in.select(0, in.polys - 1),
       .out = out};
   if (switching.special == 1) return key_product(launcher, job, fused, arena);
@@ -163,7 +163,7 @@ void run(const HoistedSwitch& work, Stream stream) {
   const Basis& basis = work.basis;
   const SwitchingKey& switching = work.switching;
   const Primes primes = working_primes(basis, switching);
-  const int limbs = switching.limbs, dnum = switching.digits(), polys = 2 * work.count;
+  const int limbs = switching.limbs, dnum = switching.dnum(), polys = 2 * work.count;
   const i64 row = row_bytes(basis),
             rows = HoistedSwitch::scratch_rows(limbs, switching.special, work.count);
   for_chunks(work.batch, work.scratch, rows, basis, [&](i64 first, i64 elements, Arena arena) {
@@ -184,7 +184,7 @@ void run(const HoistedSwitch& work, Stream stream) {
     const KeyJob division{.primes = primes,
                           .elements = elements,
                           .digits = sums,
-                          .down = switching.down,
+                          .mod_down = switching.mod_down,
                           .out = rows_of(work.out, polys, limbs, row).from_element(first)};
     // The special prime's rows become the remainders in place.
     const auto fused = [&](auto kernels) {

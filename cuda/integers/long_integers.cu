@@ -1,10 +1,10 @@
-// Long integers, with carry look-ahead. In this folder a limb is a 64-bit piece of an integer (the
-// type `Limb` still describes a prime). A block takes a tile of limbs, and a thread one of them.
+// Long integers, with carry look-ahead. A block takes a tile of an integer's 64-bit words, and a
+// thread one of them.
 //
-// A limb of a sum generates a carry, kills one, or propagates the carry that comes in. So the carry
-// into a limb is decided by the highest limb below it that does not propagate. A limb's status
+// A word of a sum generates a carry, kills one, or propagates the carry that comes in. So the carry
+// into a word is decided by the highest word below it that does not propagate. A word's status
 // encodes that: 0 if it propagates, and otherwise 2 * (its index + 1), plus 1 if it generates. The
-// status of a run of limbs is then their maximum, and its lowest bit is the carry out.
+// status of a run of words is then their maximum, and its lowest bit is the carry out.
 //
 // One kernel finds each tile's status, and a second reads those of the other tiles. No block waits
 // for another, and the work does not depend on the values.
@@ -12,44 +12,44 @@
 #include <type_traits>
 
 #include "cuda/elementwise.cuh"
-#include "jax_he/digits.h"
+#include "jax_he/long_integers.h"
 
 namespace jax_he::cuda {
 namespace {
 
-// A block's first threads repeat the last limbs of the tile before. A convolution's coefficient has
-// three limbs, and adding them up carries into a fourth, so a tile depends on the three before it.
+// A block's first threads repeat the last words of the tile before. A convolution's coefficient has
+// three words, and adding them up carries into a fourth, so a tile depends on the three before it.
 // Four keep tiles aligned to memory's sectors.
 constexpr int kHalo = 4, kThreads = kCarryTile + kHalo, kWarps = kThreads / 32;
 constexpr u32 kAllLanes = ~0u;
 
 // An addition over the batch. Each element's statuses are `status_stride` words after the last's.
 struct CarryJob {
-  AddDigits work;
+  AddIntegers work;
   u32 tiles;
   i64 status_stride;
 };
 
-// The limb that this thread takes.
+// The word that this thread takes.
 struct Place {
-  i64 element, limb;
+  i64 element, word;
   u32 tile;
-  bool owned;  // whether the limb is this tile's, and exists
+  bool owned;  // whether the word is this tile's, and exists
   u64* statuses;
 
   __device__ explicit Place(const CarryJob& job)
       : element(blockIdx.x / job.tiles), tile(blockIdx.x % job.tiles) {
-    limb = i64(tile) * kCarryTile + int(threadIdx.x) - kHalo;
-    owned = threadIdx.x >= kHalo && limb < job.work.length;
+    word = i64(tile) * kCarryTile + int(threadIdx.x) - kHalo;
+    owned = threadIdx.x >= kHalo && word < job.work.length;
     statuses = job.work.scratch + element * job.status_stride;
   }
 
-  // A limb that is not owned propagates, and so decides nothing.
-  __device__ DigitSum sum(const Addends& addends) const {
-    return owned ? addends.sum(limb) : DigitSum{.value = ~u64{0}, .generates = false};
+  // A word that is not owned propagates, and so decides nothing.
+  __device__ WordSum sum(const Addends& addends) const {
+    return owned ? addends.sum(word) : WordSum{.value = ~u64{0}, .generates = false};
   }
-  __device__ u32 status(DigitSum sum) const {
-    return owned && !sum.propagates() ? 2 * u32(limb + 1) + sum.generates : 0;
+  __device__ u32 status(WordSum sum) const {
+    return owned && !sum.propagates() ? 2 * u32(word + 1) + sum.generates : 0;
   }
 };
 
@@ -63,7 +63,7 @@ __device__ u32 warp_max(u32 x) {
 }
 
 // Every thread of the block calls this. `shared` has a word for each warp.
-__device__ void store_tile_status(const Place& place, DigitSum sum, u32* shared) {
+__device__ void store_tile_status(const Place& place, WordSum sum, u32* shared) {
   u32 status = warp_max(place.status(sum));
   if (threadIdx.x % 32 == 0) shared[threadIdx.x / 32] = status;
   __syncthreads();
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kThreads)
   store_tile_status(place, place.sum(Addends::of(job.work, place.element)), shared_memory<u32>());
 }
 
-// What a warp has seen: its own limbs, and its share of the tiles below and above the block's.
+// What a warp has seen: its own words, and its share of the tiles below and above the block's.
 struct WarpStatuses {
   u32 own, below, above;
 };
@@ -87,11 +87,11 @@ struct WarpStatuses {
 __global__ void __launch_bounds__(kThreads)
     carry_kernel(const __grid_constant__ CarryJob job, bool followed) {
   await_earlier_kernels(followed);
-  const AddDigits& work = job.work;
+  const AddIntegers& work = job.work;
   const Place place(job);
   const Addends addends = Addends::of(work, place.element);
-  const DigitSum sum = place.sum(addends);
-  const bool folds = work.kind == AddDigits::kFold;
+  const WordSum sum = place.sum(addends);
+  const bool folds = work.kind == AddIntegers::kFold;
   const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
 
   u32 below = 0, above = 0;
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kThreads)
   const u32 into_warp = warp_max(max(other.below, lane < warp ? other.own : 0)) & 1;
   const u32 out_of_number = warp_max(max(other.own, max(other.below, other.above))) & 1;
   // With the lanes' flags as the bits of G and P, the addition (G | P) + G carries into bit i
-  // exactly when our sum carries into lane i's limb.
+  // exactly when our sum carries into lane i's word.
   const u32 generate = __ballot_sync(kAllLanes, sum.generates);
   const u32 propagate = __ballot_sync(kAllLanes, sum.propagates());
   const bool carry = (((generate | propagate) + generate + into_warp) ^ propagate) >> lane & 1;
@@ -118,10 +118,11 @@ __global__ void __launch_bounds__(kThreads)
 
   // A fold keeps `a` if the subtraction borrowed out of the whole number.
   const u64 keep = folds ? 0 - u64{out_of_number} : 0;
-  const u64 next =
-      work.window.start & 63 ? addends.result(place.limb + 1, sum.carry_out(carry), keep) : 0;
-  store_in_window(work.window, work.out + place.element * work.window.digits(), place.limb,
-                  addends.result(place.limb, carry, keep), next);
+  const u64 next = work.window.start & (Window::kWordBits - 1)
+                       ? addends.result(place.word + 1, sum.carry_out(carry), keep)
+                       : 0;
+  store_in_window(work.window, work.out + place.element * work.window.words(), place.word,
+                  addends.result(place.word, carry, keep), next);
 }
 
 // Takes a sum of up to nine products of a residue and a weight, returns [0, q).
@@ -159,7 +160,7 @@ struct ColumnExchange {
   u32 excess[kThreads], statuses[kWarps];
 };
 
-// Adds up the limbs of the three coefficients that overlap at each place. The sums' low words are
+// Adds up the words of the three coefficients that overlap at each place. The sums' low words are
 // one number, and their overflows, moved one place up, another. `job` then adds those two.
 template <int kRows, int kPrimes>
 __global__ void __launch_bounds__(kThreads)
@@ -170,7 +171,7 @@ __global__ void __launch_bounds__(kThreads)
   const u32 thread = threadIdx.x;
   ColumnExchange& shared = *shared_memory<ColumnExchange>();
   const Coefficient coefficient =
-      coefficient_at<kRows, kPrimes>(work, work.in.at(place.element), place.limb);
+      coefficient_at<kRows, kPrimes>(work, work.in.at(place.element), place.word);
   shared.middle[thread] = coefficient.middle, shared.high[thread] = coefficient.high;
   __syncthreads();
   u128 column = coefficient.low;
@@ -179,10 +180,10 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
   const u64 excess = thread ? shared.excess[thread - 1] : 0;
   if (place.owned) {
-    u64* low = work.scratch + place.element * job.status_stride + place.limb;
+    u64* low = work.scratch + place.element * job.status_stride + place.word;
     low[0] = column, low[job.work.length] = excess;
   }
-  store_tile_status(place, DigitSum::of(column, excess), shared.statuses);
+  store_tile_status(place, WordSum::of(column, excess), shared.statuses);
 }
 
 // A short integer gets only the warps that it needs.
@@ -205,11 +206,11 @@ __device__ void spread_column(const Spread& work, i64 element, int prime, u32 co
   const u64* in = work.in.at(element);
   u64* out = work.out + ((element * kRows * primes + prime) << log_degree) + column;
   if constexpr (kRows == 1) {
-    *out = reduce(digit_or_zero(in, work.digits, column), modulus);
+    *out = reduce(word_or_zero(in, work.words, column), modulus);
   } else {
     u128 sums[kRows] = {};
 #pragma unroll 2
-    for (u32 i = column; i < work.digits; i += 1 << log_degree) {
+    for (u32 i = column; i < work.words; i += 1 << log_degree) {
       const u64 residue = signed_residue(in[i], i, log_degree, modulus);
       const u64* weights = work.weights + i % kRows * primes + prime;
 #pragma unroll
@@ -239,11 +240,11 @@ void with_rows(int rows, Run run) {
 
 }  // namespace
 
-void run(const AddDigits& work, Stream stream) {
+void run(const AddIntegers& work, Stream stream) {
   const Launcher launcher(work, stream);
   const CarryJob job{.work = work,
                      .tiles = u32(carry_tiles(work.length)),
-                     .status_stride = AddDigits::scratch_words(work.length)};
+                     .status_stride = AddIntegers::scratch_words(work.length)};
   if (job.tiles > 1) launch<status_kernel>(launcher, tile_geometry(job, kWarps * sizeof(u32)), job);
   launch_carries(launcher, job);
 }
@@ -263,10 +264,10 @@ void run(const Collect& work, Stream stream) {
                    .run_count = 1,
                    .runs = {{.divisor = 1, .size = 0, .stride = stride * i64{sizeof(u64)}}}};
   };
-  AddDigits addition{work};
-  addition.kind = AddDigits::kAdd, addition.window = work.window;
+  AddIntegers addition{work};
+  addition.kind = AddIntegers::kAdd, addition.window = work.window;
   addition.a = number(0), addition.b = number(1);
-  addition.a_digits = addition.b_digits = addition.length = length;
+  addition.a_words = addition.b_words = addition.length = length;
   addition.out = work.out, addition.scratch = work.scratch + 2 * length;
   const CarryJob job{.work = addition, .tiles = u32(carry_tiles(length)), .status_stride = stride};
   const Geometry geometry = tile_geometry(job, sizeof(ColumnExchange));
