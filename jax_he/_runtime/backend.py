@@ -135,7 +135,7 @@ def uses_native() -> bool:
 
 def _open_opencl(device: Any) -> Any:
     try:
-        from jax_he._ops.opencl.device import open_device
+        from jax_he._runtime.opencl.device import open_device
     except ImportError as error:
         raise BackendError(
             f"The OpenCL back end needs pyopencl, which does not load ({error}). Install it with "

@@ -3,20 +3,23 @@
 import dataclasses
 import enum
 import functools
+import math
 import struct
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jax_he._primes import has_transform, smallest_root
-from jax_he._runtime import backend
+from jax_he._runtime import backend, programs
+from jax_he._runtime.sharding import Body
+from jax_he._runtime.signature import Signature
 from jax_he._runtime.words import Table, make_constant
 
 # Tables are rebuilt on demand, so bounded caches keep memory flat however many parameter sets
 # come and go.
 CACHED_BASES = 32
 
-_SPARE_TWIDDLES = 16
 # A larger table is not made a constant of each program: the program computes it when it runs.
 _LARGEST_CONSTANT_BYTES = 16 << 20
 
@@ -29,9 +32,17 @@ class Arithmetic(enum.IntEnum):
     WIDE = 2
 
 
+class TableFormat(NamedTuple):
+    """All that a compiled call knows of a basis. The moduli themselves reach it in tables."""
+
+    degree: int
+    bits: int  # of the largest modulus
+    arithmetic: Arithmetic
+
+
 @dataclasses.dataclass(frozen=True)
 class Basis:
-    """Checked transform primes. An operand with fewer rows uses the leading ones."""
+    """Primes, each 1 modulo 2 * degree. An operand with fewer rows uses the leading ones."""
 
     degree: int
     moduli: tuple[int, ...]
@@ -47,6 +58,10 @@ class Basis:
             return Arithmetic.NARROW
         fits = self.bits <= 50 and backend.prefers_float64()
         return Arithmetic.FLOAT if fits else Arithmetic.WIDE
+
+    @property
+    def table_format(self) -> TableFormat:
+        return TableFormat(self.degree, self.bits, self.arithmetic)
 
 
 def limb_row(degree: int, modulus: int) -> list[int]:
@@ -73,14 +88,17 @@ def limb_table(basis: Basis) -> Table:
     return Table(rows, (len(basis.moduli), -1))
 
 
-def _twiddle_shape(count: int, degree: int, arithmetic: Arithmetic) -> tuple[int, int, int]:
-    return count, degree + _SPARE_TWIDDLES, 4 if arithmetic == Arithmetic.WIDE else 2
+def _twiddle_shape(count: int, table_format: TableFormat) -> tuple[int, int, int]:
+    """[primes, entries, 32-bit words]"""
+    native = backend.extension()
+    entry_bytes = native.twiddle_bytes(int(table_format.arithmetic))
+    return count, native.twiddle_entries(table_format.degree), entry_bytes // 4
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def make_twiddles(limbs: jax.Array, degree: int, bits: int, arithmetic: Arithmetic) -> jax.Array:
     """The twiddle table, in the order of whichever platform runs this."""
-    shape = _twiddle_shape(limbs.shape[0], degree, arithmetic)
+    shape = _twiddle_shape(limbs.shape[0], TableFormat(degree, bits, arithmetic))
     return jax.ffi.ffi_call(
         backend.target_name("twiddles"), jax.ShapeDtypeStruct(shape, np.uint32)
     )(
@@ -92,16 +110,24 @@ def make_twiddles(limbs: jax.Array, degree: int, bits: int, arithmetic: Arithmet
     )
 
 
+def _twiddles_body(table_format: TableFormat, _signature: Signature) -> Body:
+    return lambda operands, _tables: [make_twiddles(operands[0], *table_format)]
+
+
 @functools.lru_cache(maxsize=CACHED_BASES)
-def _stored_twiddles(basis: Basis, arithmetic: Arithmetic) -> jax.Array:
+def _stored_twiddles(basis: Basis, table_format: TableFormat) -> jax.Array:
     limbs = np.asarray(limb_table(basis).words)
-    make = functools.partial(make_twiddles, limbs, basis.degree, basis.bits, arithmetic)
-    return make_constant(make, jax.local_devices()[0])
+    # Called directly, `make_twiddles` would keep an executable for every format that it met.
+    signature = Signature((limbs.ndim,), (_twiddle_shape(len(limbs), table_format),), ())
+    program = programs.program("twiddles", _twiddles_body, table_format, signature)
+    return make_constant(lambda: program([limbs], None)[0], jax.local_devices()[0])
 
 
 def stored_twiddles(basis: Basis, traced: bool) -> jax.Array | None:
     """The table for the home platform, or None if the program should make its own."""
-    count, entries, words = _twiddle_shape(len(basis.moduli), basis.degree, basis.arithmetic)
-    if traced and 4 * count * entries * words > _LARGEST_CONSTANT_BYTES:
-        return None
-    return _stored_twiddles(basis, basis.arithmetic)
+    table_format = basis.table_format
+    if traced:
+        size = 4 * math.prod(_twiddle_shape(len(basis.moduli), table_format))
+        if size > _LARGEST_CONSTANT_BYTES:
+            return None
+    return _stored_twiddles(basis, table_format)

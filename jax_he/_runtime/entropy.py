@@ -17,7 +17,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, partial_eval
 
 from jax_he._runtime import backend, guards
-from jax_he._runtime.mechanism import Operand, vary_over
+from jax_he._runtime.sharding import vary_over
+from jax_he._runtime.signature import Operand
 from jax_he._runtime.words import Array
 
 SEED_SHAPE = (8, 1)

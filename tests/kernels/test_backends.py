@@ -52,7 +52,11 @@ def install(monkeypatch):
 
     def pretend(platform, **fields):
         real = backend.extension()
-        fields = {"interface_version": 1, "jaxlib_version": real.jaxlib_version, **fields}
+        fields = {
+            "interface_version": real.interface_version,
+            "jaxlib_version": real.jaxlib_version,
+            **fields,
+        }
         module = types.SimpleNamespace(**fields) if "targets" in fields else None
         monkeypatch.setitem(sys.modules, "_jax_he_native", module)
         monkeypatch.setattr(backend, "home_platform", lambda: platform)
@@ -93,7 +97,7 @@ def test_bad_choices_are_refused():
 
 def test_opencl_without_pyopencl_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyopencl", None)
-    monkeypatch.delitem(sys.modules, "jax_he._ops.opencl.device", raising=False)
+    monkeypatch.delitem(sys.modules, "jax_he._runtime.opencl.device", raising=False)
     with pytest.raises(he.BackendError, match=r"pyopencl.*\[opencl\]"), he.backend("opencl"):
         pass
     assert he.active_backend() == "native"

@@ -15,8 +15,8 @@ from support import ROOT, oracle, rng, run_python, same_bits, toy
 import jax_he as he
 from jax_he import bfv, testing
 from jax_he._ops import ring as ops
-from jax_he._ops.opencl.plan import Limits, make_plan
 from jax_he._runtime import backend
+from jax_he._runtime.opencl.schedule import Limits, make_schedule
 from jax_he.transforms import Ntt
 
 # The largest primes of each word, where lazy reduction has the least room.
@@ -188,17 +188,17 @@ def test_threads_share_a_device(device):
         assert same_bits(list(pool.map(transform, polys)), list(map(he.ntt, polys)))
 
 
-def test_every_plan_fits_its_device():
+def test_every_schedule_fits_its_device():
     sizes = itertools.product(range(1, 18), (32, 64), (1, 64, 256, 1024), (1024, 32768, 49152))
     for log_degree, bits, items, local_bytes in sizes:
-        plan = make_plan(1 << log_degree, bits, Limits(items, local_bytes, 1 << 28))
-        assert 1 << plan.log_group <= items
-        assert bits // 8 << (plan.log_group + plan.width) <= local_bytes
-        assert 1 <= plan.width <= plan.log_tile <= plan.log_group + plan.width
-        assert max(plan.width, plan.pass_width) <= 5
-        assert plan.log_tile + len(plan.passes) * plan.pass_width == log_degree
+        schedule = make_schedule(1 << log_degree, bits, Limits(items, local_bytes, 1 << 28))
+        assert 1 << schedule.log_group <= items
+        assert bits // 8 << (schedule.log_group + schedule.width) <= local_bytes
+        assert 1 <= schedule.width <= schedule.log_tile <= schedule.log_group + schedule.width
+        assert max(schedule.width, schedule.pass_width) <= 5
+        assert schedule.log_tile + len(schedule.passes) * schedule.pass_width == log_degree
         if items >= 256 and log_degree <= 13 and bits // 8 << log_degree <= local_bytes:
-            assert not plan.passes
+            assert not schedule.passes
 
 
 def test_a_bad_device_is_refused(device, monkeypatch):

@@ -1,4 +1,1 @@
-"""The OpenCL back end: transforms and products on arrays in host memory.
-
-Its modules are imported only once `he.backend("opencl")` is entered, since pyopencl is optional.
-"""
+"""The OpenCL back end is in jax_he/_runtime/opencl/."""

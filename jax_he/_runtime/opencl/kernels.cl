@@ -8,7 +8,7 @@
 // [low, low + width), which we call its window. It runs the stages of those bits with no one's
 // help, and then trades coefficients through work-group memory to move the window.
 //
-// plan.py sets these, and FORWARD, INVERSE or PRODUCT to say which kernels it wants:
+// schedule.py sets these, and FORWARD, INVERSE or PRODUCT to say which kernels it wants:
 //   WORD_BITS   32 or 64, with q < 2^(WORD_BITS - 2) so that 4q fits a word
 //   LOG_DEGREE  coefficients in a row
 //   LOG_TILE    coefficients that go through work-group memory together: the row, if it fits

@@ -1,9 +1,21 @@
 """The tables that kernels.cl reads, as arrays of its `word`."""
 
+from typing import Protocol
+
 import numpy as np
 
 from jax_he._primes import smallest_root
-from jax_he._runtime.basis import Basis
+
+
+class Basis(Protocol):
+    """The part of basis.py's `Basis` that is not about the native kernels."""
+
+    @property
+    def degree(self) -> int: ...
+    @property
+    def moduli(self) -> tuple[int, ...]: ...
+    @property
+    def words(self) -> int: ...
 
 
 def _word(basis: Basis) -> type:

@@ -1,4 +1,4 @@
-"""How a row's stages are shared out among launches, work-groups and work items."""
+"""How the stages of a transform are shared out among launches, work-groups and work items."""
 
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ class Limits(NamedTuple):
     buffer_bytes: int
 
 
-class Plan(NamedTuple):
-    """The constants that kernels.cl is compiled with. It describes them."""
+class Schedule(NamedTuple):
+    """The constants that kernels.cl is compiled with, which its opening comment explains."""
 
     word_bits: int
     log_degree: int
@@ -42,17 +42,18 @@ def _divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def make_plan(degree: int, word_bits: int, limits: Limits) -> Plan:
-    """The plan with the fewest launches."""
+def make_schedule(degree: int, word_bits: int, limits: Limits) -> Schedule:
+    """The schedule with the fewest launches."""
     log_degree, log_local = _log2(degree), _log2(8 * limits.local_bytes // word_bits)
     log_items = min(_log2(limits.group_items), _MAX_LOG_GROUP)
     log_tile, pass_width = min(log_degree, log_local, log_items + _MAX_WIDTH), 1
     if excess := log_degree - log_tile:
-        # A pass is bound by memory, so stages that it takes off the tiles come nearly free.
+        # A pass waits on memory, not on arithmetic, so it can take over a few more stages from the
+        # tiles at almost no cost.
         count = _divide_up(excess, _MAX_WIDTH)
         spare = min(_USUAL_PASS_WIDTH, (log_degree - 1) // count)
         pass_width = max(_divide_up(excess, count), spare)
         log_tile = log_degree - count * pass_width
     width = min(log_tile, max(_USUAL_WIDTH, log_tile - log_items))
     log_group = min(max(log_tile - width, _USUAL_LOG_GROUP), log_items, log_local - width)
-    return Plan(word_bits, log_degree, log_tile, width, log_group, pass_width)
+    return Schedule(word_bits, log_degree, log_tile, width, log_group, pass_width)
