@@ -11,9 +11,6 @@ import numpy as np
 
 from jax_he._files.kinds import kind_of
 from jax_he._ring.batched import Batched
-from jax_he._ring.poly import Ring
-from jax_he.bfv._fixed_point import FixedPoint
-from jax_he.bfv._parameters import Parameters
 
 MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, defaultdict)}
 _DATA = (type(None), bool, str, bytes, int, float, list, tuple, *MAPPINGS.values())
@@ -53,7 +50,7 @@ def is_named_tuple_class(value: object) -> bool:
 def is_data(value: object) -> bool:
     """Whether files have a type of node for this, which takes nothing from the loader's program."""
     return (
-        type(value) in (*_DATA, Ring, Parameters, FixedPoint)
+        type(value) in _DATA
         or isinstance(value, Batched | np.ndarray | np.generic | jax.Array)
         or kind_of(value) is not None
     )

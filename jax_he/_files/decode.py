@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._files.branches import MAPPINGS, Branch, may_be_external
 from jax_he._files.container import Reader, malformed, parse_json
-from jax_he._files.decode_values import Builder, ValueDecoding
+from jax_he._files.decode_values import Builder, Stored, ValueReader
 from jax_he._files.description import MAX_DEPTH, field, is_plain_key, list_field
 from jax_he._files.examples import Examples
 from jax_he._files.kinds import kind_named
-from jax_he.bfv._fixed_point import FixedPoint
 
 # Keys that share a hash are compared with each other, so many would take quadratic time.
 _MAX_COLLISIONS = 256
@@ -37,10 +36,7 @@ def _nth(examples: Any, index: int) -> Any:
 
 
 def _constant(node: Any) -> Any:
-    kind = node["type"]
-    if kind == "fixed_point":
-        return FixedPoint(field(node, "scale", int))
-    text = field(node, "hex", str)
+    kind, text = node["type"], field(node, "hex", str)
     try:
         return int(text, 16) if kind == "int" else float.fromhex(text)
     except (ValueError, OverflowError):
@@ -80,8 +76,8 @@ def _instance(example: Branch, static: Any, children: list[Any], path: str) -> A
 class _Decoding:
     """Each method checks a node and returns its builder."""
 
-    def __init__(self, values: ValueDecoding, examples: Examples, security: int | None) -> None:
-        self._values, self._examples, self._security = values, examples, security
+    def __init__(self, stored: Stored, examples: Examples, security: int | None) -> None:
+        self._stored, self._examples, self._security = stored, examples, security
 
     def _list(self, nodes: list[Any], place: _Place, examples: Any, step: str) -> Builder:
         items = [
@@ -149,14 +145,17 @@ class _Decoding:
         return lambda: found
 
     def _declared(self, node: Any, place: _Place) -> Builder:
-        kind, fields = kind_named(node["type"]), field(node, "fields", dict)
+        kind = kind_named(node["type"], lambda: self._stored.parameters(node))
         if kind.broken and self._security is not None:
             raise ParameterError(
                 f"The data holds a {kind.name}, of a scheme with known attacks; to accept it, load "
                 "with security=None."
             )
-        builders = {name: self.node(item, place.down(f".{name}")) for name, item in fields.items()}
-        return lambda: kind.build({name: build() for name, build in builders.items()})
+
+        def child(name: str, item: Any) -> Builder:
+            return self.node(item, place.down(f".{name}"))
+
+        return kind.read(ValueReader(self._stored, node, child))
 
     def node(self, node: Any, place: _Place) -> Builder:
         if place.depth > MAX_DEPTH:
@@ -164,7 +163,7 @@ class _Decoding:
         if node is None or isinstance(node, bool | str):
             return lambda: node
         match kind := field(node, "type", str):
-            case "int" | "float" | "fixed_point":
+            case "int" | "float":
                 constant = _constant(node)
                 return lambda: constant
             case "list" | "tuple":
@@ -178,14 +177,18 @@ class _Decoding:
                 return self._branch(node, place)
             case "external":
                 return self._external(node, place)
-        return self._values.node(node) or self._declared(node, place)
+            case "array":
+                return self._stored.array(node)
+            case "bytes":
+                return self._stored.byte_string(node)
+        return self._declared(node, place)
 
 
 def decode(reader: Reader, security: int | None, like: Any) -> Any:
-    values = ValueDecoding(reader, security)
+    stored = Stored(reader, security)
     root = parse_json(reader.metadata.get("tree"), "tree")
-    build = _Decoding(values, Examples(like), security).node(root, _Place("tree", 0, like))
-    for name in values.unclaimed:
+    build = _Decoding(stored, Examples(like), security).node(root, _Place("tree", 0, like))
+    for name in stored.unclaimed:
         raise malformed(f"The tensor {name!r:.40} is no part of the tree")
-    reader.read_tensors(values.accept)
+    reader.read_tensors(stored.accept)
     return build()

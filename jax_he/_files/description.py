@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jax_he._errors import FormatError
 from jax_he._files.container import malformed
 
 MAX_DEPTH = 64
@@ -9,6 +10,13 @@ MAX_DEPTH = 64
 MAX_PARAMETER_SETS = 256
 
 Node = dict[str, Any]
+
+
+def unknown(what: str) -> FormatError:
+    return FormatError(
+        f"This release knows no {what}. If the file is from a newer jax-he, upgrade; otherwise it "
+        "is forged."
+    )
 
 
 def is_plain_key(key: object) -> bool:

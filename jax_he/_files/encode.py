@@ -12,14 +12,9 @@ from jax_he._errors import ParameterError, RangeError
 from jax_he._files.branches import MAPPINGS, Branch, branch_of, label, may_be_external
 from jax_he._files.container import DTYPES
 from jax_he._files.description import MAX_DEPTH, Node, is_plain_key
-from jax_he._files.encode_values import ValueEncoding, require_intact, unsupported
+from jax_he._files.encode_values import Contents, ValueWriter, require_intact, unsupported
 from jax_he._files.kinds import Kind, kind_of
 from jax_he._ring.batched import Batched
-from jax_he._ring.poly import Ring
-from jax_he._ring.seeds import Key
-from jax_he._rlwe.keys import SecretKey
-from jax_he.bfv._fixed_point import FixedPoint
-from jax_he.bfv._parameters import Parameters
 
 
 class Encoding:
@@ -32,12 +27,12 @@ class Encoding:
     """
 
     def __init__(self, tree: Any, *, seeded: bool, allow_secret: bool) -> None:
-        self._values, self._allow_secret = ValueEncoding(seeded), allow_secret
+        self._contents, self._allow_secret = Contents(seeded), allow_secret
         self.has_secret = False
         root = json.dumps(self._node(tree, "tree", 0, False), separators=(",", ":"))
-        self.metadata = {"parameters": f"[{','.join(self._values.parameter_sets)}]", "tree": root}
+        self.metadata = {"parameters": f"[{','.join(self._contents.parameter_sets)}]", "tree": root}
         # With the widest first, every tensor is aligned.
-        tensors = self._values.tensors.items()
+        tensors = self._contents.tensors.items()
         self.tensors = dict(sorted(tensors, key=lambda item: -DTYPES[item[1][0].dtype].itemsize))
 
     def _node(self, value: Any, path: str, depth: int, static: bool) -> Any:
@@ -53,26 +48,20 @@ class Encoding:
         if kind in (int, float):
             return {"type": kind.__name__, "hex": hex(value) if kind is int else value.hex()}
         if kind is bytes:
-            return self._values.byte_string(value)
+            return self._contents.byte_string(value)
         if kind in (list, tuple):
             items = self._items(enumerate(value), path, depth, static)
             return {"type": kind.__name__, "items": items}
         if kind in MAPPINGS.values():
             return self._mapping(value, path, depth, static)
-        if kind in (Ring, Parameters):
-            return {"type": "parameters", "parameters": self._values.parameters(value)}
-        if kind is FixedPoint:
-            return {"type": "fixed_point", "scale": value.scale}
         if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic | jax.Array):
-            return self._values.array(value, path)
+            return self._contents.array(value, path)
         if isinstance(value, Batched):
             require_intact(value, path)
         if declared := kind_of(value):
             return self._declared(declared, value, path, depth)
         if isinstance(value, Batched):
-            if isinstance(value, SecretKey | Key):
-                self._admit_secret(value, path)
-            return self._values.value(value, path)
+            raise unsupported(f"A {kind.__name__}", path, "Save what it was made from")
         if branch := branch_of(value):
             return self._branch(branch, path, depth, static)
         if may_be_external(value, static):
@@ -122,8 +111,8 @@ class Encoding:
     def _declared(self, kind: Kind, value: object, path: str, depth: int) -> Node:
         if kind.secret:
             self._admit_secret(value, path)
-        fields = {
-            name: self._node(field, f"{path}.{name}", depth + 1, False)
-            for name, field in kind.write(value).items()
-        }
-        return {"type": kind.name, "fields": fields}
+
+        def child(name: str, field: object) -> Any:
+            return self._node(field, f"{path}.{name}", depth + 1, False)
+
+        return {"type": kind.name, **kind.write(value, ValueWriter(self._contents, child))}

@@ -1,29 +1,19 @@
 """Arrays and the library's values, as nodes and the tensors that those name."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jax_he._errors import OperandTypeError, RangeError
+from jax_he._files import parameter_sets
 from jax_he._files.container import DTYPES, Layout, Tensor
 from jax_he._files.description import MAX_PARAMETER_SETS, Node
 from jax_he._files.residues import require_concrete
 from jax_he._ring.batched import Batched
-from jax_he._ring.poly import Poly, Ring
-from jax_he._ring.seeds import Key
-from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey, expand_mask
-from jax_he._rlwe.parameters import SAMPLING_CHOICES
 from jax_he._runtime.words import Array
-from jax_he.bfv._ciphertext import Ciphertext
-from jax_he.bfv._encoding import Plaintext
-from jax_he.bfv._matrix import Matrix
-from jax_he.bfv._ntt_plaintext import NttPlaintext
-from jax_he.bfv._parameters import Parameters
-from jax_he.bfv._seeded import SeededCiphertext
 
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
@@ -32,34 +22,22 @@ def unsupported(what: str, path: str, remedy: str) -> OperandTypeError:
     return OperandTypeError(f"{what} cannot be saved, and {path} is one. {remedy}.")
 
 
-class ValueEncoding:
-    """Gives each value's node, and collects what the nodes refer to.
+class Contents:
+    """Collects what the nodes of a tree refer to.
 
     Attributes:
+      seeded: the option of `save`.
       parameter_sets: the JSON of each, with its index.
       tensors: by name.
     """
 
     def __init__(self, seeded: bool) -> None:
-        self._seeded = seeded
+        self.seeded = seeded
         self.parameter_sets: dict[str, int] = {}
         self.tensors: dict[str, Tensor] = {}
 
-    def parameters(self, value: Ring | Parameters) -> int:
-        fields: Node = {"type": "ring", "degree": value.degree, "moduli": value.moduli}
-        if isinstance(value, Parameters):
-            fields |= {
-                "type": "bfv",
-                "special_moduli": value.special_moduli,
-                "plain_modulus": value.plain_modulus,
-                "security": value.security and int(value.security),
-            }
-            samplers = {name: getattr(value, name) for name in SAMPLING_CHOICES}
-            if any(samplers[name] != default for name, (default, *_) in SAMPLING_CHOICES.items()):
-                # A release without these fields would skip them and expand seeds wrongly. It
-                # refuses this type.
-                fields |= {"type": "bfv_with_samplers", **samplers}
-        text = json.dumps(fields, separators=(",", ":"))
+    def parameters(self, value: object) -> int:
+        text = json.dumps(parameter_sets.describe(value), separators=(",", ":"))
         index = self.parameter_sets.setdefault(text, len(self.parameter_sets))
         if index == MAX_PARAMETER_SETS:
             raise RangeError(
@@ -68,7 +46,7 @@ class ValueEncoding:
             )
         return index
 
-    def _tensor(self, role: str, layout: Layout, fetch: Callable[[], Array]) -> str:
+    def tensor(self, role: str, layout: Layout, fetch: Callable[[], Array]) -> str:
         name = f"{len(self.tensors)}.{role}"
         self.tensors[name] = layout, fetch
         return name
@@ -87,70 +65,48 @@ class ValueEncoding:
                 path,
                 "Convert it to booleans, integers or floats of at most 64 bits, or to a list",
             )
-        name = self._tensor("array", Layout(_DTYPE_NAMES[array.dtype], array.shape), lambda: array)
+        name = self.tensor("array", Layout(_DTYPE_NAMES[array.dtype], array.shape), lambda: array)
         return {"type": "array", "origin": origin, "data": name}
 
     def byte_string(self, value: bytes) -> Node:
         layout = Layout("U8", (len(value),))
-        name = self._tensor("bytes", layout, lambda: np.frombuffer(value, np.uint8))
+        name = self.tensor("bytes", layout, lambda: np.frombuffer(value, np.uint8))
         return {"type": "bytes", "data": name}
 
-    def _residues(self, words: Array) -> str:
+
+class ValueWriter:
+    """What a `Kind` writes one value with. Each method gives an entry for the value's node.
+
+    Attributes:
+      seeded: whether the caller wants seeds in place of the uniform halves of keys.
+    """
+
+    def __init__(self, contents: Contents, child: Callable[[str, Any], Any]) -> None:
+        self._contents, self._child, self.seeded = contents, child, contents.seeded
+
+    def parameters(self, params: object) -> int:
+        return self._contents.parameters(params)
+
+    def residues(self, words: Array) -> str:
+        """Words [..., 1 or 2] as integers of 32 or 64 bits."""
         layout = Layout(f"U{32 * words.shape[-1]}", words.shape[:-1])
-        return self._tensor("residues", layout, lambda: words)
+        return self._contents.tensor("residues", layout, lambda: words)
 
-    def _seeds(self, seeds: Array) -> str:
-        return self._tensor("seeds", Layout("U8", (*seeds.shape[:-2], 32)), lambda: seeds)
+    def first_polynomials(self, pairs: Array) -> str:
+        """Of words [..., 2, limbs, N, 2]. They are copied out only when their turn comes."""
+        layout = Layout("U64", pairs.shape[:-4] + pairs.shape[-3:-1])
+        return self._contents.tensor("residues", layout, lambda: pairs[..., 0, :, :, :])
 
-    def _key_pairs(self, params: Parameters, words: Array, seeds: Array) -> Node:
-        """Pairs [..., 2, primes, N], without their second halves if the seeds give those."""
-        if self._seeded:
-            masks = expand_mask(params._chain, words.shape[-3], seeds)
-            if jnp.array_equal(masks, words[..., 1, :, :, :]):
-                layout = Layout("U64", masks.shape[:-1])
-                bodies = self._tensor("residues", layout, lambda: words[..., 0, :, :, :])
-                return {"residues": bodies, "seeds": self._seeds(seeds)}
-        return {"residues": self._residues(words)}
+    def seeds(self, seeds: Array) -> str:
+        return self._contents.tensor("seeds", Layout("U8", (*seeds.shape[:-2], 32)), lambda: seeds)
 
-    def value(self, value: Batched, path: str) -> Node:
-        fields: Node
-        match value:
-            case Key():
-                return {"type": "random_key", "seeds": self._seeds(value._seed)}
-            case Poly():
-                fields = {"type": "poly", "ntt_form": value.ntt_form}
-                fields["residues"] = self._residues(value._words)
-                return fields | {"parameters": self.parameters(value.ring)}
-            case SecretKey():
-                fields = {"type": "secret_key", "residues": self._residues(value._words)}
-            case PublicKey():
-                fields = {"type": "public_key"}
-                fields |= self._key_pairs(value.params, value._words, value._mask_seed)
-            case EvaluationKeys():
-                keys = [
-                    {"element": None if element == RELINEARIZATION else element}
-                    | self._key_pairs(value.params, words, value._mask_seeds[element])
-                    for element, words in sorted(value._switching.items())
-                ]
-                fields = {"type": "evaluation_keys", "keys": keys}
-            case Plaintext() | NttPlaintext():
-                kind = "plaintext" if isinstance(value, Plaintext) else "ntt_plaintext"
-                fields = {"type": kind, "residues": self._residues(value._words)}
-                fields["valid"] = self._tensor(
-                    "valid", Layout("BOOL", value.shape), lambda: value.valid
-                )
-            case Matrix():
-                fields = {"type": "matrix", "rows": value.rows, "columns": value.columns}
-                fields["residues"] = self._residues(value._words)
-            case Ciphertext():
-                fields = {"type": "ciphertext", "residues": self._residues(value._words)}
-                fields |= {"ntt_form": True} if value.ntt_form else {}
-            case SeededCiphertext():
-                fields = {"type": "ciphertext", "residues": self._residues(value._body)}
-                fields["seeds"] = self._seeds(value._mask_seed)
-            case _:
-                raise unsupported(f"A {type(value).__name__}", path, "Save what it was made from")
-        return fields | {"parameters": self.parameters(value.params)}
+    def array(self, role: str, array: Array) -> str:
+        layout = Layout(_DTYPE_NAMES[array.dtype], array.shape)
+        return self._contents.tensor(role, layout, lambda: array)
+
+    def fields(self, values: Mapping[str, Any]) -> Node:
+        """A node for each value, which is anything that a file can hold."""
+        return {name: self._child(name, value) for name, value in values.items()}
 
 
 def require_intact(value: Batched, path: str) -> None:

@@ -1,79 +1,26 @@
-"""How a module that the core does not import has its values saved and loaded.
+"""`Kind`, the only way for one of the library's values into a file.
 
-It declares each class as a `Kind`, which turns a value into named fields and back. A field is
-anything that a file can hold, other declared values included.
+The module that owns a class declares its kind while it is imported. A value of any other class is
+refused.
 """
 
 import dataclasses
 import importlib
-from collections.abc import Callable, Container, Mapping
-from typing import Any, TypeVar
-
-import jax
-import numpy as np
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from jax_he._errors import FormatError
+from jax_he._files import parameter_sets
 from jax_he._files.container import malformed
+from jax_he._files.decode_values import Builder, ValueReader
+from jax_he._files.description import Node, unknown
+from jax_he._files.encode_values import ValueWriter
+from jax_he._files.fields import Fields
+from jax_he._files.parameter_sets import ParameterKind
 
-# The module that declares the kinds with each prefix. A file can have no other one imported.
+# The optional module that declares the kinds named "prefix.noun", for each prefix. A file can have
+# no other one imported.
 MODULES = {"bigint": "jax_he.bigint", "gentry_halevi": "jax_he.gentry_halevi"}
-
-_Value = TypeVar("_Value")
-
-
-class Fields:
-    """The fields of one value in a stranger's file. Each is checked as it is taken."""
-
-    def __init__(self, kind: str, values: Mapping[str, Any]) -> None:
-        self._kind, self._untaken = kind, dict(values)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._untaken
-
-    def require(self, condition: object, fault: str) -> None:
-        """Refuses the file unless the condition holds. `fault` continues "A <kind> ..."."""
-        if not condition:
-            raise malformed(f"A {self._kind} {fault}")
-
-    def _take(self, name: str) -> Any:
-        self.require(name in self, f"has no {name!r}")
-        return self._untaken.pop(name)
-
-    def value(self, name: str, expected: type[_Value]) -> _Value:
-        """A field of exactly this type, such as bool, str, list or a declared class."""
-        found = type(value := self._take(name))
-        self.require(
-            found is expected, f"has a {found.__name__} as its {name!r}, not a {expected.__name__}"
-        )
-        return value
-
-    def integer(self, name: str, allowed: Container[int]) -> int:
-        number = self.value(name, int)
-        # Python refuses to print a very long integer in decimal.
-        shown = number if number.bit_length() <= 64 else f"of {number.bit_length()} bits"
-        self.require(number in allowed, f"cannot have the {name!r} {shown}")
-        return number
-
-    def array(
-        self,
-        name: str,
-        core: tuple[int, ...],
-        batch: tuple[int, ...] | None = None,
-        dtype: type = np.uint32,
-    ) -> jax.Array:
-        """An array [*batch, *core] on the default device. With no `batch`, any will do."""
-        array = self._take(name)
-        self.require(
-            isinstance(array, jax.Array | np.ndarray | np.generic) and array.dtype == dtype,
-            f"has no array of {np.dtype(dtype)} as its {name!r}",
-        )
-        rank = max(0, array.ndim - len(core))
-        wanted = ", ".join(map(str, [*(["..."] if batch is None else batch), *core]))
-        self.require(
-            array.shape[rank:] == core and batch in (None, array.shape[:rank]),
-            f"has its {name!r} shaped {list(array.shape)}, but that must be [{wanted}]",
-        )
-        return jax.device_put(array)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,50 +28,81 @@ class Kind:
     """A class of values that files can hold.
 
     Attributes:
-      name: "prefix.noun", with a prefix from `MODULES`. Files hold it, so it never changes.
+      name: the `type` of its nodes. Files hold it, so it never changes.
       cls: the class, without its subclasses.
-      write: gives a value's fields.
-      read: builds a value from the fields, after the file's checksum has matched. It must take
-        them all, and raise an `he.Error` unless the library could have made that value.
+      write: gives the other entries of a value's node.
+      read: checks a stranger's node before any tensor is read, and gives what builds the value once
+        the file's checksum has matched. One of the two must raise an `he.Error` unless the library
+        could have made that value.
+      parameters: the class of the parameter set that a value names, if it names one. Schemes share
+        names such as "ciphertext", and this tells their kinds apart.
       secret: whether saving needs `allow_secret=True`.
       broken: whether it belongs to a scheme with known attacks, so loading needs `security=None`.
     """
 
     name: str
     cls: type
-    write: Callable[[Any], Mapping[str, Any]]
-    read: Callable[[Fields], Any]
+    write: Callable[[Any, ValueWriter], Node]
+    read: Callable[[ValueReader], Builder]
+    parameters: type | None = None
     secret: bool = False
     broken: bool = False
 
-    def build(self, values: Mapping[str, Any]) -> Any:
-        value = self.read(fields := Fields(self.name, values))
-        for name in fields._untaken:
-            raise unknown(f"field {name!r:.40} in a {self.name}")
-        return value
+    @classmethod
+    def of_fields(
+        cls,
+        name: str,
+        value_class: type,
+        write: Callable[[Any], Mapping[str, Any]],
+        read: Callable[[Fields], Any],
+        *,
+        secret: bool = False,
+        broken: bool = False,
+    ) -> "Kind":
+        """For values that are made of what files already hold, other declared values included."""
+        return cls(
+            name,
+            value_class,
+            lambda value, writer: {"fields": writer.fields(write(value))},
+            lambda reader: reader.fields(read),
+            secret=secret,
+            broken=broken,
+        )
 
 
-_declared: dict[str, Kind] = {}
+_declared: dict[type, Kind] = {}
 
 
 def declare(*kinds: Kind) -> None:
-    """To be called while a module of `MODULES` is imported."""
-    _declared.update({kind.name: kind for kind in kinds})
+    _declared.update({kind.cls: kind for kind in kinds})
 
 
-def unknown(what: str) -> FormatError:
-    return FormatError(
-        f"This release knows no {what}. If the file is from a newer jax-he, upgrade; otherwise it "
-        "is forged."
-    )
+def _read_parameters(reader: ValueReader) -> Builder:
+    params = reader.params
+    return lambda: params
+
+
+def declare_parameters(kind: ParameterKind) -> None:
+    """Lets values name such a set, and lets it stand in a tree itself."""
+
+    def write(params: object, writer: ValueWriter) -> Node:
+        return {"parameters": writer.parameters(params)}
+
+    parameter_sets.declared[kind.cls] = kind
+    declare(Kind("parameters", kind.cls, write, _read_parameters, kind.cls))
 
 
 def kind_of(value: object) -> Kind | None:
-    return next((kind for kind in _declared.values() if kind.cls is type(value)), None)
+    return _declared.get(type(value))
 
 
-def kind_named(name: str) -> Kind:
-    if name not in _declared and (module := MODULES.get(name.partition(".")[0])):
+def _named(name: str) -> list[Kind]:
+    return [kind for kind in _declared.values() if kind.name == name]
+
+
+def kind_named(name: str, parameters: Callable[[], object]) -> Kind:
+    """The kind of a node, given its `type` and a way to its parameter set."""
+    if not _named(name) and (module := MODULES.get(name.partition(".")[0])):
         try:
             importlib.import_module(module)
         except ImportError as error:
@@ -132,6 +110,9 @@ def kind_named(name: str) -> Kind:
                 f"The file holds a {name!r:.40}, and {module} cannot be imported to load it: "
                 f"{error}"
             ) from error
-    if name not in _declared:
+    if not (kinds := _named(name)):
         raise unknown(f"values of type {name!r:.40}")
-    return _declared[name]
+    for kind in kinds:
+        if kind.parameters is None or isinstance(parameters(), kind.parameters):
+            return kind
+    raise malformed(f"A {name} cannot belong to {parameters()}")

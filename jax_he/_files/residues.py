@@ -6,15 +6,16 @@ import jax
 import numpy as np
 
 from jax_he._errors import FormatError, OperandTypeError
+from jax_he._runtime.tracing import eval_context
 from jax_he._runtime.words import Array, is_traced
-from jax_he.bfv._stand_in import StandIn, StandInKeys, StandInPublicKey
 
 
 def require_concrete(value: object) -> None:
-    if isinstance(value, StandIn | StandInKeys | StandInPublicKey):
+    bases = [base.__name__ for base in type(value).__mro__]
+    if getattr(value, "_stands_in", False) or any(name.startswith("StandIn") for name in bases):
         raise OperandTypeError(
             f"{value!r} only stands in for a real one, and hides nothing. Write its "
-            "bfv.clear.plaintext, or use real keys and bfv.encrypt."
+            "clear.plaintext, or use real keys and encrypt."
         )
     if is_traced(*jax.tree.leaves(value)):
         raise OperandTypeError(
@@ -30,7 +31,7 @@ def to_host(words: Array) -> np.ndarray:
 
 def to_device(residues: np.ndarray) -> jax.Array:
     """Contiguous 32-bit or 64-bit integers as words."""
-    with jax.core.eval_context():
+    with eval_context():
         return jax.device_put(residues[..., None].view("<u4"))
 
 

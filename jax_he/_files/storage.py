@@ -5,14 +5,13 @@ import os
 from collections.abc import Iterable
 from typing import IO, Any
 
-import jax
-
 from jax_he._errors import FormatError, OperandTypeError
 from jax_he._files import container
 from jax_he._files.decode import decode
 from jax_he._files.destinations import Path, make_private, replacing
 from jax_he._files.encode import Encoding
-from jax_he._files.security import require_level
+from jax_he._files.parameter_sets import require_level
+from jax_he._runtime.tracing import eval_context
 
 _Bytes = bytes | bytearray | memoryview
 
@@ -49,13 +48,13 @@ def save(
         object.
       tree: any pytree of jax-he values, arrays, numbers, strings and bytes.
       seeded: stores public and evaluation keys at half size, with seeds for their uniform halves.
-        Keys that came without seeds are stored whole. For ciphertexts, see `bfv.encrypt_seeded`.
+        Keys that came without seeds are stored whole. For ciphertexts, see `encrypt_seeded`.
       allow_secret: permits secret keys and random keys. A file that holds one gets mode 0600,
         and a file object that does not reveal its file is refused.
     """
     if not isinstance(file, str | os.PathLike):
         _require_binary(file, "write", "a path")
-    with jax.core.eval_context():
+    with eval_context():
         encoding = Encoding(tree, seeded=seeded, allow_secret=allow_secret)
         header = container.header_bytes(encoding.metadata, encoding.tensors)
         pieces = container.file_pieces(header, encoding.tensors)
@@ -83,7 +82,7 @@ def _bytes_left(stream: IO[bytes]) -> int | None:
 
 def _load(stream: IO[bytes], security: int | None, like: Any, whole: bool) -> Any:
     reader = container.Reader(stream, _bytes_left(stream))
-    with jax.core.eval_context():
+    with eval_context():
         tree = decode(reader, security, like)
     if whole and stream.read(1):
         raise FormatError(

@@ -1,7 +1,7 @@
 """The BFV scheme: exact arithmetic on encrypted integers modulo t."""
 
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey, public_key, secret_key
-from jax_he.bfv import clear
+from jax_he.bfv import _kinds, clear  # noqa: F401
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import Plaintext, decode, decode_coefficients, encode, encode_coefficients
 from jax_he.bfv._encryption import decrypt, encrypt, noise_budget

@@ -1,20 +1,29 @@
 """Integers, moduli and transformed integers in files."""
 
+import functools
 from typing import Any
 
+import jax
 import numpy as np
 
-from jax_he._files.kinds import Fields, Kind, declare
+from jax_he._files.fields import Fields
+from jax_he._files.kinds import Kind, declare
+from jax_he._ops import convolution, ring
 from jax_he._ops.digits import DIGIT_BITS, count
-from jax_he.bigint._integer import MAX_BITS, MAX_INPUT_BITS, Integer, to_int, window, wrap
-from jax_he.bigint._modulus import Modulus, moduli_from_python
-from jax_he.bigint._transformed import (
-    MAX_TERMS,
-    Domain,
-    Transformed,
-    inverse_transform,
-    sum_from_python,
+from jax_he._runtime.words import Array
+from jax_he.bigint._integer import (
+    MAX_BITS,
+    MAX_INPUT_BITS,
+    Integer,
+    from_python,
+    to_int,
+    window,
+    wrap,
 )
+from jax_he.bigint._modulus import Modulus, moduli_from_python
+from jax_he.bigint._transformed import MAX_TERMS, Domain, Transformed, inverse_transform
+
+_DIGITS_AT_ONCE = 1 << 10
 
 
 def _write_integer(x: Integer) -> dict[str, Any]:
@@ -68,11 +77,48 @@ def _read_transformed(fields: Fields) -> Transformed:
     fields.require(value.bits == _stored_width(domain), f"cannot have a value of {value.bits} bits")
     numbers, largest = np.array(to_int(value), object).ravel().tolist(), terms * ((1 << bits) - 1)
     fields.require(max(numbers, default=0) <= largest, f"exceeds {terms} terms of {bits} bits")
-    return sum_from_python(numbers, value.shape, domain, bits, terms, is_product)
+    words = _transform_sums(domain.plan, numbers, terms)
+    return Transformed._make(
+        _domain=domain,
+        _term_bits=bits,
+        _terms=terms,
+        _is_product=is_product,
+        _words=jax.device_put(words.reshape(*value.shape, *words.shape[1:])),
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _transform_parts(plan: convolution.Plan, quotients: Array, terms: Array, rests: Array) -> Array:
+    forward = functools.partial(convolution.forward, plan)
+    multiples = ring.pointwise(plan.basis, forward(quotients), forward(terms))
+    return ring.add(plan.basis, multiples, forward(rests))
+
+
+def _transform_sums(plan: convolution.Plan, sums: list[int], terms: int) -> np.ndarray:
+    """Words [len(sums), rows, primes, N, 2] for sums of that many terms.
+
+    A sum may have one digit more than its terms, for which a product would have no room. As
+    terms * quotient + rest it has not, and each coefficient stays below terms * 2^64.
+
+    Every call has one shape, so a file can cause only one compilation for each length of transform.
+    """
+    step, basis = max(1, _DIGITS_AT_ONCE // plan.length), plan.basis
+    words = np.empty((len(sums), plan.rows, len(basis.moduli), basis.degree, 2), np.uint32)
+    for start in range(0, len(sums), step):
+        some = sums[start : start + step]
+        padded = some + [0] * (step - len(some))
+        parts = (
+            from_python([x // terms for x in padded], (step,), DIGIT_BITS * plan.length),
+            from_python([terms], (), DIGIT_BITS),
+            from_python([x % terms for x in padded], (step,), DIGIT_BITS),
+        )
+        transformed = _transform_parts(plan, *(part._digits for part in parts))
+        words[start : start + step] = np.asarray(transformed)[: len(some)]
+    return words
 
 
 declare(
-    Kind("bigint.integer", Integer, _write_integer, _read_integer),
-    Kind("bigint.modulus", Modulus, lambda m: {"value": m.value}, _read_modulus),
-    Kind("bigint.transformed", Transformed, _write_transformed, _read_transformed),
+    Kind.of_fields("bigint.integer", Integer, _write_integer, _read_integer),
+    Kind.of_fields("bigint.modulus", Modulus, lambda m: {"value": m.value}, _read_modulus),
+    Kind.of_fields("bigint.transformed", Transformed, _write_transformed, _read_transformed),
 )

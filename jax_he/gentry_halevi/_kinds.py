@@ -7,7 +7,8 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpz
 
-from jax_he._files.kinds import Fields, Kind, declare
+from jax_he._files.fields import Fields
+from jax_he._files.kinds import Kind, declare
 from jax_he.bigint import Integer, to_int
 from jax_he.gentry_halevi._ciphertext import Ciphertext, OfKeyPair
 from jax_he.gentry_halevi._keys import PublicKey, SecretKey, public_key, secret_key
@@ -48,7 +49,9 @@ def _residues(fields: Fields, name: str, ideal: Ideal, shape: tuple[int, ...] | 
     fields.require(
         x.bits == ideal.bits and shape in (None, x.shape), f"cannot have the {name!r} {x!r}"
     )
-    fields.require(np.all(x < ideal.modulus.value), f"has its {name!r} beyond the modulus")
+    # On the host, since the device would need a program for each shape.
+    largest = np.max(np.array(to_int(x), object), initial=0)
+    fields.require(largest < ideal.d, f"has its {name!r} beyond the modulus")
     return x
 
 
@@ -75,7 +78,7 @@ def _read_ciphertext(fields: Fields) -> Ciphertext:
     return Ciphertext._make(_ideal=ideal, _value=_residues(fields, "value", ideal, None))
 
 
-_kind = functools.partial(Kind, broken=True)
+_kind = functools.partial(Kind.of_fields, broken=True)
 declare(
     _kind("gentry_halevi.parameters", Parameters, vars, _read_parameters),
     _kind("gentry_halevi.secret_key", SecretKey, _write_secret_key, _read_secret_key, secret=True),

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jax_he._errors import FormatError, MissingKeyError, ParameterError
+from jax_he._files.parameter_sets import checked_parameters, require_level
 from jax_he._files.residues import require_reduced, to_device
-from jax_he._files.security import checked_parameters, require_level
 from jax_he._primes import MAX_MODULI
 from jax_he._ring.poly import Poly, Ring, intt
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey, unknown_seeds
@@ -48,9 +48,8 @@ def load_parameters(data: Bytes, *, security: int | None = 128) -> Parameters:
         if scheme != _levels.BFV:
             raise _levels.other_scheme(_levels.SCHEME_NAMES.get(scheme, f"unknown ({scheme})"))
         moduli, special = _levels.split_primes(primes, t)
-        return checked_parameters(
-            security, degree=degree, moduli=moduli, special_moduli=special, plain_modulus=t
-        )
+        fields = {"degree": degree, "moduli": moduli, "special_moduli": special, "plain_modulus": t}
+        return checked_parameters(Parameters, security, fields)
 
 
 def _read_array(reader: Reader, fields: bytes, counts: Sequence[int]) -> np.ndarray:
@@ -116,9 +115,15 @@ def load_secret_key(data: Bytes, params: Parameters) -> SecretKey:
 def _message(params: Parameters, residues: np.ndarray, primes: Sequence[int]) -> np.ndarray:
     """The coefficients modulo t of a plaintext in NTT form."""
     t, poly = params.plain_modulus, Poly(Ring(params.degree, primes), residues, ntt_form=True)
-    centred = intt(poly).to_integers(signed=True)
-    if (largest := abs(centred).max()) > t // 2:
-        raise damaged(f"The plaintext has a coefficient of size {largest}, too large modulo {t}")
+    rows = np.asarray(intt(poly).residues).astype(np.int64)
+    # Recombining all rows would take time and memory quadratic in their number. A few determine
+    # the message, and the others must agree with it.
+    least = params._least_level
+    centred = Poly(Ring(params.degree, primes[:least]), rows[:least]).to_integers(signed=True)
+    if abs(centred).max() > t // 2 or not np.array_equal(
+        centred.astype(np.int64) % np.array(primes)[:, None], rows
+    ):
+        raise damaged(f"The plaintext has a coefficient that is too large modulo {t}")
     return (centred % t).astype("<u8")
 
 

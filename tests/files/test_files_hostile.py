@@ -146,7 +146,7 @@ def test_the_caller_sets_the_least_security_and_not_the_file():
         he.load(he.dumps(params), security=192)
     file = Forgery(he.dumps(params))
     file.parameters[0]["degree"] = 2048
-    with pytest.raises(he.ParameterError, match=r"insecure.*109 bits"):
+    with pytest.raises(he.ParameterError, match=r"insecure.*allows 54"):
         he.load(file.signed())
     assert he.load(he.dumps(bfv.Parameters.preset(4096, 65537, security=192))).security == 192
 

@@ -15,7 +15,7 @@ from jax_he._files import kinds
 
 MODULE = """
 import dataclasses
-from jax_he._batched import Batched
+from jax_he._ring.batched import Batched
 from jax_he._files.kinds import Kind, declare
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +25,9 @@ class Size:
 class Pin(Batched):
     _leaves, _static = {"digits": 1, "valid": 0}, ("size",)
 
+def read_size(fields):
+    return Size(fields.integer("words", range(1, 9)))
+
 def read_pin(fields):
     size = fields.value("size", Size)
     digits = fields.array("digits", (size.words,))
@@ -33,8 +36,8 @@ def read_pin(fields):
     return Pin._make(size=size, digits=digits, valid=valid)
 
 declare(
-    Kind("toy.size", Size, vars, lambda fields: Size(fields.integer("words", range(1, 9)))),
-    Kind("toy.pin", Pin, vars, read_pin, secret=True),
+    Kind.of_fields("toy.size", Size, vars, read_size),
+    Kind.of_fields("toy.pin", Pin, vars, read_pin, secret=True),
 )
 """
 
@@ -43,7 +46,7 @@ declare(
 def pin(tmp_path, monkeypatch):
     (tmp_path / "toy_kinds.py").write_text(MODULE)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(kinds, "_declared", {})
+    monkeypatch.setattr(kinds, "_declared", dict(kinds._declared))
     monkeypatch.setitem(kinds.MODULES, "toy", "toy_kinds")
     toy = importlib.import_module("toy_kinds")
     digits = np.arange(6, dtype=np.uint32).reshape(2, 3)
@@ -52,8 +55,8 @@ def pin(tmp_path, monkeypatch):
 
 
 def forget_the_module():
-    del sys.modules["toy_kinds"]
-    kinds._declared.clear()
+    toy = sys.modules.pop("toy_kinds")
+    del kinds._declared[toy.Size], kinds._declared[toy.Pin]
 
 
 def test_declared_values_come_back_on_the_device(pin, x64):

@@ -151,7 +151,7 @@ def test_insecure_parameters_load_only_on_request(files):
     with pytest.raises(he.ParameterError, match=r"insecure at 128 bits.*security=None"):
         seal.load_parameters(files["params"])
     weak = patched(seal.dumps(bfv.Parameters.preset(4096, 65537)), 17, 2048)
-    with pytest.raises(he.ParameterError, match=r"insecure.*109 bits"):
+    with pytest.raises(he.ParameterError, match=r"insecure.*allows 54"):
         seal.load_parameters(weak)
     assert seal.load_parameters(weak, security=None).degree == 2048
 

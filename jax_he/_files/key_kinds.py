@@ -1,0 +1,124 @@
+"""Secret, public and evaluation keys in files. Every RLWE scheme has the same classes for them."""
+
+import jax
+import jax.numpy as jnp
+
+from jax_he._files.container import malformed
+from jax_he._files.decode_values import Builder, ValueReader, exactly
+from jax_he._files.description import Node
+from jax_he._files.encode_values import ValueWriter
+from jax_he._files.kinds import Kind, declare
+from jax_he._files.masks import with_masks
+from jax_he._files.ring_kinds import polynomial_axes
+from jax_he._ops.rlwe import Chain
+from jax_he._rlwe.keys import (
+    RELINEARIZATION,
+    EvaluationKeys,
+    PublicKey,
+    SecretKey,
+    expand_mask,
+    unknown_seeds,
+)
+from jax_he._rlwe.parameters import RlweParameters
+from jax_he._runtime.mechanism import Shape
+from jax_he._runtime.words import Array
+
+
+def _write_pairs(writer: ValueWriter, chain: Chain, words: Array, seeds: Array) -> Node:
+    """Pairs [..., 2, primes, N], without their second halves if the seeds give those."""
+    if writer.seeded:
+        masks = expand_mask(chain, words.shape[-3], seeds)
+        if jnp.array_equal(masks, words[..., 1, :, :, :]):
+            return {"residues": writer.first_polynomials(words), "seeds": writer.seeds(seeds)}
+    return {"residues": writer.residues(words)}
+
+
+def _read_pairs(
+    reader: ValueReader, chain: Chain, digits: Shape, batch: Shape | None = None
+) -> tuple[Builder, Shape]:
+    """A builder of the words and the mask seeds of a key, and its batch shape."""
+    primes, seeded = chain.basis.moduli, "seeds" in reader
+    axes = [exactly(count, "digits") for count in digits]
+    axes += [] if seeded else [exactly(2, "polynomials")]
+    words, batch = reader.residues(primes, axes + polynomial_axes(len(primes), chain.degree), batch)
+    if not seeded:
+        return lambda: (words(), unknown_seeds(batch + digits)), batch
+    stored_seeds = reader.seeds(batch + digits)
+
+    def expanded() -> tuple[jax.Array, jax.Array]:
+        seeds = stored_seeds()
+        return with_masks(chain, words(), seeds), seeds
+
+    return expanded, batch
+
+
+def _write_secret_key(sk: SecretKey, writer: ValueWriter) -> Node:
+    return {"residues": writer.residues(sk._words), "parameters": writer.parameters(sk.params)}
+
+
+def _read_secret_key(reader: ValueReader) -> Builder:
+    params = reader.params
+    primes = params._chain.basis.moduli
+    words, _ = reader.residues(primes, polynomial_axes(len(primes), params.degree))
+    return lambda: SecretKey._make(params=params, _words=words())
+
+
+def _write_public_key(pk: PublicKey, writer: ValueWriter) -> Node:
+    pairs = _write_pairs(writer, pk.params._chain, pk._words, pk._mask_seed)
+    return {**pairs, "parameters": writer.parameters(pk.params)}
+
+
+def _read_public_key(reader: ValueReader) -> Builder:
+    params = reader.params
+    pairs, _ = _read_pairs(reader, params._chain, ())
+
+    def build() -> PublicKey:
+        words, seed = pairs()
+        return PublicKey._make(params=params, _words=words, _mask_seed=seed)
+
+    return build
+
+
+def _write_evaluation_keys(keys: EvaluationKeys, writer: ValueWriter) -> Node:
+    entries = [
+        {"element": None if element == RELINEARIZATION else element}
+        | _write_pairs(writer, keys.params._chain, words, keys._mask_seeds[element])
+        for element, words in sorted(keys._switching.items())
+    ]
+    return {"keys": entries, "parameters": writer.parameters(keys.params)}
+
+
+def _read_evaluation_keys(reader: ValueReader) -> Builder:
+    params = reader.params
+    batch, builders = None, {}
+    for key in reader.parts("keys"):
+        if not params.special_moduli:
+            raise malformed("Evaluation keys belong to parameters that have no special prime")
+        digits = len(params._chain.digits(len(params.moduli)))
+        element = key.entry("element", int, type(None))
+        if element is not None and element not in range(3, 2 * params.degree, 2):
+            raise malformed(f"{element} is not a Galois element at degree {params.degree}")
+        if (slot := element or RELINEARIZATION) in builders:
+            raise malformed(f"There are two keys for the element {element}")
+        builders[slot], batch = _read_pairs(key, params._chain, (digits,), batch)
+
+    def build() -> EvaluationKeys:
+        keys, seeds = {}, {}
+        for slot, pairs in builders.items():
+            keys[slot], seeds[slot] = pairs()
+        return EvaluationKeys._make(params=params, _switching=keys, _mask_seeds=seeds)
+
+    return build
+
+
+declare(
+    Kind("secret_key", SecretKey, _write_secret_key, _read_secret_key, RlweParameters, secret=True),
+    Kind("public_key", PublicKey, _write_public_key, _read_public_key, RlweParameters),
+    Kind(
+        "evaluation_keys",
+        EvaluationKeys,
+        _write_evaluation_keys,
+        _read_evaluation_keys,
+        RlweParameters,
+    ),
+)

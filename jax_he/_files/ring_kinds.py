@@ -1,0 +1,56 @@
+"""Rings, polynomials and random keys in files."""
+
+from jax_he._errors import ParameterError
+from jax_he._files.decode_values import Axis, Builder, ValueReader, exactly
+from jax_he._files.description import Node, field, list_field
+from jax_he._files.encode_values import ValueWriter
+from jax_he._files.kinds import Kind, declare, declare_parameters
+from jax_he._files.parameter_sets import ParameterKind
+from jax_he._ring.poly import Poly, Ring
+from jax_he._ring.seeds import Key
+
+
+def polynomial_axes(limbs: int, degree: int) -> list[Axis]:
+    return [exactly(limbs, "primes"), exactly(degree, "coefficients")]
+
+
+def _write_ring(ring: Ring) -> Node:
+    return {"type": "ring", "degree": ring.degree, "moduli": ring.moduli}
+
+
+def _read_ring(node: Node, _security: int | None) -> Ring:
+    try:
+        return Ring(field(node, "degree", int), list_field(node, "moduli", int))
+    except ParameterError as error:
+        raise ParameterError(f"The data holds an invalid ring. {error}") from None
+
+
+def _write_poly(poly: Poly, writer: ValueWriter) -> Node:
+    return {
+        "ntt_form": poly.ntt_form,
+        "residues": writer.residues(poly._words),
+        "parameters": writer.parameters(poly.ring),
+    }
+
+
+def _read_poly(reader: ValueReader) -> Builder:
+    ring, ntt_form = reader.params, reader.entry("ntt_form", bool)
+    axes, dtype = polynomial_axes(len(ring.moduli), ring.degree), f"U{32 * ring._basis.words}"
+    words, _ = reader.residues(ring.moduli, axes, dtype=dtype)
+    return lambda: Poly._make(ring=ring, ntt_form=ntt_form, _words=words())
+
+
+def _write_random_key(key: Key, writer: ValueWriter) -> Node:
+    return {"seeds": writer.seeds(key._seed)}
+
+
+def _read_random_key(reader: ValueReader) -> Builder:
+    seeds = reader.seeds(None)
+    return lambda: Key._make(_seed=seeds())
+
+
+declare_parameters(ParameterKind(("ring",), Ring, _write_ring, _read_ring))
+declare(
+    Kind("poly", Poly, _write_poly, _read_poly, Ring),
+    Kind("random_key", Key, _write_random_key, _read_random_key, secret=True),
+)

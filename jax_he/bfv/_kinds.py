@@ -1,0 +1,61 @@
+"""BFV's values in files."""
+
+from jax_he._files.decode_values import Builder, ValueReader, exactly
+from jax_he._files.description import Node
+from jax_he._files.encode_values import ValueWriter
+from jax_he._files.kinds import Kind, declare
+from jax_he._files.scheme_kinds import Scheme, level_axes
+from jax_he.bfv._ciphertext import Ciphertext
+from jax_he.bfv._encoding import Plaintext
+from jax_he.bfv._fixed_point import FixedPoint
+from jax_he.bfv._matrix import Matrix, step_counts
+from jax_he.bfv._ntt_plaintext import NttPlaintext
+from jax_he.bfv._ops.behz import MAX_SIZE
+from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._seeded import SeededCiphertext
+
+
+def _write_plaintext(pt: Plaintext | NttPlaintext, writer: ValueWriter) -> Node:
+    return {
+        "residues": writer.residues(pt._words),
+        "valid": writer.array("valid", pt.valid),
+        "parameters": writer.parameters(pt.params),
+    }
+
+
+def _read_plaintext(reader: ValueReader) -> Builder:
+    params = reader.params
+    words, batch = reader.residues([params.plain_modulus], [exactly(params.degree, "coefficients")])
+    valid = reader.booleans("valid", batch)
+    return lambda: Plaintext._make(params=params, _words=words(), valid=valid())
+
+
+def _read_ntt_plaintext(reader: ValueReader) -> Builder:
+    params = reader.params
+    words, batch = reader.residues(params.moduli, level_axes(params))
+    valid = reader.booleans("valid", batch)
+    return lambda: NttPlaintext._make(params=params, _words=words(), valid=valid())
+
+
+def _read_fixed_point(reader: ValueReader) -> Builder:
+    fixed_point = FixedPoint(reader.entry("scale", int))
+    return lambda: fixed_point
+
+
+Scheme(
+    parameters=Parameters,
+    ciphertext=Ciphertext,
+    seeded_ciphertext=SeededCiphertext,
+    matrix=Matrix,
+    parameter_types={
+        "bfv": {"plain_modulus": int},
+        "bfv_with_samplers": {"plain_modulus": int, "error": str, "generator": str},
+    },
+    max_size=MAX_SIZE,
+    step_counts=step_counts,
+).declare()
+declare(
+    Kind("plaintext", Plaintext, _write_plaintext, _read_plaintext, Parameters),
+    Kind("ntt_plaintext", NttPlaintext, _write_plaintext, _read_ntt_plaintext, Parameters),
+    Kind("fixed_point", FixedPoint, lambda value, _: {"scale": value.scale}, _read_fixed_point),
+)
