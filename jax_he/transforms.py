@@ -84,6 +84,14 @@ class Ntt:
             _basis=ring._basis,
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles hold the arguments, and not the private class of the basis."""
+        return {name: value for name, value in vars(self).items() if name != "_basis"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        options = {name: state[name] for name in ("cyclic", "roots", "order")}
+        Ntt.__init__(self, state["degree"], state["moduli"], **options)
+
     def forward(self, a: Any) -> Array:
         """The values of the polynomial with the coefficients `a`."""
         values = ops.forward(self._basis, self._twisted(self._words(a)))

@@ -1,4 +1,4 @@
-"""Integers, moduli and transformed integers in files."""
+"""Integers, moduli and transformed integers in files and pickles."""
 
 import functools
 from typing import Any
@@ -10,6 +10,7 @@ from jax_he._files.fields import Fields
 from jax_he._files.kinds import Kind, declare
 from jax_he._ops import convolution, ring
 from jax_he._ops.digits import DIGIT_BITS, count
+from jax_he._pickles import publish
 from jax_he._runtime.words import Array
 from jax_he.bigint._integer import (
     MAX_BITS,
@@ -121,4 +122,11 @@ declare(
     Kind.of_fields("bigint.integer", Integer, _write_integer, _read_integer),
     Kind.of_fields("bigint.modulus", Modulus, lambda m: {"value": m.value}, _read_modulus),
     Kind.of_fields("bigint.transformed", Transformed, _write_transformed, _read_transformed),
+)
+publish("jax_he.bigint", Integer, Modulus)
+publish(
+    "jax_he.bigint",
+    Transformed,
+    pack=lambda state: {"_domain": tuple(state["_domain"])},
+    unpack=lambda state: {"_domain": Domain(*state["_domain"])},
 )

@@ -1,0 +1,165 @@
+"""Pickles that outlive the library's layout.
+
+A new pickle names only public paths, and holds nothing that a value can derive again. Those of
+release 0.1 name the private modules of their day, and hold what parameters had cached. Importing
+this module makes those names resolve, and `pickle` imports it with any module of jax-he.
+"""
+
+import dataclasses
+import importlib
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from jax_he import _errors, bfv
+from jax_he._ring.poly import Poly, Ring
+from jax_he._ring.seeds import Key
+from jax_he.bfv import clear
+from jax_he.bfv._clear import ClearCiphertext
+from jax_he.bfv._planning.analysis import Row
+from jax_he.bfv._planning.tracing import Site
+from jax_he.bfv._stand_in import StandInKeys, StandInPublicKey
+
+State = dict[str, Any]
+# Gives the attributes to replace in a value's state.
+_Edit = Callable[[State], State]
+
+_ERRORS = [x for x in vars(_errors).values() if isinstance(x, type) and issubclass(x, Exception)]
+
+
+def _without_caches(cls: type, state: State) -> State:
+    """Only dataclasses cache anything, and never in a field."""
+    if not dataclasses.is_dataclass(cls):
+        return state
+    names = {field.name for field in dataclasses.fields(cls)}
+    return {name: item for name, item in state.items() if name in names}
+
+
+def _keep(cls: Any, pack: _Edit, unpack: _Edit) -> None:
+    def get_state(value: object) -> State:
+        state = _without_caches(type(value), vars(value))
+        return state | pack(state)
+
+    def set_state(value: object, state: State) -> None:
+        state = _without_caches(type(value), state)
+        vars(value).update(state | unpack(state))
+
+    cls.__getstate__, cls.__setstate__ = get_state, set_state
+
+
+def _unchanged(_state: State) -> State:
+    return {}
+
+
+def publish(
+    module: str, *classes: type, pack: _Edit = _unchanged, unpack: _Edit = _unchanged
+) -> None:
+    """Makes pickles name classes by the public module that exports them.
+
+    Args:
+      module: that module's name.
+      classes: the classes.
+      pack: turns the attributes whose classes are private into plain data.
+      unpack: undoes that, and adds the attributes that release 0.1 lacked.
+    """
+    for cls in classes:
+        cls.__module__ = module
+        _keep(cls, pack, unpack)
+
+
+def _pack_plan(state: State) -> State:
+    return {"_rows": tuple((tuple(site), tuple(row)) for site, row in state["_rows"])}
+
+
+def _unpack_plan(state: State) -> State:
+    return {"_rows": tuple((Site(*site), Row(*row)) for site, row in state["_rows"])}
+
+
+def _reduce_clear_ciphertext(ct: Any) -> tuple[Any, ...]:
+    """The public function makes one from an empty plaintext, and the state then replaces it."""
+    words = np.zeros((0, ct.params.degree, 2), np.uint32)
+    empty = bfv.Plaintext._make(params=ct.params, _words=words, valid=np.ones(0, bool))
+    return clear.ciphertext, (empty,), vars(ct)
+
+
+def _publish_the_core() -> None:
+    for error in _ERRORS:
+        error.__module__ = "jax_he"
+    publish("jax_he", Poly, Ring)
+    publish("jax_he.random", Key)
+    exported = (getattr(bfv, name) for name in bfv.__all__)
+    publish("jax_he.bfv", *(item for item in exported if isinstance(item, type)))
+    publish("jax_he.bfv", bfv.Plan, pack=_pack_plan, unpack=_unpack_plan)
+    # The classes of stand-ins are private, so pickles name the functions that make them.
+    reducers: dict[Any, Callable[[Any], Any]] = {
+        ClearCiphertext: _reduce_clear_ciphertext,
+        StandInKeys: lambda keys: (clear.evaluation_keys, (keys.params,)),
+        StandInPublicKey: lambda key: (clear.public_key, (key.params,)),
+    }
+    for cls, reduce in reducers.items():
+        _keep(cls, _unchanged, _unchanged)
+        cls.__reduce__ = reduce
+
+
+class _Cached:
+    """Takes the place of an object that parameters had cached, until they drop it."""
+
+    def __init__(self, *_arguments: object) -> None:
+        pass
+
+
+# What release 0.1 had in each module of jax_he. The strings are stored data: never rename them.
+# Its classes in bigint, gentry_halevi and transforms are still where they were.
+_OLD_NAMES: dict[str, dict[str, type]] = {
+    "_errors": {error.__name__: error for error in _ERRORS},
+    "_ops.basis": {"Basis": _Cached},
+    "_ops.rlwe": {"Chain": _Cached},
+    "_ops.sampling": {"Distribution": _Cached},
+    "_ring": {"Poly": Poly, "Ring": Ring},
+    "_rlwe.keys": {
+        "EvaluationKeys": bfv.EvaluationKeys,
+        "PublicKey": bfv.PublicKey,
+        "SecretKey": bfv.SecretKey,
+    },
+    "_seeds": {"Key": Key},
+    "bfv._ciphertext": {"Ciphertext": bfv.Ciphertext},
+    "bfv._clear": {"ClearCiphertext": ClearCiphertext},
+    "bfv._encoding": {"Plaintext": bfv.Plaintext},
+    "bfv._fixed_point": {"FixedPoint": bfv.FixedPoint},
+    "bfv._matrix": {"Matrix": bfv.Matrix},
+    "bfv._ntt_plaintext": {"NttPlaintext": bfv.NttPlaintext},
+    "bfv._parameters": {"Parameters": bfv.Parameters},
+    "bfv._plan": {"Plan": bfv.Plan},
+    "bfv._planning.analysis": {"Row": Row},
+    "bfv._planning.inputs": {
+        "Encoded": bfv.Encoded,
+        "Encrypted": bfv.Encrypted,
+        "Integers": bfv.Integers,
+    },
+    "bfv._planning.tracing": {"Site": Site},
+    "bfv._seeded": {"SeededCiphertext": bfv.SeededCiphertext},
+    "bfv._stand_in": {"StandInKeys": StandInKeys, "StandInPublicKey": StandInPublicKey},
+}
+
+
+def _module(name: str) -> ModuleType:
+    """The module of that name, or an empty one in its place."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        _module(name.rpartition(".")[0])
+        return sys.modules.setdefault(name, ModuleType(name))
+
+
+def _restore_old_names() -> None:
+    for path, classes in _OLD_NAMES.items():
+        attributes = vars(_module(f"jax_he.{path}"))
+        for name, cls in classes.items():
+            attributes.setdefault(name, cls)
+
+
+_publish_the_core()
+_restore_old_names()

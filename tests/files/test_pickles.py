@@ -1,0 +1,92 @@
+"""Pickles of release 0.1 still load, and new ones do not depend on the library's layout."""
+
+import copy
+import importlib
+import io
+import pickle
+import pickletools
+
+import pytest
+from support import ROOT, same_bits
+
+import jax_he as he
+from jax_he import bfv, bigint, transforms
+
+STORED = ROOT / "tests/data/values-0.1.pickle"
+STORED_GENTRY_HALEVI = ROOT / "tests/data/gentry-halevi-0.1.pickle"
+
+
+@pytest.fixture(scope="module")
+def old():
+    """The file must never be made again: it stands for what users have stored."""
+    return pickle.loads(STORED.read_bytes())
+
+
+def test_old_keys_and_ciphertexts_compute(old):
+    def decrypted(ct):
+        return bfv.decode(bfv.decrypt(old["sk"], ct))[..., :3].tolist()
+
+    ct, keys, rows = old["ct"], old["keys"], [[1, 2, 3], [4, 5, 6]]
+    assert decrypted(ct) == decrypted(old["seeded"].expand()) == rows
+    assert decrypted(old["ntt_ct"]) == rows[0]
+    assert decrypted(bfv.encrypt(old["pk"], old["pt"], rng=old["rng"])) == rows
+    assert decrypted(bfv.multiply(ct[0], ct[1], keys)) == [4, 10, 18]
+    assert decrypted(ct[0] * old["factor"]) == [2, 6, 0]
+    assert decrypted(bfv.matvec(old["matrix"], ct[0], keys))[:2] == [5, 11]
+    assert same_bits(old["sk"], bfv.secret_key(old["params"], rng=he.random.key(bytes(32))))
+
+
+def test_the_other_old_values_are_whole(old):
+    x, public_key, keys = old["clear"]
+    product = bfv.multiply(x, bfv.encrypt(public_key, old["pt"]), keys)
+    assert bfv.decode(bfv.clear.plaintext(product))[0, :3].tolist() == [1, 4, 9]
+    assert he.intt(old["poly"]).residues.tolist() == [[1, 2, 3, 4]]
+    assert (old["ring"], old["fixed_point"]) == (he.Ring(4, [17]), bfv.FixedPoint(100))
+    assert [(type(x), x.high) for x in old["inputs"]] == [
+        (kind, 9) for kind in (bfv.Encrypted, bfv.Encoded, bfv.Integers)
+    ]
+    assert "multiply  square.py:1  [0, 81]  19" in repr(old["plan"])
+    assert (type(old["error"]), str(old["error"])) == (he.RangeError, "too large")
+    assert bigint.to_int(old["integer"]).tolist() == [3**100, 0]
+    assert same_bits(old["modulus"], bigint.Modulus(2**127 - 1))
+    assert same_bits(old["transformed"], bigint.transform(bigint.from_int(2**64 - 1), terms=2))
+    assert old["ntt"] == transforms.Ntt(4, [17], cyclic=True)
+    assert old["ntt"].multiply([[0, 1, 0, 0]], [[1, 2, 3, 4]]).tolist() == [[4, 1, 2, 3]]
+
+
+def test_what_old_parameters_had_cached_is_dropped():
+    data = STORED.read_bytes()
+    assert b"_chain" in data
+    loaded = pickle.loads(data)
+    assert not [name for key in ("params", "ring") for name in vars(loaded[key]) if name[0] == "_"]
+
+
+def require_only_public_names(value):
+    class Checking(pickle.Unpickler):
+        def find_class(self, module, name):
+            if module.startswith("jax_he"):
+                assert "._" not in module and name in importlib.import_module(module).__all__
+            return super().find_class(module, name)
+
+    data = pickle.dumps(value)
+    strings = {text for _, text, _ in pickletools.genops(data) if isinstance(text, str)}
+    assert not [text for text in strings if text.startswith("jax_he") and "._" in text]
+    assert not strings & {"_chain", "_label", "_basis"}
+    return Checking(io.BytesIO(data)).load()
+
+
+def test_new_pickles_name_only_public_paths(old):
+    assert old["params"]._chain and old["params"]._label and old["ring"]._basis
+    for again in (require_only_public_names(old), copy.deepcopy(old)):
+        for name, value in old.items():
+            if name in ("inputs", "plan", "error"):
+                assert repr(again[name]) == repr(value)
+            else:
+                assert same_bits(again[name], value)
+
+
+def test_every_public_class_is_named_by_a_public_module():
+    for module in (he, bfv, he.random, bigint, transforms):
+        for item in map(vars(module).get, module.__all__):
+            if isinstance(item, type):
+                assert "._" not in item.__module__, item
