@@ -1,37 +1,64 @@
 """Conversions between RNS bases: the reference's, and the tables for the native targets."""
 
-import enum
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jax_he._ops import modular
 from jax_he._ops.modular import Moduli, column
 from jax_he._primes import largest_primes
+from jax_he._runtime import backend
 from jax_he._runtime.basis import CACHED_BASES, Basis, multiplier
 from jax_he._runtime.mechanism import Target, run
 from jax_he._runtime.words import Array, Table
 
 Primes = tuple[int, ...]
 
-AUXILIARY_BITS = 49  # of the moduli that `Correction.ROUNDED` converts from
+# The kinds of correction that include/jax_he/conversion.h defines.
+Correction = Literal["NONE", "MONTGOMERY", "ROUNDED"]
+
+AUXILIARY_BITS = 49  # of the moduli that a rounded correction converts from
 MONTGOMERY_RADIX = 1 << 32
+_ROUNDED_WEIGHT_BITS = 72  # A rounded correction weighs each source by 2^72 / q.
 
 
-class Correction(enum.IntEnum):
-    """See include/jax_he/conversion.h."""
+class SourcePrime(NamedTuple):
+    """Its residue x becomes y = (x * scale + offset) mod q, and y * weight joins the correction."""
 
-    NONE = 0
-    MONTGOMERY = 1
-    ROUNDED = 2
+    q: int
+    scale: int = 1
+    offset: int = 0
+    weight: int = 0
+
+    def pack(self) -> list[int]:
+        return [self.q, *multiplier(self.scale, self.q), self.offset % self.q, self.weight]
+
+
+class TargetPrime(NamedTuple):
+    """Its result is sum_i y_i * matrix_i + bias + own * its own residue + correction * c, mod p."""
+
+    p: int
+    bias: int = 0
+    own: int = 0
+    correction: int = 0
+
+    def in_montgomery_form(self, constant: int) -> int:
+        return (constant << 64) % self.p
+
+    def pack(self) -> list[int]:
+        constants = map(self.in_montgomery_form, (self.bias, self.own, self.correction))
+        return [self.p, pow(self.p, -1, 1 << 64), *constants]
 
 
 def convert_target(
-    table: Table, correction: Correction = Correction.NONE, *, has_own: bool = False
+    table: Table, correction: Correction = "NONE", *, has_own: bool = False
 ) -> Target:
-    return Target("convert", {"has_own": has_own, "correction": correction}, [table])
+    attributes = {"has_own": has_own, "correction": backend.extension().Correction[correction]}
+    return Target("convert", attributes, [table])
 
 
 def auxiliary_primes(degree: int, count: int, moduli: Primes) -> Primes:
@@ -67,35 +94,34 @@ def fast_convert(x: jax.Array, primes: Primes, targets: Primes) -> jax.Array:
 
 
 def pack_conversion(
-    sources: Sequence[tuple[int, int, int, int]],
-    targets: Sequence[tuple[int, int, int, int]],
+    sources: Sequence[SourcePrime],
+    targets: Sequence[TargetPrime],
     matrix: Callable[[int, int], int],
     padded_sources: int = 0,
 ) -> list[int]:
     """The words of a `Conversion` (include/jax_he/conversion.h).
 
     Args:
-      sources: (q, scale, offset, weight) for each source prime.
-      targets: (p, bias, own, correction) for each target prime.
+      sources: the constants of each source prime.
+      targets: the constants of each target prime.
       matrix: the entry for a source q and a target p.
       padded_sources: how many further sources to leave room for, as zeros.
     """
-    packed: list[int] = []
-    for q, factor, offset, weight in sources:
-        packed += [q, *multiplier(factor, q), offset % q, weight]
-    packed += [0] * 5 * padded_sources
-    for p, *constants in targets:
-        packed += [p, pow(p, -1, 1 << 64), *((constant << 64) % p for constant in constants)]
-    for p, *_ in targets:
-        packed += [(matrix(q, p) << 64) % p for q, *_ in sources] + [0] * padded_sources
+    packed = [word for source in sources for word in source.pack()]
+    if padded_sources:
+        packed += [0] * len(sources[0].pack()) * padded_sources
+    packed += [word for target in targets for word in target.pack()]
+    for target in targets:
+        packed += [target.in_montgomery_form(matrix(source.q, target.p)) for source in sources]
+        packed += [0] * padded_sources
     return packed
 
 
 def pack_fast_conversion(primes: Primes, targets: Primes, padded_sources: int = 0) -> list[int]:
     product = math.prod(primes)
     return pack_conversion(
-        [(q, cofactor_inverse(primes, q), 0, 0) for q in primes],
-        [(p, 0, 0, 0) for p in targets],
+        [SourcePrime(q, scale=cofactor_inverse(primes, q)) for q in primes],
+        [TargetPrime(p) for p in targets],
         lambda q, _: product // q,
         padded_sources,
     )
@@ -104,19 +130,26 @@ def pack_fast_conversion(primes: Primes, targets: Primes, padded_sources: int = 
 def pack_extension(
     primes: Primes, targets: Primes, factor: Callable[[int], int] = lambda _: 1
 ) -> list[int]:
-    """For `Correction.MONTGOMERY`: step 1 of behz.py, times `factor(p)` modulo each target p."""
+    """The centred value of x, give or take a rare Q, times `factor(p)` modulo each target p.
+
+    That value is (fast_convert(M * x) + Q * r) / M, where M is the Montgomery radix and r in
+    [-M/2, M/2) makes the division exact. The Montgomery correction is r + M/2.
+    """
     m = MONTGOMERY_RADIX
     q_over_m = {p: math.prod(primes) * pow(m, -1, p) * factor(p) for p in targets}
     return pack_conversion(
-        [(q, m * cofactor_inverse(primes, q), 0, -pow(q, -1, m) % m) for q in primes],
-        [(p, -m // 2 * q_over_m[p], 0, q_over_m[p]) for p in targets],
+        [
+            SourcePrime(q, scale=m * cofactor_inverse(primes, q), weight=-pow(q, -1, m) % m)
+            for q in primes
+        ],
+        [TargetPrime(p, bias=-m // 2 * q_over_m[p], correction=q_over_m[p]) for p in targets],
         lambda q, p: q_over_m[p] // q,
     )
 
 
-def rounded_sources(moduli: Primes) -> list[tuple[int, int, int, int]]:
-    """For `Correction.ROUNDED`, from what are already `crt_terms`."""
-    return [(p, 1, 0, (1 << 72) // p) for p in moduli]
+def rounded_sources(moduli: Primes) -> list[SourcePrime]:
+    """For a rounded correction of residues that are already `crt_terms`."""
+    return [SourcePrime(q, weight=(1 << _ROUNDED_WEIGHT_BITS) // q) for q in moduli]
 
 
 @functools.lru_cache(maxsize=4 * CACHED_BASES)
@@ -144,7 +177,7 @@ def convert(source: Basis, target: Basis, x: Array) -> jax.Array:
 def divide_reference(kept: Primes, dropped: Primes, x: jax.Array) -> jax.Array:
     """(x + h - fast_convert(x + h mod P)) / P, for P the dropped primes' product and h = P // 2.
 
-    With one dropped prime that is x / P rounded to nearest.
+    With one dropped prime that is x / P rounded to nearest. With k, it may be up to k - 1 less.
     """
     if not dropped:
         return x
@@ -156,24 +189,43 @@ def divide_reference(kept: Primes, dropped: Primes, x: jax.Array) -> jax.Array:
 
 
 @functools.lru_cache(maxsize=4 * CACHED_BASES)
-def division_table(kept: Primes, dropped: Primes) -> Table:
+def division_table(kept: Primes, dropped: Primes, has_own: bool = True) -> Table:
+    """Without own residues, it divides as if x were 0 modulo the kept primes."""
     divisor = math.prod(dropped)
-    inverses = {q: cofactor_inverse(dropped, q) for q in dropped}
+    half = divisor // 2
+    scales = {q: cofactor_inverse(dropped, q) for q in dropped}
+    reciprocals = {p: pow(divisor, -1, p) for p in kept}
     return Table(
         pack_conversion(
-            [(q, inverses[q], divisor // 2 * inverses[q], 0) for q in dropped],
-            [(p, divisor // 2 * pow(divisor, -1, p), pow(divisor, -1, p), 0) for p in kept],
+            [SourcePrime(q, scale=scale, offset=half * scale) for q, scale in scales.items()],
+            [TargetPrime(p, bias=half * r, own=r * has_own) for p, r in reciprocals.items()],
             lambda q, p: -pow(q, -1, p),
         )
     )
 
 
 def divide(kept: Primes, dropped: Primes, x: Array) -> jax.Array:
-    """Takes [kept + dropped, N] and divides by the dropped primes, rounding."""
+    """ModDown in coefficient form: divides [kept + dropped, N] by the dropped primes, rounding."""
     return run(
         divide_reference,
         (kept, dropped),
         [(x, 3)],
         [(len(kept), *x.shape[-2:])],
         lambda: convert_target(division_table(kept, dropped), has_own=True),
+    )[0]
+
+
+def _rounding_term(kept: Primes, dropped: Primes, x: jax.Array) -> jax.Array:
+    rows_before = [(0, 0)] * (x.ndim - 2) + [(len(kept), 0), (0, 0)]
+    return divide_reference(kept, dropped, jnp.pad(x, rows_before))
+
+
+def rounding_term(kept: Primes, dropped: Primes, x: Array) -> jax.Array:
+    """What `divide` adds to x / P modulo the kept primes, from the rows [dropped, N] alone."""
+    return run(
+        _rounding_term,
+        (kept, dropped),
+        [(x, 3)],
+        [(len(kept), *x.shape[-2:])],
+        lambda: convert_target(division_table(kept, dropped, has_own=False)),
     )[0]

@@ -1,11 +1,11 @@
-"""Products of long integers: a convolution of their 64-bit digits modulo three or four primes.
+"""Products of long integers: a convolution of their 64-bit words modulo three or four primes.
 
-1. `forward` reduces each digit modulo each prime and transforms, giving [rows, primes, N, 2].
+1. `forward` reduces each word modulo each prime and transforms, giving [rows, primes, N, 2].
 2. The ring's own operations multiply and add those.
 3. `inverse` transforms back, rebuilds each coefficient by the CRT, and carries.
 
 A length of rows * N, with an odd number of rows, needs no twiddles between the two dimensions (Good
-and Thomas). X -> u * v maps X^(rows * N) + 1 onto u^rows - 1 and v^N + 1, so digit j * N + i goes
+and Thomas). X -> u * v maps X^(rows * N) + 1 onto u^rows - 1 and v^N + 1, so word j * N + i goes
 to column i of row (j * N + i) mod rows, with the sign (-1)^j. The transform over v is the ring's
 NTT, and that over u is a small matrix product, which `spread` and `collect` include.
 """
@@ -29,13 +29,19 @@ from jax_he._runtime.basis import Basis
 from jax_he._runtime.mechanism import Target, run
 from jax_he._runtime.words import Array, Table
 
+# The handlers refuse more rows than these, and primes of another width.
 _ROW_COUNTS = (1, 3, 5, 7, 9)
 # The widest primes that the kernels multiply in floating point.
 _PRIME_BITS = 50
-# How many digits the product of four primes reaches beyond its lowest.
+# How many words the product of four primes reaches beyond its lowest.
 _REACH = 3
 # What a column borrows from the next, so that subtracting from it cannot make it negative.
 _LOAN = 256
+_BIAS = (1 << _PRIME_BITS) // 1024  # 2^-10 of a prime; see `_columns`
+# Up to this length, a compact layout is one row, as any other is.
+_LONGEST_COMPACT_ROW = 1 << 14
+# A coefficient costs about this much in the NTT, and 1 more for each row in the transform across.
+_TRANSFORM_COST = 25
 
 
 def _find_primes() -> tuple[int, ...]:
@@ -49,6 +55,8 @@ PRIMES = _find_primes()
 
 
 class Plan(NamedTuple):
+    """How a convolution's coefficients are arranged: in rows of N, modulo each prime."""
+
     rows: int
     basis: Basis
 
@@ -59,17 +67,20 @@ class Plan(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def plan(length: int, terms: int, *, compact: bool = False) -> Plan:
-    """For `length` coefficients, each a sum of up to `terms` products of two digits.
+    """For `length` coefficients, each a sum of up to `terms` products of two words.
 
     Takes a length up to 9 * 2^17, and up to 2^63 terms. Several rows cost about half as much again
-    for each coefficient, so a length that fits one row gets one. A `compact` plan is for values
+    for each coefficient, so a length that fits one row gets one. A `compact` layout is for values
     that stay transformed, where their size matters more.
     """
     shapes = [(rows, max(2, 1 << (-(-length // rows) - 1).bit_length())) for rows in _ROW_COUNTS]
     rows, degree = shapes[0]
-    if degree > (1 << 14 if compact else MAX_DEGREE):
+    if degree > (_LONGEST_COMPACT_ROW if compact else MAX_DEGREE):
         fitting = [shape for shape in shapes if shape[1] <= MAX_DEGREE]
-        rows, degree = min(fitting, key=lambda shape: math.prod(shape) * (25 + shape[0]))
+        rows, degree = min(
+            fitting, key=lambda shape: math.prod(shape) * (_TRANSFORM_COST + shape[0])
+        )
+    # A coefficient is below terms * 2^128, and must be below 0.99 of the primes' product.
     three_suffice = 100 * terms << 2 * DIGIT_BITS <= 99 * math.prod(PRIMES[:3])
     return Plan(rows, Basis(degree, PRIMES[: 3 if three_suffice else 4]))
 
@@ -104,9 +115,9 @@ def _cofactors(primes: tuple[int, ...]) -> Table:
     return Table((x >> DIGIT_BITS * k) % (1 << DIGIT_BITS) for x in values for k in range(3))
 
 
-def _mix_rows(plan: Plan, x: jax.Array, inverse: bool) -> jax.Array:
-    matrix = column(_row_transform(plan.rows, plan.basis.moduli, inverse))
-    return modular.dot(matrix, x[..., None, :, :, :], -3, Moduli.of(plan.basis.moduli))
+def _mix_rows(layout: Plan, x: jax.Array, inverse: bool) -> jax.Array:
+    matrix = column(_row_transform(layout.rows, layout.basis.moduli, inverse))
+    return modular.dot(matrix, x[..., None, :, :, :], -3, Moduli.of(layout.basis.moduli))
 
 
 def _pick_rows(x: jax.Array, row: jax.Array, filled: int) -> jax.Array:
@@ -119,9 +130,9 @@ def _negate_where(odd: jax.Array, x: jax.Array, q: Any) -> jax.Array:
     return jnp.where(odd, modular.fold(q - x, q), x)
 
 
-def _spread(plan: Plan, x: jax.Array) -> jax.Array:
-    rows, degree, q = plan.rows, plan.basis.degree, column(plan.basis.moduli)
-    grid = span(x, 0, plan.length).reshape(*x.shape[:-1], rows, 1, degree)
+def _spread(layout: Plan, x: jax.Array) -> jax.Array:
+    rows, degree, q = layout.rows, layout.basis.degree, column(layout.basis.moduli)
+    grid = span(x, 0, layout.length).reshape(*x.shape[:-1], rows, 1, degree)
     if rows > 1:
         row, i = jnp.arange(rows, dtype=jnp.int32), jnp.arange(degree, dtype=jnp.int32)
         j = (row[:, None, None] + (rows - 1) * i) * pow(degree, -1, rows) % rows
@@ -130,55 +141,57 @@ def _spread(plan: Plan, x: jax.Array) -> jax.Array:
     residues = modular.fold(grid - (grid >> _PRIME_BITS) * q, q)
     if rows == 1:
         return residues
-    return _mix_rows(plan, _negate_where(j & 1 == 1, residues, q), inverse=False)
+    return _mix_rows(layout, _negate_where(j & 1 == 1, residues, q), inverse=False)
 
 
-def spread(plan: Plan, x: Array) -> jax.Array:
-    """Up to `plan.length` digits as residues, transformed across the rows but not along them."""
+def spread(layout: Plan, x: Array) -> jax.Array:
+    """Up to `layout.length` words as residues, transformed across the rows but not along them."""
 
     def target() -> Target:
-        weights = _weights(plan.rows, plan.basis.moduli, False)
-        return Target("spread", tables=[weights], bases=[plan.basis])
+        weights = _weights(layout.rows, layout.basis.moduli, False)
+        return Target("spread", tables=[weights], bases=[layout.basis])
 
-    shape = (plan.rows, len(plan.basis.moduli), plan.basis.degree, 2)
-    return run(_spread, (plan,), [(x, 2)], [shape], target)[0]
-
-
-def forward(plan: Plan, x: Array) -> jax.Array:
-    return ring.forward(plan.basis, spread(plan, x))
+    shape = (layout.rows, len(layout.basis.moduli), layout.basis.degree, 2)
+    return run(_spread, (layout,), [(x, 2)], [shape], target)[0]
 
 
-def inner_product(plan: Plan, a: Array, b: Array) -> jax.Array:
+def forward(layout: Plan, x: Array) -> jax.Array:
+    return ring.forward(layout.basis, spread(layout, x))
+
+
+def inner_product(layout: Plan, a: Array, b: Array) -> jax.Array:
     """The sum over K of products of [K, rows, primes, N]. The kernel sees rows as more primes."""
-    basis = Basis(plan.basis.degree, plan.basis.moduli * plan.rows)
+    basis = Basis(layout.basis.degree, layout.basis.moduli * layout.rows)
     flat = [x.reshape(*x.shape[:-4], 1, len(basis.moduli), *x.shape[-2:]) for x in (a, b)]
     sums = ring.inner_product(basis, *flat)
     return sums.reshape(*sums.shape[:-4], *a.shape[-4:])
 
 
-def _coefficients(plan: Plan, first: int, last: int, x: jax.Array) -> list[jax.Array]:
+def _coefficients(layout: Plan, first: int, last: int, x: jax.Array) -> list[jax.Array]:
     """For each prime, coefficients `first` to `last` - 1 in their natural order."""
-    rows, degree = plan.rows, plan.basis.degree
+    rows, degree = layout.rows, layout.basis.degree
     if rows > 1:
         blocks = range(first // degree, -(-last // degree))
         j = jnp.arange(blocks.start, blocks.stop, dtype=jnp.int32)[:, None, None]
         row = (j * degree + jnp.arange(degree, dtype=jnp.int32)) % rows
         x = _pick_rows(x, row, rows)
-        x = _negate_where(j & 1 == 1, x, column(plan.basis.moduli))
+        x = _negate_where(j & 1 == 1, x, column(layout.basis.moduli))
         first, last = first - blocks.start * degree, last - blocks.start * degree
     flat = (*x.shape[:-3], x.shape[-3] * degree)
     return [x[..., i, :].reshape(flat)[..., first:last] for i in range(x.shape[-2])]
 
 
 def _columns(primes: tuple[int, ...], terms: list[jax.Array], length: int) -> list[jax.Array]:
-    """Uncarried sums for the even and odd 32-bit words of digits -1 to length - 1.
+    """Uncarried sums for the low and high halves of words -1 to length - 1.
 
-    A coefficient is sum_i y_i * Q / q_i - a * Q for its CRT terms y_i. As it is below 0.99 * Q, and
-    the primes are so near 2^50, the multiple a is the top of the terms' plain sum.
+    A coefficient is sum_i y_i * Q / q_i - a * Q for its CRT terms y_i, with
+    a = floor(sum_i y_i / q_i). The primes are so near 2^50 that dividing by 2^50 instead falls
+    short by under 2^-17. A bias of 2^-10 makes up for that, and cannot reach the next integer,
+    since the coefficient is below 0.99 * Q.
     """
     # Padded once, since XLA fuses slices well and pads badly.
     terms = [span(y, -_REACH - 1, _REACH + 1 + length) for y in terms]
-    multiple = sum(terms) + (1 << _PRIME_BITS - 10) >> _PRIME_BITS
+    multiple = (sum(terms) + _BIAS) >> _PRIME_BITS
     modulus, half = math.prod(primes), _PRIME_BITS // 2
 
     def products(factor: Any, constant: int, parity: int) -> Any:
@@ -199,19 +212,20 @@ def _columns(primes: tuple[int, ...], terms: list[jax.Array], length: int) -> li
     ]
 
 
-def _collect(plan: Plan, first: int, start: int, bits: int, x: jax.Array) -> jax.Array:
-    length, x = count(start + bits), _mix_rows(plan, x, inverse=True)
-    terms = _coefficients(plan, first, min(first + length, plan.length), x)
-    even, odd = _columns(plan.basis.moduli, terms, length)
-    # Digit -1 is empty, so it hands on _LOAN - 1: nothing below has repaid its own loan.
+def _collect(layout: Plan, first: int, start: int, bits: int, x: jax.Array) -> jax.Array:
+    length, x = count(start + bits), _mix_rows(layout, x, inverse=True)
+    terms = _coefficients(layout, first, min(first + length, layout.length), x)
+    low, high = _columns(layout.basis.moduli, terms, length)
+    # Each column has lent _LOAN to the one below, which carries it back. Word -1 has nothing below
+    # it, so it carries only _LOAN - 1 into word 0, and the missing 1 is added here.
     is_lowest = jnp.arange(length, dtype=jnp.int32) == 0
-    moved = odd[..., 1:] << 32 | (odd[..., :-1] >> 32) + is_lowest.astype(jnp.uint64)
-    total = digits.add_reference(start + bits, even[..., 1:], moved)
+    moved = high[..., 1:] << 32 | (high[..., :-1] >> 32) + is_lowest.astype(jnp.uint64)
+    total = digits.add_reference(start + bits, low[..., 1:], moved)
     return digits.window_reference(start, bits, total)
 
 
-def collect(plan: Plan, x: Array, start: int, bits: int) -> jax.Array:
-    """Undoes `spread` for coefficients within the plan's bound, carries, and keeps a window."""
+def collect(layout: Plan, x: Array, start: int, bits: int) -> jax.Array:
+    """Undoes `spread` for coefficients within the layout's bound, carries, and keeps a window."""
     # Coefficients are below 2^192, so those left out add up to less than 2^(start - 63).
     first = max(0, start // DIGIT_BITS - 3)
     start -= DIGIT_BITS * first
@@ -220,31 +234,34 @@ def collect(plan: Plan, x: Array, start: int, bits: int) -> jax.Array:
         return Target(
             "collect",
             {"first": first, "start": start, "bits_kept": bits},
-            tables=[_cofactors(plan.basis.moduli), _weights(plan.rows, plan.basis.moduli, True)],
-            bases=[plan.basis],
+            tables=[
+                _cofactors(layout.basis.moduli),
+                _weights(layout.rows, layout.basis.moduli, True),
+            ],
+            bases=[layout.basis],
             scratch_words=backend.extension().scratch_words["collect"](count(start + bits)),
         )
 
-    return run(_collect, (plan, first, start, bits), [(x, 4)], [(count(bits), 2)], target)[0]
+    return run(_collect, (layout, first, start, bits), [(x, 4)], [(count(bits), 2)], target)[0]
 
 
-def inverse(plan: Plan, x: Array, bits: int) -> jax.Array:
-    return collect(plan, ring.inverse(plan.basis, x), 0, bits)
+def inverse(layout: Plan, x: Array, bits: int) -> jax.Array:
+    return collect(layout, ring.inverse(layout.basis, x), 0, bits)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def product(a: jax.Array, b: jax.Array, start: int, bits: int) -> jax.Array:
     """floor(a * b / 2^start - e) modulo 2^bits.
 
-    The error e is 0 if start is, and otherwise in [0, 2^-63): the low digits are not computed.
+    The error e is 0 if start is, and otherwise in [0, 2^-63): the low words are not computed.
     """
     shorter, longer = sorted((a.shape[-2], b.shape[-2]))
     if shorter == 1:
         return digits.scale(a, b, start, bits)
-    chosen = plan(shorter + longer - 1, shorter)
+    layout = plan(shorter + longer - 1, shorter)
     b, a = sorted((a, b), key=lambda x: math.prod(x.shape[:-2]))
     # An operand that a batch shares is transformed once.
     shared = a.shape[:-2] != b.shape[:-2]
-    other = forward(chosen, b) if shared else spread(chosen, b)
-    convolved = ring.product(chosen.basis, spread(chosen, a), other, b_transformed=shared)
-    return collect(chosen, convolved, start, bits)
+    other = forward(layout, b) if shared else spread(layout, b)
+    convolved = ring.product(layout.basis, spread(layout, a), other, b_transformed=shared)
+    return collect(layout, convolved, start, bits)

@@ -1,4 +1,4 @@
-"""Non-negative integers as 64-bit digits [..., digits, 2], lowest first.
+"""Non-negative integers as 64-bit words [..., count, 2], lowest first.
 
 Every operation takes operands of any length, and is told how many bits of the result to keep.
 """
@@ -20,7 +20,7 @@ _ONES = np.uint64((1 << DIGIT_BITS) - 1)
 
 
 def count(bits: int) -> int:
-    """The digits that hold this many bits."""
+    """The words that hold this many bits."""
     return -(-bits // DIGIT_BITS)
 
 
@@ -32,7 +32,7 @@ def span(x: jax.Array, start: int, length: int) -> jax.Array:
 
 
 def _cut(x: jax.Array, bits: int) -> jax.Array:
-    """Clears what the top digit holds beyond `bits`."""
+    """Clears what the top word holds beyond `bits`."""
     if not (spare := -bits % DIGIT_BITS):
         return x
     is_top = jnp.arange(x.shape[-1], dtype=jnp.int32) == x.shape[-1] - 1
@@ -55,8 +55,8 @@ def window(x: Array, start: int, bits: int) -> jax.Array:
 def _look_ahead(a: jax.Array, b: jax.Array) -> jax.Array:
     """a + b, of one length, without the last carry.
 
-    A digit generates a carry, propagates one, or neither. With those flags packed 64 to a digit as
-    G and P, the sum (G | P) + G has a carry into each bit just where a + b has one into that digit.
+    A word generates a carry, propagates one, or neither. With those flags packed 64 to a word as
+    G and P, the sum (G | P) + G has a carry into each bit just where a + b has one into that word.
     So the carries come from an addition 64 times shorter: 2^24 bits take three such steps.
     """
     total, length = a + b, a.shape[-1]
@@ -82,8 +82,8 @@ def _subtract(bits: int, a: jax.Array, b: jax.Array) -> jax.Array:
     return _cut(~_look_ahead(~span(a, 0, count(bits)), span(b, 0, count(bits))), bits)
 
 
-def _verdict(a: jax.Array, b: jax.Array) -> jax.Array:
-    """0 if they are equal. Otherwise odd if a is the larger: the highest difference decides."""
+def _comparison(a: jax.Array, b: jax.Array) -> jax.Array:
+    """0 if a = b, odd if a > b, and otherwise even. The highest word that differs decides."""
     length = max(a.shape[-1], b.shape[-1])
     a, b = span(a, 0, length), span(b, 0, length)
     rank = 2 * jnp.arange(1, length + 1, dtype=jnp.uint32)
@@ -92,21 +92,21 @@ def _verdict(a: jax.Array, b: jax.Array) -> jax.Array:
 
 def compare(a: Array, b: Array) -> jax.Array:
     """The sign of a - b, as int32."""
-    verdict = run(_verdict, (), [(a, 2), (b, 2)], [(1,)])[0][..., 0].astype(jnp.int32)
-    return 2 * (verdict & 1) - jnp.sign(verdict)
+    code = run(_comparison, (), [(a, 2), (b, 2)], [(1,)])[0][..., 0].astype(jnp.int32)
+    return 2 * (code & 1) - jnp.sign(code)
 
 
-class _Kind(enum.IntEnum):
-    """`AddIntegers::Kind` of include/jax_he/operations.h."""
+class _Kind(enum.Enum):
+    """What `AddIntegers` of include/jax_he/operations.h does."""
 
-    ADD = 0
-    SUBTRACT = 1
-    FOLD = 2
+    ADD = enum.auto()
+    SUBTRACT = enum.auto()
+    FOLD = enum.auto()  # subtracts only if that does not borrow
 
 
-def _add_digits(kind: _Kind, start: int, bits: int, a: jax.Array, b: jax.Array) -> jax.Array:
+def _add_integers(kind: _Kind, start: int, bits: int, a: jax.Array, b: jax.Array) -> jax.Array:
     if kind == _Kind.FOLD:
-        b = jnp.where(_verdict(b, a)[..., None] & 1 == 0, b, 0)
+        b = jnp.where(_comparison(b, a)[..., None] & 1 == 0, b, 0)
     combine = add_reference if kind == _Kind.ADD else _subtract
     return window_reference(start, bits, combine(start + bits, a, b))
 
@@ -118,11 +118,11 @@ def _carry(kind: _Kind, a: Array, b: Array, start: int, bits: int) -> jax.Array:
             length = max(length, a.shape[-2], b.shape[-2])
         return Target(
             "add_integers",
-            {"kind": kind, "start": start, "bits_kept": bits},
+            {"kind": backend.extension().AddKind[kind.name], "start": start, "bits_kept": bits},
             scratch_words=backend.extension().scratch_words["add_integers"](length),
         )
 
-    return run(_add_digits, (kind, start, bits), [(a, 2), (b, 2)], [(count(bits), 2)], target)[0]
+    return run(_add_integers, (kind, start, bits), [(a, 2), (b, 2)], [(count(bits), 2)], target)[0]
 
 
 def add(a: Array, b: Array, bits: int, start: int = 0) -> jax.Array:
@@ -154,12 +154,12 @@ def total(x: Array, axes: tuple[int, ...], bits: int) -> jax.Array:
     return add(low, high, bits)
 
 
-def _digit_products(length: int, a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _word_products(length: int, a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     return span(a * b, 0, length), span(modular.mul_high(a, b), -1, length)
 
 
 def scale(a: Array, b: Array, start: int, bits: int) -> jax.Array:
-    """A `window` of a * b, where one of them has a single digit."""
+    """A `window` of a * b, where one of them has a single word."""
     length = count(start + bits)
-    low, high = run(_digit_products, (length,), [(a, 2), (b, 2)], [(length, 2)] * 2)
+    low, high = run(_word_products, (length,), [(a, 2), (b, 2)], [(length, 2)] * 2)
     return add(low, high, bits, start)

@@ -18,6 +18,7 @@ from jax_he._ops import modular
 from jax_he._ops.modular import Moduli
 from jax_he._ops.ring import bit_reversal
 from jax_he._primes import smallest_root
+from jax_he._runtime import backend
 from jax_he._runtime.basis import CACHED_BASES
 from jax_he._runtime.mechanism import Target, run
 from jax_he._runtime.words import Array, Table
@@ -187,20 +188,25 @@ def dgt_product(moduli: tuple[int, ...], a: jax.Array, b: jax.Array) -> jax.Arra
     return _unfold(_from_values(_multiply(x, y, Moduli.of(moduli)), moduli))
 
 
-class Kind(enum.IntEnum):
-    """See `Dgt` in include/jax_he/operations.h."""
+class Kind(enum.Enum):
+    """What `Dgt` of include/jax_he/operations.h does."""
 
-    FORWARD = 0
-    INVERSE = 1
-    POINTWISE = 2
-    PRODUCT = 3
+    FORWARD = enum.auto()
+    INVERSE = enum.auto()
+    POINTWISE = enum.auto()
+    PRODUCT = enum.auto()
 
 
-_REFERENCES = dgt_forward, dgt_inverse, dgt_pointwise, dgt_product
+_REFERENCES: dict[Kind, Callable[..., jax.Array]] = {
+    Kind.FORWARD: dgt_forward,
+    Kind.INVERSE: dgt_inverse,
+    Kind.POINTWISE: dgt_pointwise,
+    Kind.PRODUCT: dgt_product,
+}
 
 
 def word_count(moduli: tuple[int, ...]) -> int:
-    """The kernels add two residues within a word."""
+    """The 32-bit words of a residue. The kernels need room in them for a sum of two residues."""
     return 1 if max(moduli) < 1 << 31 else 2
 
 
@@ -222,6 +228,7 @@ def _kernel_twiddles(h: Gaussian, g: Gaussian, levels: int, p: int) -> list[Gaus
 
 @functools.lru_cache(maxsize=CACHED_BASES)
 def _kernel_table(degree: int, moduli: tuple[int, ...]) -> Table:
+    """`Dgt::table`. Its four factors, one for each kind, cancel Montgomery's divisions."""
     radix, values = 1 << 32 * word_count(moduli), []
     for p in moduli:
         share = pow(degree // 2, -1, p)
@@ -239,7 +246,8 @@ def apply(kind: Kind, moduli: tuple[int, ...], *operands: Array) -> jax.Array:
     core = limbs, degree, words = operands[0].shape[-3:]
 
     def target() -> Target:
-        scratch = limbs * degree * words // 2 if kind in (Kind.FORWARD, Kind.PRODUCT) else 0
-        return Target("dgt", {"kind": kind}, [_kernel_table(degree, moduli)], scratch_words=scratch)
+        code = backend.extension().DgtKind[kind.name]
+        scratch = backend.extension().scratch_words["dgt"](code, limbs, degree, words)
+        return Target("dgt", {"kind": code}, [_kernel_table(degree, moduli)], scratch_words=scratch)
 
     return run(_REFERENCES[kind], (moduli,), [(x, 3) for x in operands], [core], target)[0]

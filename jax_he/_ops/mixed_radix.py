@@ -1,7 +1,8 @@
 """Exact maps out of an RNS basis, by Garner's algorithm. `scale` has no native target.
 
-The digits of x in [0, Q) are the d_i in [0, q_i) with x = d_0 + q_0 * (d_1 + q_1 * (d_2 + ...)).
-A signed x lies in [-(Q // 2), Q // 2], and takes the digits of x + Q // 2.
+The mixed-radix coefficients of x in [0, Q) are the v_i in [0, q_i) with
+x = v_0 + q_0 * (v_1 + q_1 * (v_2 + ...)). A signed x lies in [-(Q // 2), Q // 2], and takes those
+of x + Q // 2.
 """
 
 import functools
@@ -22,23 +23,23 @@ from jax_he._runtime.words import Array, Table
 
 
 def _places(primes: Primes) -> list[int]:
-    """What each digit counts."""
+    """What each mixed-radix coefficient is multiplied by."""
     return [math.prod(primes[:i]) for i in range(len(primes))]
 
 
-def _digits(x: jax.Array, primes: Primes, offset: int) -> jax.Array:
-    """Of x + offset modulo Q. Each step takes a digit off, and divides the rest by its prime."""
+def _garner(x: jax.Array, primes: Primes, offset: int) -> jax.Array:
+    """The v_i of x + offset modulo Q. Step i subtracts v_i, and divides the rest by q_i."""
     m = Moduli.of(primes)
     inverses = column([[pow(q, -1, p) if p != q else 0 for p in primes] for q in primes])
 
-    def take_digit(rest: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
-        digit = lax.dynamic_index_in_dim(rest, step[0], -2)
-        multiple = modular.subtract(rest, modular.reduce(digit, m), m)
-        return modular.multiply(multiple, step[1], m), digit[..., 0, :]
+    def take_one(rest: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
+        v = lax.dynamic_index_in_dim(rest, step[0], -2)
+        multiple = modular.subtract(rest, modular.reduce(v, m), m)
+        return modular.multiply(multiple, step[1], m), v[..., 0, :]
 
     start = modular.add(x, column([offset % q for q in primes]), m)
-    digits = lax.scan(take_digit, start, (np.arange(len(primes), dtype=np.int32), inverses))[1]
-    return jnp.moveaxis(digits, 0, -2)
+    coefficients = lax.scan(take_one, start, (np.arange(len(primes), dtype=np.int32), inverses))[1]
+    return jnp.moveaxis(coefficients, 0, -2)
 
 
 def _weighted_sum(terms: jax.Array, weights: list[int], targets: Primes) -> jax.Array:
@@ -46,37 +47,40 @@ def _weighted_sum(terms: jax.Array, weights: list[int], targets: Primes) -> jax.
     return modular.dot(terms[..., None, :], factors, -3, Moduli.of(targets))
 
 
-def _quotient(digits: jax.Array, primes: Primes, factor: int, addend: int) -> jax.Array:
+def _quotient(coefficients: jax.Array, primes: Primes, factor: int, addend: int) -> jax.Array:
     """(factor * x + addend) // Q, for addend < Q. No carry exceeds the factor."""
 
     def carry_on(carry: jax.Array, step: Any) -> tuple[jax.Array, None]:
-        digit, added, inverse, m = step
-        low = digit * np.uint64(factor) + (carry + added)
-        high = modular.mul_high(digit, np.uint64(factor))
+        v, added, inverse, m = step
+        low = v * np.uint64(factor) + (carry + added)
+        high = modular.mul_high(v, np.uint64(factor))
         high = jnp.where(low < carry + added, high + 1, high)
         # The division is exact without the remainder, so it is a product modulo 2^64.
         return (low - modular.reduce_wide(high, low, m)) * inverse, None
 
     steps = (
-        jnp.moveaxis(digits, -2, 0),
+        jnp.moveaxis(coefficients, -2, 0),
         column([addend // place % q for place, q in zip(_places(primes), primes, strict=True)]),
         column([pow(q, -1, 1 << 64) for q in primes]),
         Moduli.of(primes),
     )
-    return lax.scan(carry_on, jnp.zeros_like(digits[..., 0, :]), steps)[0][..., None, :]
+    return lax.scan(carry_on, jnp.zeros_like(coefficients[..., 0, :]), steps)[0][..., None, :]
 
 
 def _scale(
     primes: Primes, targets: Primes, factor: int, divisor: int, signed: bool, x: jax.Array
 ) -> jax.Array:
-    # With the divisor's primes first, x + offset = low + divisor * high is a split of the digits.
+    # With the divisor's primes first, x + offset = low + divisor * high, where low has the first
+    # mixed-radix coefficients and high the others.
     lower, upper = (tuple(q for q in primes if (divisor % q == 0) == is_low) for is_low in (1, 0))
     offset = math.prod(primes) // 2 * signed
-    digits = _digits(x[..., [primes.index(q) for q in lower + upper], :], lower + upper, offset)
+    reordered = x[..., [primes.index(q) for q in lower + upper], :]
+    coefficients = _garner(reordered, lower + upper, offset)
     whole, addend = divmod(divisor // 2 - factor * offset, divisor)
-    terms, weights = digits[..., len(lower) :, :], [factor * place for place in _places(upper)]
+    terms = coefficients[..., len(lower) :, :]
+    weights = [factor * place for place in _places(upper)]
     if lower:
-        quotient = _quotient(digits[..., : len(lower), :], lower, factor, addend)
+        quotient = _quotient(coefficients[..., : len(lower), :], lower, factor, addend)
         terms, weights = jnp.concatenate([terms, quotient], -2), [*weights, 1]
     total = _weighted_sum(terms, weights, targets)
     return modular.add(total, column([whole % p for p in targets]), Moduli.of(targets))
@@ -103,9 +107,9 @@ def scale(
 
 def _to_words(primes: Primes, signed: bool, count: int, x: jax.Array) -> jax.Array:
     offset = math.prod(primes) // 2 * signed
-    digits = _digits(x, primes, offset)
-    # Halves of digits times 16-bit pieces of their places: a column sums 128 terms below 2^48.
-    halves = jnp.concatenate([digits & LOW_WORD, digits >> 32], -2)
+    coefficients = _garner(x, primes, offset)
+    # Halves of the v_i times 16-bit pieces of their places: a column sums 128 terms below 2^48.
+    halves = jnp.concatenate([coefficients & LOW_WORD, coefficients >> 32], -2)
     places = [place << shift for shift in (0, 32) for place in _places(primes)]
 
     def pieces(value: int) -> list[int]:

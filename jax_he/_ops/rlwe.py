@@ -1,47 +1,19 @@
-"""Encryption of zero and of keys, the decryption phase and key switching, for any scheme."""
+"""Encryption of zero and of keys, the decryption phase and fused key switching, for any scheme."""
 
-import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jax_he._ops import conversion, lifting, modular, ring, sampling
-from jax_he._ops.conversion import Primes
+from jax_he._ops import conversion, key_switching, lifting, modular, ring, sampling
+from jax_he._ops.chain import Chain
 from jax_he._ops.modular import Moduli
-from jax_he._ops.sampling import Distribution, Generator
+from jax_he._ops.sampling import Distribution
 from jax_he._runtime import backend
 from jax_he._runtime.basis import CACHED_BASES, Basis
 from jax_he._runtime.entropy import SEED_SHAPE
 from jax_he._runtime.mechanism import Target, run
 from jax_he._runtime.words import Array, Table
-
-
-@dataclasses.dataclass(frozen=True)
-class Chain:
-    """The primes of fresh ciphertexts, the special primes that only keys have, and the samplers."""
-
-    degree: int
-    moduli: Primes
-    special: Primes
-    error: Distribution = Distribution.ERROR
-    generator: Generator = "chacha20"
-
-    @functools.cached_property
-    def basis(self) -> Basis:
-        return Basis(self.degree, self.moduli + self.special)
-
-    def digits(self, limbs: int) -> list[Primes]:
-        """The leading primes, in groups as large as the special primes are many."""
-        primes, step = self.moduli[:limbs], len(self.special)
-        return [primes[start : start + step] for start in range(0, limbs, step)]
-
-    def plan_lifting(self, limbs: int) -> lifting.Lifting | None:
-        return lifting.plan(self.degree, self.moduli, self.special, limbs)
-
-    def sample(self, distribution: Distribution, limbs: int, seed: Array) -> jax.Array:
-        return sampling.sample(self.basis, distribution, limbs, seed, self.generator)
 
 
 def _encrypt_zero(chain: Chain, seed: jax.Array, key: jax.Array) -> jax.Array:
@@ -54,7 +26,7 @@ def _encrypt_zero(chain: Chain, seed: jax.Array, key: jax.Array) -> jax.Array:
 
 
 def _encrypt_zero_in_steps(chain: Chain, seed: Array, key: Array) -> jax.Array:
-    """For samplers that the fused kernel lacks. The transforms and the division keep theirs."""
+    """For samplers that the fused kernel lacks. The other steps still run natively."""
     basis = chain.basis
     u = chain.sample(Distribution.TERNARY, len(basis.moduli), seed)
     masked = ring.product(basis, u[..., None, :, :, :], key, b_transformed=True)
@@ -64,7 +36,7 @@ def _encrypt_zero_in_steps(chain: Chain, seed: Array, key: Array) -> jax.Array:
 
 
 def encrypt_zero(chain: Chain, seed: Array, key: Array) -> jax.Array:
-    """u * key + (e0, e1) under all primes, divided by the special ones."""
+    """u * key + (e0, e1) under all primes, then ModDown by the special ones."""
     if not sampling.has_kernel(chain.generator, chain.error):
         return _encrypt_zero_in_steps(chain, seed, key)
 
@@ -142,67 +114,66 @@ def phase(basis: Basis, x: Array, powers: Array) -> jax.Array:
     return run(_phase, (basis,), [(x, 4), (powers, 4)], [x.shape[-3:]], target)[0]
 
 
-def transformed_digits(chain: Chain, poly: jax.Array) -> jax.Array:
-    """The digits of `poly`, each modulo its primes and the special ones, in NTT form."""
-    limbs, step = poly.shape[-2], len(chain.special)
-    working = Basis(chain.degree, chain.moduli[:limbs] + chain.special)
-    digits = chain.digits(limbs)
-    if step == 1:
-        raised = modular.reduce(poly[..., None, :], Moduli.of(working.moduli))
-    else:
-        parts = jnp.split(poly, list(range(step, limbs, step)), axis=-2)
-        raised = jnp.stack(
-            [
-                conversion.fast_convert(part, primes, working.moduli)
-                for part, primes in zip(parts, digits, strict=True)
-            ],
-            -3,
-        )
-    return ring.forward_reference(working, raised)
+def switch_digits_reference(chain: Chain, digits: jax.Array, key: jax.Array) -> jax.Array:
+    """The key product of digits in NTT form, and its ModDown in coefficient form."""
+    limbs = digits.shape[-2] - len(chain.special)
+    sums = key_switching.key_product_reference(chain, digits, key)
+    sums = ring.inverse_reference(chain.working_basis(limbs), sums)
+    return conversion.divide_reference(chain.moduli[:limbs], chain.special, sums)
 
 
-def key_product(chain: Chain, digits: jax.Array, key: jax.Array) -> jax.Array:
-    """The pair that decrypts under s to the digits' polynomial times the key's other secret."""
-    count, limbs = digits.shape[-3], digits.shape[-2] - len(chain.special)
-    working = Basis(chain.degree, chain.moduli[:limbs] + chain.special)
-    rows = np.r_[:limbs, len(chain.moduli) : len(chain.basis.moduli)]
-    factors = key[..., :count, :, :, :][..., rows, :]
-    sums = modular.dot(digits[..., None, :, :], factors, -4, Moduli.of(working.moduli))
-    return conversion.divide_reference(
-        chain.moduli[:limbs], chain.special, ring.inverse_reference(working, sums)
-    )
-
-
-def _switch(chain: Chain, poly: jax.Array, key: jax.Array) -> jax.Array:
-    return key_product(chain, transformed_digits(chain, poly), key)
+def transformed_digits_reference(chain: Chain, poly: jax.Array) -> jax.Array:
+    """ModUp, from coefficient form to NTT form."""
+    digits = key_switching.mod_up_reference(chain, poly)
+    return ring.forward_reference(chain.working_basis(poly.shape[-2]), digits)
 
 
 def key_switch_reference(chain: Chain, element: int, x: jax.Array, key: jax.Array) -> jax.Array:
-    m = ring.moduli_of(chain.basis, x)
-    if not element:
-        return modular.add(x[..., :2, :, :], _switch(chain, x[..., 2, :, :], key), m)
-    x = ring.automorphism_reference(chain.basis, element, False, x)
-    return modular.add(x.at[..., 1, :, :].set(0), _switch(chain, x[..., 1, :, :], key), m)
+    if element:
+        x = ring.automorphism_reference(chain.basis, element, False, x)
+    others = x.at[..., 1, :, :].set(0) if element else x[..., :2, :, :]
+    switched = switch_digits_reference(
+        chain, transformed_digits_reference(chain, x[..., -1, :, :]), key
+    )
+    return modular.add(others, switched, ring.moduli_of(chain.basis, x))
+
+
+def key_switch_in_steps(chain: Chain, x: Array, key: Array, element: int = 0) -> jax.Array:
+    """What `key_switch` computes, as separate operations that take any digit width."""
+    x = ring.automorphism(chain.basis, x, element, transformed=False) if element else jnp.asarray(x)
+    others = x.at[..., 1, :, :, :].set(0) if element else x[..., :2, :, :, :]
+    digits = key_switching.mod_up(chain, x[..., -1, :, :, :], transformed=False)
+    sums = key_switching.key_product(chain, digits, key, transformed=False)
+    switched = key_switching.mod_down(chain.basis, sums, chain.special, transformed=False)
+    return ring.add(chain.basis, others, switched)
 
 
 @functools.lru_cache(maxsize=4 * CACHED_BASES)
 def switching_tables(chain: Chain, limbs: int) -> list[Table]:
-    """`up` and `down` of a `SwitchingKey` (include/jax_he/operations.h)."""
-    working = chain.moduli[:limbs] + chain.special
-    up = Table(
+    """`mod_up` and `mod_down` of a `SwitchingKey` (include/jax_he/operations.h)."""
+    working, width = chain.working_basis(limbs).moduli, len(chain.special)
+    mod_up = Table(
         word
         for digit in chain.digits(limbs)
-        for word in conversion.pack_fast_conversion(digit, working, len(chain.special) - len(digit))
+        for word in conversion.pack_fast_conversion(
+            digit, working, padded_sources=width - len(digit)
+        )
     )
-    return [up, conversion.division_table(chain.moduli[:limbs], chain.special)]
+    return [mod_up, conversion.division_table(chain.moduli[:limbs], chain.special)]
 
 
 def key_switch(chain: Chain, x: Array, key: Array, element: int = 0) -> jax.Array:
-    """Relinearizes three polynomials, or with a Galois element, applies it to two."""
+    """Relinearizes three polynomials, or with a Galois element, applies it to two.
+
+    That is ModUp, key product and ModDown of the last polynomial, in coefficient form, added to the
+    others.
+    """
+    if not chain.fuses_key_switch:
+        return key_switch_in_steps(chain, x, key, element)
     limbs, special = x.shape[-3], len(chain.special)
 
     def target() -> Target:
-        attributes = {"element": element, "special": special, "lifted_primes": 0}
+        attributes = {"element": element, "special": special, **lifting.NOT_LIFTED}
         tables, bases = switching_tables(chain, limbs), [chain.basis]
         rows = backend.extension().scratch_rows["key_switch"](limbs, special)
         if lifted := chain.plan_lifting(limbs):

@@ -3,7 +3,7 @@
 A seed is a 256-bit key. A stream is its blocks 0, 1, ... as little-endian words, under the nonce
 (distribution, index, 0) for ChaCha20 and (distribution, index) for Salsa20. Coefficient i takes the
 i-th group of 6, 4 or 2 of them. Derived seeds use ChaCha20 nonces that start with 16 or more
-(jax_he/_seeds.py).
+(jax_he/_ring/seeds.py).
 """
 
 import decimal
@@ -20,6 +20,7 @@ from jax import lax
 
 from jax_he._ops import modular, ring
 from jax_he._ops.modular import Moduli
+from jax_he._runtime import backend
 from jax_he._runtime.basis import Basis
 from jax_he._runtime.mechanism import Target, run
 from jax_he._runtime.words import Array
@@ -38,9 +39,12 @@ _SALSA_INPUTS = np.array([0, 4, 5, 6, 7, 1, 12, 13, 14, 15, 2, 8, 9, 10, 11, 3])
 _SALSA_ROWS = (4 * np.arange(4)[:, None] + 5 * np.arange(4)).ravel() % 16
 
 GAUSSIAN_SIGMA = decimal.Decimal("3.2")
+_BINOMIAL_BITS = 21
 
 
 class Distribution(enum.IntEnum):
+    """Each value is the first word of its streams' nonces."""
+
     UNIFORM = 1  # a 192-bit integer modulo q; the stream's index is the row
     TERNARY = 2  # a 128-bit integer modulo 3, less 1
     ERROR = 3  # the ones among 21 bits of one word, less those among 21 bits of the next
@@ -127,7 +131,10 @@ def gaussian_thresholds() -> tuple[int, ...]:
 
 
 def gaussian_reference(draws: jax.Array) -> jax.Array:
-    """29 more than the Gaussian sample of each 64-bit draw, which meets every threshold in turn."""
+    """The Gaussian sample of each 64-bit draw, plus 29.
+
+    A draw is compared with every threshold, so that no branch or address depends on it.
+    """
     passed = ((draws >= np.uint64(bound)).astype(jnp.uint64) for bound in gaussian_thresholds())
     return functools.reduce(jnp.add, passed)
 
@@ -167,7 +174,7 @@ def small_reference(
         plus = gaussian_reference(words[..., 0] | words[..., 1] << 32)
         minus = len(gaussian_thresholds()) // 2
     else:
-        ones = lax.population_count(streams(2) & 0x1FFFFF)
+        ones = lax.population_count(streams(2) & (1 << _BINOMIAL_BITS) - 1)
         plus, minus = ones[..., 0], ones[..., None, :, 1]
     m = Moduli.of(basis.moduli)
     return modular.subtract(plus[..., None, :] % m.q, minus % m.q, m)
@@ -197,6 +204,11 @@ def has_kernel(generator: Generator, distribution: Distribution) -> bool:
     return generator == "chacha20" and distribution != Distribution.GAUSSIAN
 
 
+def _attributes(distribution: Distribution, *, transformed: bool) -> dict[str, int]:
+    code = backend.extension().Distribution[distribution.name]
+    return {"distribution": code, "transformed": transformed}
+
+
 def sample(
     basis: Basis,
     distribution: Distribution,
@@ -207,7 +219,7 @@ def sample(
     """One polynomial [limbs, N] for each seed."""
 
     def target() -> Target:
-        return Target("sample", {"distribution": distribution, "transformed": False}, bases=[basis])
+        return Target("sample", _attributes(distribution, transformed=False), bases=[basis])
 
     return run(
         sample_reference,
@@ -232,7 +244,7 @@ def sample_transformed(
         return ring.forward(basis, sample(basis, distribution, limbs, seed, generator))
 
     def target() -> Target:
-        attributes = {"distribution": distribution, "transformed": True}
+        attributes = _attributes(distribution, transformed=True)
         return Target("sample", attributes, bases=[basis], transforms=True)
 
     result = (limbs, basis.degree, 2)

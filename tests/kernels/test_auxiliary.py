@@ -18,7 +18,7 @@ from support import (
 
 import jax_he as he
 from jax_he import bfv
-from jax_he._ops.rlwe import Chain
+from jax_he._ops.chain import Chain
 from jax_he.bfv._ops import auxiliary, behz
 
 DEGREE = 512  # the least that takes every kind of conversion kernel
@@ -52,12 +52,12 @@ def words(scheme, integers):
     [
         (65537, (2, 2), 2, 2, 1),
         (65537, (2, 2), 2, 2, 0),
-        (65537, (8, 9), 2, 2, 1),
+        pytest.param(65537, (8, 9), 2, 2, 1, marks=pytest.mark.slow),
         (65537, (3, 2), 4, 4, 1),
-        (65537, (2, 2), 9, 8, 1),
-        (3 << 20, (2, 2), 2, 2, 1),
+        pytest.param(65537, (2, 2), 9, 8, 1, marks=pytest.mark.slow),
+        pytest.param(3 << 20, (2, 2), 2, 2, 1, marks=pytest.mark.slow),
         (1 << 20, (2, 2), 2, 2, 0),
-        (2**48 + 1, (2, 2), 2, 2, 1),
+        pytest.param(2**48 + 1, (2, 2), 2, 2, 1, marks=pytest.mark.slow),
         (2**49 + 1, (2, 2), 2, 3, 0),
     ],
     ids=str,

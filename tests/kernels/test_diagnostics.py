@@ -33,48 +33,61 @@ def intercept(monkeypatch):
     return install
 
 
-def test_selftest_passes(capsys):
+@pytest.fixture
+def rings_only(monkeypatch):
+    """The reference of the groups that have fixed sizes takes long to compile."""
+    monkeypatch.setattr(selftest, "_fixed_groups", list)
+
+
+@pytest.mark.slow
+def test_selftest_passes_with_every_group(capsys):
+    assert main(["selftest", "--degrees", "16", "--bits", "50"]) == 0
+    assert capsys.readouterr().out.count(": ok") == 5
+
+
+def test_selftest_passes(rings_only, capsys):
     assert main(SMALL) == 0
     assert "N = 16, 30-bit primes, 6 operations: ok" in capsys.readouterr().out
 
 
-def test_selftest_finds_one_wrong_bit_and_goes_on_after_a_failed_launch(intercept, capsys):
-    def spoil(name, results):
+def test_selftest_finds_one_wrong_bit_and_goes_on_after_a_failed_launch(
+    rings_only, intercept, capsys
+):
+    def corrupt(name, results):
         if name == "transform":
             raise jax.errors.JaxRuntimeError("no kernel image")
         words = np.array(results[0])
         words.flat[-1] ^= name == "product"
         return [words]
 
-    intercept(spoil)
+    intercept(corrupt)
     assert main(SMALL) == 1
     output = capsys.readouterr().out
-    assert "    forward transform: no kernel image" in output
+    assert "    forward: no kernel image" in output
     assert "    product: 1 of 96 words differ" in output
     assert f"FAILED: {6 if has_gpu() else 3} of the checks" in output  # A GPU has two paths.
 
 
-def test_selftest_finds_repeated_entropy(monkeypatch, capsys):
+def test_selftest_finds_repeated_entropy(rings_only, monkeypatch, capsys):
     seeds = entropy.fresh_seeds((4,), None)
     monkeypatch.setattr(entropy, "fresh_seeds", lambda *_: seeds)
     assert main(SMALL) == 1
     assert "a seed came twice" in capsys.readouterr().out
 
 
-def test_selftest_reaches_every_target(intercept):
-    """Only natively, as the reference takes long to compile."""
-    reached = {"entropy", "twiddles"}  # The one has its own check, and transforms use the other.
+def test_every_native_target_has_a_case_that_the_selftest_runs(intercept):
+    # Entropy has its own check, every transform reads the twiddles, and a refusal has no result.
+    reached = {"entropy", "twiddles", "refuse"}
     intercept(lambda name, results: reached.add(name) or results)
-    sized = [*selftest.ring_cases(16, 50), *selftest.scheme_cases(16, 50)]
-    for case in [*sized, *selftest.integer_cases(), *selftest.dgt_cases()]:
-        arrays = [operand.fill(0, np.random.default_rng(0)) for operand in case.operands]
-        jax.block_until_ready(case.function(*arrays))
-    assert reached == set(backend.extension().targets["cpu"]) - {"refuse"}
+    for _, named in selftest.groups([16], [50]):
+        for case in named.values():
+            jax.eval_shape(case.run, *case.fill())
+    assert reached == set(backend.extension().targets["cpu"])
 
 
 def test_selftest_has_a_batch_for_which_keys_are_lifted():
-    (case,) = selftest.lifting_cases()
-    (chain,), (batch,) = case.function.args, case.operands[0].batch
+    (case,) = dict(selftest.groups([], []))["Lifted keys"].values()
+    (chain,), (batch,) = case.run.args, case.operands[0].batch
     assert batch >= chain.plan_lifting(len(chain.moduli)).attributes["lifted_batch"]
 
 

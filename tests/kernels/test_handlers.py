@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 from support import cases, chain
 
+from jax_he._ops import hoisting
+from jax_he._primes import MAX_DEGREE, MAX_MODULI
 from jax_he._runtime import backend, basis
+from jax_he.bfv._ops import behz
 
 SPEC = jax.ShapeDtypeStruct
 
@@ -37,7 +40,7 @@ class Call(NamedTuple):
 
 
 def recorded(every_case, then=lambda: None):
-    """What Python sends to each target. No other test has these shapes, so all are traced anew."""
+    """The last call to each target. No other test has these shapes, so all are traced anew."""
     calls, original = {}, jax.ffi.ffi_call
 
     def recording(name, results, input_output_aliases=None):
@@ -91,6 +94,20 @@ def test_an_update_needs_no_aliasing(operation):
         backend.avoiding(backend.Avoid.CLUSTERS),  # only so that the call is traced anew
     ):
         assert np.array_equal(case.run(*arrays), expected)
+
+
+def test_the_kernels_take_all_that_the_library_allows():
+    """These limits hold on every back end, so Python states them even without the extension."""
+    limits = backend.extension()
+    assert 1 << limits.max_log_degree >= MAX_DEGREE
+    assert limits.max_limbs >= MAX_MODULI
+    assert limits.max_ciphertext_size >= behz.MAX_SIZE
+    assert limits.max_hoisted_keys >= hoisting.MAX_KEYS
+
+
+@pytest.mark.parametrize("enum", [backend.Avoid, basis.Arithmetic])
+def test_the_settings_of_a_call_have_the_extensions_values(enum):
+    assert enum.__members__ == getattr(backend.extension(), enum.__name__).__members__
 
 
 def valid_call(operation):

@@ -1,5 +1,6 @@
 """Three implementations, one answer: integers judge the reference, which judges the kernels."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -20,7 +21,7 @@ from support import (
 
 import jax_he as he
 from jax_he._ops import ring
-from jax_he._ops.rlwe import Chain
+from jax_he._ops.chain import Chain
 
 
 def around(degree, bits):
@@ -55,34 +56,61 @@ SLOW_TO_COMPILE = {
     "tensor sum": ["60 bits, large t"],
     "rotate hoisted": ["50 bits, even t, lower level", "hybrid"],
     "rotate hoisted, batched keys": ["60 bits, large t"],
-    "secret key": ["by hand", "49 bits"],
-    "public key": ["by hand", "60 bits, large t"],
+    "secret key": ["49 bits", "by hand"],
+    "public key": ["60 bits, large t", "by hand"],
     "switching key": ["49 bits", "hybrid"],
     "seed of a key": ["one prime"],
     "inner product, shared": ["49 bits"],
     "inner product, of 3": ["by hand"],
+    "inner product, of pairs": ["49 bits"],
 }
 
-CASES = {"chacha": cases.chacha_case()}
+# A chain and a level.
+GADGETS = {
+    "hybrid, lower level": (SCHEMES["hybrid"][0], 3),
+    "by hand": (SCHEMES["by hand"][0], 2),
+    "wide digits": (dataclasses.replace(chain(16, [49, 30, 49, 50], [50]), digit_width=3), 4),
+}
+
+CASES, SLOW = {}, set()
+
+
+def add(title, named, slow=False):
+    titled = {f"{title}: {name}": case for name, case in named.items()}
+    CASES.update(titled)
+    SLOW.update(titled if slow else ())
+
+
+def tiered(*values, slow):
+    return pytest.param(*values, marks=[pytest.mark.slow] if slow else [])
+
+
+# The default tier runs every case once, and all but the variants in each kind of arithmetic.
+add("seeds", {"chacha": cases.chacha_case()})
 for label, description in RINGS.items():
     for name, case in cases.ring_cases(cases.basis_of(*description)).items():
-        CASES[f"ring {label}: {name}"] = case
-for label in ("by hand", "under 2^62"):
-    for name, case in cases.word_cases(cases.basis_of(*RINGS[label])).items():
-        CASES[f"words {label}: {name}"] = case
-for primes in [(193, 2**31 - 1), (*he.primes(32, [62]), 2**61 - 1)]:
-    for name, case in cases.dgt_cases(32, primes).items():
-        CASES[f"dgt of {max(primes).bit_length()} bits: {name}"] = case
+        labels = ["under 2^62"] + ([] if case.is_variant else ["under 2^30", "under 2^50"])
+        add(f"ring {label}", {name: case}, slow=label not in labels)
+for label in ("under 2^62", "by hand"):
+    named = cases.word_cases(cases.basis_of(*RINGS[label]))
+    add(f"words {label}", named, slow=label == "by hand")
+add("dgt of 31 bits", cases.dgt_cases(32, (193, 2**31 - 1)))
+add("dgt of 62 bits", cases.dgt_cases(32, (*he.primes(32, [62]), 2**61 - 1)), slow=True)
 for label, description in SCHEMES.items():
     for name, case in cases.bfv_cases(*description).items():
+        labels = ["60 bits, large t"] + (
+            [] if case.is_variant else ["50 bits, even t, lower level"]
+        )
+        labels = SLOW_TO_COMPILE[name][:1] if name in SLOW_TO_COMPILE else labels
         if label in SLOW_TO_COMPILE.get(name, SCHEMES):
-            CASES[f"bfv {label}: {name}"] = case
-for name, case in cases.carry_cases(9, 7).items():
-    CASES[f"digits: {name}"] = case
-# Rows, primes and degree. The last has several of the CPU's tiles.
-for shape in [(1, 3, 2), (9, 4, 2), (3, 3, 512)]:
-    for name, case in cases.convolution_cases(*shape).items():
-        CASES[f"convolution {shape}: {name}"] = case
+            add(f"bfv {label}", {name: case}, slow=label not in labels)
+for label, description in GADGETS.items():
+    named = cases.key_switching_cases(*description)
+    add(f"gadget {label}", named, slow=label != "hybrid, lower level")
+add("long integers", cases.carry_cases(9, 7))
+# Rows, primes and degree. The first has several of the CPU's tiles.
+for shape in [(3, 3, 512), (1, 3, 2), (9, 4, 2)]:
+    add(f"convolution {shape}", cases.convolution_cases(*shape), slow=shape[2] == 2)
 
 
 def check(name, case, arrays):
@@ -94,7 +122,7 @@ def check(name, case, arrays):
     assert_none(differences(name, native_paths(), case.run, arrays, expected))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [tiered(name, slow=name in SLOW) for name in CASES])
 def test_all_implementations_agree(name):
     case = CASES[name]
     count, patterns = len(case.operands), range(len(cases.PATTERNS))
@@ -109,7 +137,7 @@ def test_all_implementations_agree(name):
     with_drawn_operands()
 
 
-@pytest.mark.parametrize("label", SCHEMES)
+@pytest.mark.parametrize("label", [tiered(x, slow=f"bfv {x}: round" in SLOW) for x in SCHEMES])
 def test_rounding_is_exact_away_from_ties(label):
     primes, t = SCHEMES[label][0].moduli[: SCHEMES[label][2]], SCHEMES[label][1]
     case, modulus = CASES[f"bfv {label}: round"], math.prod(primes)
@@ -123,7 +151,7 @@ def test_rounding_is_exact_away_from_ties(label):
         assert (message == oracle.decrypt(phase, t, primes))[clear].all()
 
 
-@pytest.mark.parametrize("degree", [2**k for k in range(1, 18)])
+@pytest.mark.parametrize("degree", [tiered(2**k, slow=k != 13) for k in range(1, 18)])
 def test_transforms_of_every_degree(degree):
     """Rows are independent, so one run of the reference serves each arithmetic."""
     basis = cases.basis_of(degree, he.primes(degree, [30, 49, 50, 60, 62]))
@@ -166,6 +194,7 @@ LARGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("label", "name"),
     [("4096", name) for name in LARGE["4096"] if "," not in name and name != "tensor sum"]
@@ -173,6 +202,6 @@ LARGE = {
     + [("64 primes", "multiply")],
 )
 def test_larger_parameters(label, name):
-    case = LARGE[label][name]._replace(definition=None)
+    case = dataclasses.replace(LARGE[label][name], definition=None)
     for first in (0, 1):
         check(name, case, case.fill(first, [first] * len(case.operands)))

@@ -135,18 +135,20 @@ def sum_of_products(x, y, t, primes):
     return (tensor - fast_convert(tensor, primes)) // modulus
 
 
-def switch_key(poly, key, primes, special, element=1):
-    """`key` is [digits, 2, N], in coefficient form. The automorphism acts on the digits."""
-    step = len(special)
-    digits = [fast_convert(poly, primes[i : i + step]) for i in range(0, len(primes), step)]
-    digits = [substitute(digit, element) for digit in digits]
-    sums = [sum(map(product, digits, key[:, half])) for half in (0, 1)]
-    return divide(integers(sums), special)
+def gadget_digits(poly, primes, width):
+    groups = [primes[start : start + width] for start in range(0, len(primes), width)]
+    return np.stack([fast_convert(poly, group) for group in groups])
 
 
-def hoisted_switch(pair, element, key, primes, special):
-    first = substitute(pair[0], element)
-    return switch_key(pair[1], key, primes, special, element) + np.stack([first, 0 * first])
+def key_product(digits, key):
+    """`key` is [dnum or more, 2, N], in coefficient form."""
+    return np.stack([sum(map(product, digits, key[:, half])) for half in (0, 1)])
+
+
+def switch_key(poly, key, primes, special, element, width):
+    """The automorphism acts on the digits, as it does when hoisted."""
+    digits = substitute(gadget_digits(poly, primes, width), element)
+    return divide(key_product(digits, key), special)
 
 
 def chacha20(key, position):

@@ -1,25 +1,27 @@
 """The auxiliary base B, modulo which BEHZ multiplication finds its quotient.
 
-Each prime of B costs seven transforms. But what is divided is t times a product, which is 0 modulo
-t, so the quotient modulo t costs none. Where that saves a prime, the odd part of t joins B.
+Each prime of B costs seven transforms. One modulus is free of them. The quotient is
+y = (t * d - F(t * d)) / Q for the product d, so y = -F(t * d) / Q modulo t, which needs no d modulo
+t. Where that saves a prime, the odd part t' of t therefore joins B.
 
-The kernels convert from odd moduli of 49 bits. So that part is padded to such a modulus by a
-factor, and the quotient by the same factor, which makes it known modulo the whole.
+The kernels convert only from odd moduli of 49 bits. So the free modulus is m = k * t', where the
+padding k brings it to that size. Knowing y modulo t' means knowing k * y modulo m. The kernels find
+k * y modulo all of B, and divide by k once they are back modulo Q.
 """
 
 import functools
 import math
 from typing import NamedTuple
 
+from jax_he._ops.chain import Chain
 from jax_he._ops.conversion import AUXILIARY_BITS, Primes, auxiliary_primes
-from jax_he._ops.rlwe import Chain
 from jax_he._runtime.basis import CACHED_BASES, Basis
 
 
 class Auxiliary(NamedTuple):
     primes: Primes  # the leading ones of `basis`
-    free: tuple[int, ...] = ()  # the padded modulus, if there is one
-    padding: int = 1
+    free: tuple[int, ...] = ()  # the free modulus m, if there is one
+    padding: int = 1  # k
 
     @property
     def moduli(self) -> tuple[int, ...]:
@@ -27,6 +29,7 @@ class Auxiliary(NamedTuple):
 
     @property
     def capacity(self) -> int:
+        """The modulus up to which the base determines a quotient."""
         return math.prod(self.moduli) // self.padding
 
 
@@ -51,7 +54,7 @@ def _free_modulus(t: int, other_moduli: int) -> tuple[tuple[int, ...], int]:
 def choose(chain: Chain, t: int, limbs: int, products: int) -> Auxiliary:
     """The cheapest base for sums of so many products of polynomials, at a level of the chain."""
     least = _least_capacity(chain.degree, t, chain.moduli[:limbs], products)
-    # The primes fall a little short of their bit size.
+    # One more for rounding up, and one since the primes are a little below 2^49.
     most = (
         _least_capacity(chain.degree, t, chain.moduli, products).bit_length() // AUXILIARY_BITS + 2
     )

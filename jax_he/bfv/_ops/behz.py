@@ -13,15 +13,16 @@ The result does not depend on B, so `auxiliary` makes it of what is cheapest.
 
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jax_he._ops import conversion, modular, ring, rlwe
-from jax_he._ops.conversion import Correction, Primes, cofactor_inverse
+from jax_he._ops import conversion, lifting, modular, ring, rlwe
+from jax_he._ops.chain import Chain
+from jax_he._ops.conversion import Primes, SourcePrime, TargetPrime, cofactor_inverse
 from jax_he._ops.modular import Moduli, column
-from jax_he._ops.rlwe import Chain
 from jax_he._primes import MAX_MODULI
 from jax_he._runtime import backend
 from jax_he._runtime.basis import CACHED_BASES, Basis
@@ -30,9 +31,20 @@ from jax_he._runtime.words import Array, Table
 from jax_he.bfv._ops import auxiliary
 from jax_he.bfv._ops.auxiliary import Auxiliary
 
+# The most polynomials in a ciphertext, as in SEAL, on every back end and in files. The kernels'
+# `max_ciphertext_size` must be at least this.
 MAX_SIZE = 16
 
 _M = conversion.MONTGOMERY_RADIX
+_FRACTION_BITS = 32  # of the fixed-point sum in `_restore`
+
+
+class _Tables(NamedTuple):
+    """The conversions of a `Multiply` (include/jax_he/operations.h)."""
+
+    extend: Table
+    divide: Table
+    restore: Table
 
 
 def _extend(primes: Primes, base: Auxiliary, x: jax.Array) -> jax.Array:
@@ -55,9 +67,10 @@ def _tensor(basis: Basis, x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def _divide(t: int, primes: Primes, base: Auxiliary, d: jax.Array) -> jax.Array:
-    """Takes the rows modulo B first, and gives the padded quotient's `crt_terms`.
+    """Takes rows modulo B, then Q, and gives the `crt_terms` of the quotient times the padding.
 
-    The row of a free modulus may hold anything, since t and the padding together annul it.
+    The row of a free modulus may hold anything: it is multiplied by t times the padding, which is 0
+    modulo that modulus.
     """
     modulus, moduli = math.prod(primes), base.moduli
     in_b, in_q = jnp.split(conversion.scale(d, lambda _: t, moduli + primes), [len(moduli)], -2)
@@ -68,9 +81,10 @@ def _divide(t: int, primes: Primes, base: Auxiliary, d: jax.Array) -> jax.Array:
 
 
 def _restore(primes: Primes, base: Auxiliary, terms: jax.Array) -> jax.Array:
-    # The terms over their moduli sum to x / B plus the multiple of B that has to go.
-    fractions = modular.mul_high(terms, column([(1 << 96) // p for p in base.moduli]))
-    overflow = (fractions.sum(-2, keepdims=True) + (1 << 31)) >> 32
+    # sum_i terms_i / p_i = x / B + overflow, and |x / B| < 1/2, so rounding gives the overflow.
+    reciprocals = column([(1 << 64 + _FRACTION_BITS) // p for p in base.moduli])
+    fractions, half = modular.mul_high(terms, reciprocals), 1 << _FRACTION_BITS - 1
+    overflow = (fractions.sum(-2, keepdims=True) + half) >> _FRACTION_BITS
     multiple = conversion.scale(overflow, lambda _: math.prod(base.moduli), primes)
     padded = modular.subtract(
         conversion.crt_sum(terms, base.moduli, primes), multiple, Moduli.of(primes)
@@ -92,27 +106,28 @@ def _multiply(
 
 
 @functools.lru_cache(maxsize=4 * CACHED_BASES)
-def _tables(primes: Primes, base: Auxiliary, t: int) -> list[Table]:
-    """`extend`, `divide` and `restore` of a `Multiply` (include/jax_he/operations.h)."""
+def _tables(primes: Primes, base: Auxiliary, t: int) -> _Tables:
     modulus, moduli = math.prod(primes), base.moduli
     to_term = {p: base.padding * cofactor_inverse(moduli, p) for p in moduli}
     extend = conversion.pack_extension(primes, base.primes)
     divide = conversion.pack_conversion(
-        [(q, t * cofactor_inverse(primes, q), 0, 0) for q in primes],
-        [(p, 0, t * pow(modulus, -1, p) * to_term[p], 0) for p in moduli],
+        [SourcePrime(q, scale=t * cofactor_inverse(primes, q)) for q in primes],
+        [TargetPrime(p, own=t * pow(modulus, -1, p) * to_term[p]) for p in moduli],
         lambda q, p: -pow(q, -1, p) * to_term[p],
     )
     capacity = base.capacity
     restore = conversion.pack_conversion(
         conversion.rounded_sources(moduli),
-        [(q, 0, 0, -capacity) for q in primes],
+        [TargetPrime(q, correction=-capacity) for q in primes],
         lambda p, q: capacity * pow(p, -1, q),
     )
-    return [Table(extend), Table(divide), Table(restore)]
+    return _Tables(Table(extend), Table(divide), Table(restore))
 
 
 def multiply(chain: Chain, t: int, x: Array, y: Array, key: Array | None = None) -> jax.Array:
     """The product of two ciphertexts; with a key, of two of size 2, relinearized."""
+    if key is not None and not chain.fuses_key_switch:
+        return rlwe.key_switch(chain, multiply(chain, t, x, y), key)
     limbs, sizes = x.shape[-3], (x.shape[-4], y.shape[-4])
 
     def target() -> Target:
@@ -120,16 +135,17 @@ def multiply(chain: Chain, t: int, x: Array, y: Array, key: Array | None = None)
         bases = [chain.basis, auxiliary.basis(chain, t, min(sizes))]
         extra, special = len(base.primes), 0 if key is None else len(chain.special)
         attributes = {"auxiliary_limbs": extra, "free_moduli": len(base.free), "special": special}
-        attributes |= {"lifted_primes": 0} if special else {}
+        attributes |= lifting.NOT_LIFTED if special else {}
         switching = rlwe.switching_tables(chain, limbs) if special else []
         lifted = chain.plan_lifting(limbs) if special else None
-        if lifted and len(lifted.basis.moduli) <= len(bases[1].moduli):  # They start alike.
+        # Both take their primes from the start of one sequence, so the longer basis serves both.
+        if lifted and len(lifted.basis.moduli) <= len(bases[1].moduli):
             attributes, switching = attributes | lifted.attributes, switching + lifted.tables
         rows = backend.extension().scratch_rows["multiply"](limbs, extra, sum(sizes), special)
         return Target(
             "multiply",
             attributes,
-            switching + _tables(chain.moduli[:limbs], base, t),
+            [*switching, *_tables(chain.moduli[:limbs], base, t)],
             bases,
             transforms=True,
             scratch_rows=rows,
@@ -147,28 +163,33 @@ def inner_product(chain: Chain, t: int, x: Array, y: Array) -> jax.Array:
     as one product, and the auxiliary base grows to match.
     """
     terms, _, limbs, degree, _ = x.shape[-5:]
+    # A coefficient sums two products for each term. Rounding up lets many sums share a base.
     primes, products = chain.moduli[:limbs], 2 << (terms - 1).bit_length()
     base = auxiliary.choose(chain, t, limbs, products)
     if limbs + len(base.moduli) > MAX_MODULI:  # more rows than a single conversion takes
         each = multiply(chain, t, x, y)
         return ring.total(chain.basis, each, (each.ndim - 5,))
 
-    def convert(step: int, v: Array, targets: Primes, *context: int, **options: Any) -> jax.Array:
-        return run(
-            (_extend, _divide, _restore)[step],
-            (*context, primes, base),
-            [(v, 3)],
-            [(len(targets), degree, 2)],
-            lambda: conversion.convert_target(_tables(primes, base, t)[step], **options),
-        )[0]
+    def convert(
+        step: Callable[..., jax.Array], v: Array, targets: Primes, *context: int
+    ) -> jax.Array:
+        def target() -> Target:
+            tables = _tables(primes, base, t)
+            if step is _extend:
+                return conversion.convert_target(tables.extend, "MONTGOMERY")
+            if step is _divide:
+                return conversion.convert_target(tables.divide, has_own=True)
+            return conversion.convert_target(tables.restore, "ROUNDED")
+
+        return run(step, (*context, primes, base), [(v, 3)], [(len(targets), degree, 2)], target)[0]
 
     def summed(basis: Basis, *pair: Array) -> jax.Array:
         transformed = [ring.forward(basis, v) for v in pair]
         return ring.inverse(basis, ring.inner_product(basis, transformed[0], transformed[-1]))
 
     operands = (x,) if x is y else (x, y)
-    extended = [convert(0, v, base.primes, correction=Correction.MONTGOMERY) for v in operands]
+    extended = [convert(_extend, v, base.primes) for v in operands]
     in_b = summed(auxiliary.basis(chain, t, products), *extended)
     rows = [in_b, in_b[..., : len(base.free), :, :], summed(chain.basis, *operands)]
-    quotient = convert(1, jnp.concatenate(rows, -3), base.moduli, t, has_own=True)
-    return convert(2, quotient, primes, correction=Correction.ROUNDED)
+    quotient = convert(_divide, jnp.concatenate(rows, -3), base.moduli, t)
+    return convert(_restore, quotient, primes)

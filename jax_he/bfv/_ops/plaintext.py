@@ -28,13 +28,14 @@ class Level(NamedTuple):
     primes: Primes
 
 
-def _digits(value: int, count: int, bits: int) -> list[int]:
+def _pieces(value: int, count: int, bits: int) -> list[int]:
+    """The first `count` pieces of so many bits, lowest first."""
     return [value >> (bits * i) & ((1 << bits) - 1) for i in range(count)]
 
 
 def _fixed_point(level: Level, q: int) -> list[int]:
     """t * ((Q / q)^-1 mod q) / q: the whole part and two words of fraction."""
-    return _digits((level.t * cofactor_inverse(level.primes, q) << 128) // q, 3, 64)[::-1]
+    return _pieces((level.t * cofactor_inverse(level.primes, q) << 128) // q, 3, 64)[::-1]
 
 
 @functools.lru_cache(maxsize=4 * CACHED_BASES)
@@ -47,7 +48,7 @@ def plain_table(level: Level) -> Table:
         packed += limb_row(degree, q) + multiplier(pow(t, -1, q), q) + _fixed_point(level, q)
         packed += multiplier(t * cofactor_inverse(primes, q), q)
     for divisor in (*primes, 1):
-        packed += _digits(modulus // divisor, len(primes), 64)
+        packed += _pieces(modulus // divisor, len(primes), 64)
     return Table(packed)
 
 
@@ -58,7 +59,8 @@ def _target(name: str, level: Level, **options: Any) -> Callable[[], Target]:
 def _add_message(level: Level, subtract: bool, x: jax.Array, message: jax.Array) -> jax.Array:
     degree, t, primes = level
     m, m_t, half = Moduli.of(primes), Moduli.of([t]), np.uint64((t + 1) // 2)
-    # Q * message + half less its remainder is a multiple of t, and Q vanishes modulo each prime.
+    # With r = (Q * m + half) mod t, the floor is (Q * m + half - r) / t, which is (half - r) / t
+    # modulo each prime of Q.
     product = modular.multiply(message[..., None, :], np.uint64(math.prod(primes) % t), m_t)
     remainder = modular.reduce(product + half, m_t)
     multiple = modular.subtract(half % m.q, modular.reduce(remainder, m), m)
@@ -120,33 +122,39 @@ def round_phase(level: Level, x: Array) -> list[jax.Array]:
 
 
 def _noise_bits(level: Level, x: jax.Array) -> jax.Array:
+    """Finds v = sum_i terms_i * Q / q_i - overflow * Q in 16-bit pieces, with signed carries."""
     _, t, primes = level
-    modulus, count = math.prod(primes), 4 * len(primes) + 1
+    piece_bits, fraction_bits = 16, 48
+    modulus, count = math.prod(primes), 64 // piece_bits * len(primes) + 1
     terms = conversion.crt_terms(conversion.scale(x, lambda _: t, primes), primes)
-    # v = sum_i terms_i * Q / q_i - overflow * Q is the centred value, or within a hair of Q / 2.
-    # So the least non-negative of v, -v, Q - v and Q + v is the magnitude.
-    low, high = column([_digits((1 << 112) // q, 2, 64) for q in primes]).swapaxes(0, 1)
+    # The overflow is sum_i terms_i / q_i, rounded. That makes v the centred value, unless it is
+    # nearly Q / 2 and off by Q. So the least non-negative of v, -v, Q - v and Q + v is the
+    # magnitude.
+    reciprocals = [_pieces((1 << 64 + fraction_bits) // q, 2, 64) for q in primes]
+    low, high = column(reciprocals).swapaxes(0, 1)
     fractions = terms * high + modular.mul_high(terms, low)
-    overflow = ((fractions.sum(-2) + (1 << 47)) >> 48).astype(jnp.int64)
+    overflow = ((fractions.sum(-2) + (1 << fraction_bits - 1)) >> fraction_bits).astype(jnp.int64)
     halves = jnp.concatenate([terms & modular.LOW_WORD, terms >> 32], -2).astype(jnp.int64)
     cofactors = [modulus // q << shift for shift in (0, 32) for q in primes]
+    # Each of the four candidates is sign * v + multiple * Q.
     sign, multiple = np.array([[1, -1, -1, 1], [0, 0, 1, 1]])[..., None]
 
-    def next_digit(state: Any, digits: Any) -> tuple[Any, None]:
-        (carry, length), (position, cofactor, q_digit) = state, digits
-        v = (halves * cofactor[:, None]).sum(-2) - overflow * q_digit
-        total = carry + sign * v[..., None, :] + multiple * q_digit
-        digit = total & 0xFFFF
-        return (total >> 16, jnp.where(digit > 0, position + 64 - lax.clz(digit), length)), None
+    def next_piece(state: Any, pieces: Any) -> tuple[Any, None]:
+        (carry, length), (position, cofactor, q_piece) = state, pieces
+        v = (halves * cofactor[:, None]).sum(-2) - overflow * q_piece
+        total = carry + sign * v[..., None, :] + multiple * q_piece
+        piece = total & (1 << piece_bits) - 1
+        length = jnp.where(piece > 0, position + 64 - lax.clz(piece), length)
+        return (total >> piece_bits, length), None
 
     zeros = jnp.zeros_like(sign * overflow[..., None, :])
-    digits = (
-        16 * np.arange(count),
-        np.array([_digits(cofactor, count, 16) for cofactor in cofactors]).T,
-        np.array(_digits(modulus, count, 16)),
+    pieces = (
+        piece_bits * np.arange(count),
+        np.array([_pieces(cofactor, count, piece_bits) for cofactor in cofactors]).T,
+        np.array(_pieces(modulus, count, piece_bits)),
     )
-    (carry, length), _ = lax.scan(next_digit, (zeros, zeros), digits)
-    return jnp.where(carry < 0, 16 * count, length).min(-2)
+    (carry, length), _ = lax.scan(next_piece, (zeros, zeros), pieces)
+    return jnp.where(carry < 0, piece_bits * count, length).min(-2)
 
 
 def noise_bits(level: Level, x: Array) -> jax.Array:

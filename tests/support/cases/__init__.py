@@ -1,25 +1,41 @@
-"""Every operation, with the shapes of its operands and its definition on Python integers."""
+"""The package's catalogue of cases, each with its definition on Python integers."""
 
-from jax_he._diagnostics.operands import PATTERNS, Operand, polys
+import functools
+
+from jax_he._diagnostics.catalogue import integers, rings, schemes
+from jax_he._diagnostics.catalogue.operands import PATTERNS, Operand, polys
+from jax_he._diagnostics.catalogue.rings import basis_of
 from support.cases.case import Case, to_integers
-from support.cases.integers import carry_cases, convolution_cases
-from support.cases.rings import basis_of, dgt_cases, ring_cases, word_cases
-from support.cases.schemes import bfv_cases, chacha_case, evaluation_cases, sampling_cases
+from support.cases.definitions import DEFINITIONS
 
-__all__ = [
-    "PATTERNS",
-    "Case",
-    "Operand",
-    "basis_of",
-    "bfv_cases",
-    "carry_cases",
-    "chacha_case",
-    "convolution_cases",
-    "dgt_cases",
-    "evaluation_cases",
-    "polys",
-    "ring_cases",
-    "sampling_cases",
-    "to_integers",
-    "word_cases",
-]
+__all__ = ["PATTERNS", "Case", "Operand", "basis_of", "polys", "to_integers"]
+
+
+def _defined(case):
+    """A KeyError here means that definitions.py lacks the operation."""
+    definition = DEFINITIONS[case.run.func]
+    definition = definition and functools.partial(definition, *case.run.args, **case.run.keywords)
+    return Case(case.run, case.operands, definition, is_variant=case.is_variant)
+
+
+def _with_definitions(family):
+    @functools.wraps(family)
+    def defined_family(*sizes, **options):
+        return {name: _defined(case) for name, case in family(*sizes, **options).items()}
+
+    return defined_family
+
+
+def chacha_case(batch=3):
+    return _defined(schemes.chacha_case(batch))
+
+
+ring_cases = _with_definitions(rings.ring_cases)
+word_cases = _with_definitions(rings.word_cases)
+dgt_cases = _with_definitions(rings.dgt_cases)
+sampling_cases = _with_definitions(schemes.sampling_cases)
+key_switching_cases = _with_definitions(schemes.key_switching_cases)
+evaluation_cases = _with_definitions(schemes.evaluation_cases)
+bfv_cases = _with_definitions(schemes.bfv_cases)
+carry_cases = _with_definitions(integers.carry_cases)
+convolution_cases = _with_definitions(integers.convolution_cases)

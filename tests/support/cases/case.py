@@ -1,20 +1,16 @@
 """An operation with its operands, and its definition on Python integers."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
+from jax_he._diagnostics.catalogue import case
 
-class Case(NamedTuple):
-    run: Callable
-    operands: list
+
+@dataclasses.dataclass(frozen=True)
+class Case(case.Case):
     definition: Callable | None = None  # for one batch element
-
-    def fill(self, seed=0, firsts=None):
-        generator = np.random.default_rng(seed)
-        firsts = firsts or [0] * len(self.operands)
-        return [x.fill(first, generator) for x, first in zip(self.operands, firsts, strict=True)]
 
     def by_definition(self, arrays):
         batch = np.broadcast_shapes(*(x.batch for x in self.operands))

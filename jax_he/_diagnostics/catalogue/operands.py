@@ -1,4 +1,4 @@
-"""Operands that fill themselves with random and extreme values, for the selftest and the tests."""
+"""Operands that fill themselves with random and extreme values."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jax_he._runtime.mechanism import Shape
 from jax_he._runtime.words import split_on_host
+
+Shape = tuple[int, ...]
 
 PATTERNS = ("random", "q - 1", "edges", "alternating", "(q - 1) / 2", "(q + 1) / 2", "zero")
 
@@ -43,6 +44,29 @@ class Operand(NamedTuple):
             part, pattern = values[i :: len(PATTERNS)], PATTERNS[(first + i) % len(PATTERNS)]
             part[...] = _values(pattern, np.array(self.bound, np.uint64), part.shape, generator)
         return split_on_host(values.reshape(*self.batch, *self.core), self.words)
+
+
+class LongInteger(NamedTuple):
+    """An operand of 64-bit words. Pairs of its patterns carry and borrow far, and then stop."""
+
+    batch: Shape
+    core: tuple[int]
+
+    def fill(self, first: int, generator: np.random.Generator) -> np.ndarray:
+        (length,), ones = self.core, np.uint64(2**64 - 1)
+        values = generator.integers(0, 2**64, (math.prod(self.batch), length), np.uint64)
+        place, rare = np.arange(length), generator.random(values.shape) < 3 / (length + 6)
+        patterns: list[Any] = [
+            values,
+            ones,
+            np.where(rare, values, ones),
+            np.where(rare, values, 0),
+            (place == 0).astype(np.uint64),
+            np.where(place == length - 1, 0, ones),
+            np.uint64(0),
+        ]
+        chosen = (first + np.arange(len(values))[:, None]) % len(patterns)
+        return split_on_host(np.choose(chosen, patterns).reshape(*self.batch, length))
 
 
 def polys(

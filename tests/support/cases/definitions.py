@@ -1,0 +1,286 @@
+"""What each operation of the catalogue means, on Python integers.
+
+A definition takes its operation's arguments, with one batch element's integers for each array.
+"""
+
+import math
+
+import numpy as np
+
+from jax_he._diagnostics.catalogue import integers, rings, schemes
+from jax_he._ops import (
+    conversion,
+    convolution,
+    digits,
+    gaussian,
+    hoisting,
+    key_switching,
+    ring,
+    rlwe,
+    sampling,
+)
+from jax_he._ops.sampling import Distribution
+from jax_he.bfv._ops import behz, plaintext
+from support import oracle
+from support.cases.case import to_integers
+
+DEFINITIONS = {
+    # Each of these is judged by Python integers elsewhere.
+    gaussian.apply: None,  # test_dgt.py
+    plaintext.round_phase: None,  # test_operations.py, which allows for ties
+    plaintext.spoil: None,
+    convolution.spread: None,  # through `scale_and_collect`
+}
+
+
+def defines(operation):
+    def register(definition):
+        DEFINITIONS[operation] = definition
+        return definition
+
+    return register
+
+
+def _leading(primes, rows):
+    return primes[: rows.shape[-2]]
+
+
+def _reduced(rows, primes):
+    return rows % oracle.integers(_leading(primes, rows))[:, None]
+
+
+def _poly(rows, primes, transformed=False):
+    """The integer coefficients of rows modulo the leading primes."""
+    primes = _leading(primes, rows)
+    return oracle.combine(oracle.intt(rows, primes) if transformed else rows, primes)
+
+
+def _rows(poly, primes, transformed=False):
+    rows = oracle.residues(poly, primes)
+    return oracle.ntt(rows, primes) if transformed else rows
+
+
+def _key(chain, key):
+    return _poly(key, chain.basis.moduli, transformed=True)
+
+
+# ---- Rings ----
+
+
+@defines(ring.forward)
+def _forward(basis, x):
+    return oracle.ntt(x, basis.moduli)
+
+
+@defines(ring.inverse)
+def _inverse(basis, x):
+    return oracle.intt(x, basis.moduli)
+
+
+@defines(ring.product)
+def _product(basis, a, b, b_transformed=False):
+    b = _inverse(basis, b) if b_transformed else b
+    return _reduced(oracle.integers(list(map(oracle.product, a, b))), basis.moduli)
+
+
+@defines(ring.pointwise)
+def _pointwise(basis, a, b):
+    return _reduced(a * b, basis.moduli)
+
+
+@defines(ring.automorphism)
+def _automorphism(basis, x, element, transformed):
+    moved = oracle.substitute(_poly(x, basis.moduli, transformed), element)
+    return _rows(moved, basis.moduli, transformed)
+
+
+@defines(ring.matrix_product)
+def _matrix_product(basis, weights, x):
+    return _reduced((weights[:, :, None, :, None] * x).sum(1), basis.moduli)
+
+
+@defines(ring.inner_product)
+def _inner_product(basis, a, b):
+    sums = np.zeros((a.shape[1] + b.shape[1] - 1, *a.shape[2:]), object)
+    for r, s in np.ndindex(a.shape[1], b.shape[1]):
+        sums[r + s] += (a[:, r] * b[:, s]).sum(0)
+    return _reduced(sums, basis.moduli)
+
+
+@defines(rings.to_words)
+def _to_words(basis, rows, signed):
+    x, modulus = _poly(rows, basis.moduli), math.prod(basis.moduli)
+    x = oracle.centred(x, modulus) if signed else x
+    return np.stack([x >> shift & 0xFFFFFFFF for shift in range(0, modulus.bit_length(), 32)], -1)
+
+
+@defines(rings.from_words)
+def _from_words(basis, words, signed):
+    x = to_integers(words) - signed * (words[:, -1] >> 31 << 32 * words.shape[-1])
+    return _rows(x, basis.moduli)
+
+
+@defines(conversion.divide)
+def _divide(kept, dropped, x):
+    return _rows(oracle.divide(_poly(x, kept + dropped), dropped), kept)
+
+
+# ---- Samples and keys ----
+
+defines(sampling.chacha20)(oracle.chacha20)
+
+
+@defines(sampling.sample)
+def _sample(basis, distribution, limbs, seed):
+    primes = basis.moduli[:limbs]
+    if distribution == Distribution.UNIFORM:
+        return oracle.uniform(seed, basis.degree, primes)
+    small = {Distribution.TERNARY: oracle.ternary, Distribution.ERROR: oracle.error}[distribution]
+    return _rows(small(seed, basis.degree), primes)
+
+
+@defines(sampling.sample_transformed)
+def _sample_transformed(basis, distribution, seed):
+    return _forward(basis, _sample(basis, distribution, len(basis.moduli), seed))
+
+
+@defines(rlwe.encrypt_zero)
+def _encrypt_zero(chain, seed, key):
+    key, u = _key(chain, key), oracle.ternary(seed, chain.degree)
+    noisy = [oracle.product(u, key[i]) + oracle.error(seed, chain.degree, i) for i in (0, 1)]
+    return _rows(oracle.divide(oracle.integers(noisy), chain.special), chain.moduli)
+
+
+@defines(schemes.mask_seed)
+def _mask_seed(_chain, seed, position, *_):
+    return oracle.chacha20(seed, position)[:8]
+
+
+@defines(schemes.key_pair)
+def _key_pair(chain, seed, position, secret, payload=0):
+    primes = chain.basis.moduli
+    mask = oracle.uniform(_mask_seed(chain, seed, position), chain.degree, primes)
+    error = _sample_transformed(chain.basis, Distribution.ERROR, seed)
+    return np.stack([_reduced(payload - mask * secret - error, primes), mask])
+
+
+@defines(rlwe.phase)
+def _phase(basis, x, powers):
+    phase = oracle.phase(_poly(x, basis.moduli), _poly(powers, basis.moduli, transformed=True))
+    return _rows(phase, _leading(basis.moduli, x))
+
+
+# ---- Key switching ----
+
+
+def _width(chain):
+    return chain.digit_width or len(chain.special)
+
+
+@defines(key_switching.mod_up)
+def _mod_up(chain, x, transformed):
+    primes = _leading(chain.moduli, x)
+    raised = oracle.gadget_digits(_poly(x, primes, transformed), primes, _width(chain))
+    return _rows(raised, primes + chain.special, transformed)
+
+
+@defines(key_switching.key_product)
+def _key_product(chain, raised, key, transformed):
+    working = chain.moduli[: raised.shape[-2] - len(chain.special)] + chain.special
+    sums = oracle.key_product(_poly(raised, working, transformed), _key(chain, key))
+    return _rows(sums, working, transformed)
+
+
+@defines(key_switching.mod_down)
+def _mod_down(basis, x, dropped, transformed):
+    kept = basis.moduli[: len(x) - len(dropped)]
+    return _rows(oracle.divide(_poly(x, kept + dropped, transformed), dropped), kept, transformed)
+
+
+def _switched(chain, primes, poly, key, element=1):
+    return oracle.switch_key(poly, _key(chain, key), primes, chain.special, element, _width(chain))
+
+
+@defines(rlwe.key_switch)
+def _key_switch(chain, x, key, element=0):
+    primes = _leading(chain.moduli, x)
+    *others, last = oracle.substitute(_poly(x, primes), element or 1)
+    pair = _switched(chain, primes, last, key)
+    pair[: len(others)] += np.stack(others)
+    return _rows(pair, primes)
+
+
+@defines(hoisting.switch)
+def _hoisted_switch(chain, elements, x, *keys):
+    primes = _leading(chain.moduli, x)
+    first, second = _poly(x, primes)
+    pairs = [_switched(chain, primes, second, *pair) for pair in zip(keys, elements, strict=True)]
+    for pair, element in zip(pairs, elements, strict=True):
+        pair[0] += oracle.substitute(first, element)
+    return _rows(np.stack(pairs), primes)
+
+
+# ---- BFV ----
+
+
+@defines(behz.inner_product)
+def _sum_of_products(chain, t, x, y):
+    primes = _leading(chain.moduli, x)
+    return _rows(oracle.sum_of_products(_poly(x, primes), _poly(y, primes), t, primes), primes)
+
+
+@defines(behz.multiply)
+def _multiply(chain, t, x, y, key=None):
+    product = _sum_of_products(chain, t, x[None], y[None])
+    return product if key is None else _key_switch(chain, product, key)
+
+
+@defines(plaintext.add_message)
+def _add_message(level, x, message, subtract):
+    scaled = np.zeros_like(x)
+    scaled[0, :, : len(message)] = oracle.scaled_message(message, level.t, level.primes)
+    return _reduced(x - scaled if subtract else x + scaled, level.primes)
+
+
+@defines(plaintext.lift)
+def _lift(level, message):
+    return _rows(oracle.centred(message, level.t), level.primes)
+
+
+@defines(plaintext.noise_bits)
+def _noise_bits(level, x):
+    return oracle.noise_bits(_poly(x, level.primes), level.t, level.primes)
+
+
+# ---- Long integers ----
+
+
+def _number(words):
+    return int.from_bytes(words.astype("<u8").tobytes(), "little")
+
+
+def _window(value, start, bits):
+    kept = (value >> start) % (1 << bits)
+    return np.frombuffer(kept.to_bytes(8 * -(-bits // 64), "little"), "<u8").astype(object)
+
+
+@defines(digits.add)
+def _add(a, b, bits, start=0):
+    return _window(_number(a) + _number(b), start, bits)
+
+
+@defines(digits.subtract)
+def _subtract(a, b, bits):
+    return _window(_number(a) - _number(b), 0, bits)
+
+
+@defines(digits.fold)
+def _fold(x, bound, bits):
+    x, bound = _number(x), _number(bound)
+    return _window(x - bound if x >= bound else x, 0, bits)
+
+
+@defines(integers.scale_and_collect)
+def _scale_and_collect(_layout, factor, x, start, bits):
+    left_out = max(start // 64 - 3, 0)
+    return _window(_number(x[left_out:]) * factor << 64 * left_out, start, bits)
