@@ -1,7 +1,8 @@
 """Seeds drawn from the operating system each time a program runs.
 
-This is a primitive of its own because `vmap` calls an ordinary batching rule only when an operand
-is mapped, and would otherwise hand one seed to every element.
+A draw is a primitive of its own because `vmap` calls an ordinary batching rule only when an operand
+is mapped, and would otherwise hand one seed to every element. Its one operand, the anchor, is a
+zero that is computed from whatever the seeds are for. It only makes the draw depend on that.
 """
 
 import functools
@@ -13,29 +14,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
-from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, partial_eval
 
 from jax_he._runtime import backend, guards
+from jax_he._runtime.draws import DRAW
 from jax_he._runtime.sharding import vary_over
 from jax_he._runtime.signature import Operand
 from jax_he._runtime.words import Array
 
 SEED_SHAPE = (8, 1)
 
-_entropy = Primitive("jax_he_entropy")
 
-
-def _draw(shape: tuple[int, ...]) -> np.ndarray:
+def _from_system(shape: tuple[int, ...]) -> np.ndarray:
     return np.frombuffer(os.urandom(32 * math.prod(shape)), np.uint32).reshape(shape + SEED_SHAPE)
 
 
-@_entropy.def_impl
+@DRAW.def_impl
 def _run_eagerly(_anchor: Any, *, shape: tuple[int, ...], native: bool) -> jax.Array:
-    return jnp.asarray(_draw(shape))
+    return jnp.asarray(_from_system(shape))
 
 
-@_entropy.def_abstract_eval
+@DRAW.def_abstract_eval
 def _result_type(anchor: Any, *, shape: tuple[int, ...], native: bool) -> Any:
     shape += SEED_SHAPE
     whole = anchor.sharding.update(spec=jax.P(*[None] * len(shape)))
@@ -46,20 +45,15 @@ def _add_batch_axis(
     axis: Any, operands: Any, _axes: Any, *, shape: tuple[int, ...], native: bool
 ) -> tuple[jax.Array, int]:
     anchor = operands[0].sum(dtype=jnp.uint32)
-    seeds = _entropy.bind(anchor, shape=(axis.size, *shape), native=native)
+    seeds = DRAW.bind(anchor, shape=(axis.size, *shape), native=native)
     return guards.along_mapped_axis(axis, seeds), 0
 
 
 def _refuse_hoisting(trace: Any, anchor: Any, **parameters: Any) -> Any:
+    """Linearizing splits a program in two, and runs only once the part whose inputs it knows."""
     if anchor.is_known():
-        raise guards.refusal()
-    return trace.default_process_primitive(_entropy, [anchor], parameters)
-
-
-def _samples(primitive: Primitive, parameters: dict[str, Any]) -> bool:
-    if isinstance(exported := parameters.get("exported"), jax.export.Exported):
-        return backend.target_name("entropy").encode() in exported.mlir_module_serialized
-    return primitive is _entropy
+        raise guards.loop_refusal()
+    return trace.default_process_primitive(DRAW, [anchor], parameters)
 
 
 def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) -> Any:
@@ -74,7 +68,7 @@ def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) 
 
     def call() -> jax.Array:
         result = jax.ShapeDtypeStruct(shape + SEED_SHAPE, np.uint32)
-        seeds = io_callback(functools.partial(_draw, shape), result)
+        seeds = io_callback(functools.partial(_from_system, shape), result)
         if alone:
             return seeds
         # Otherwise "on one device" spreads to the users of the seeds, where JAX cannot express it.
@@ -88,11 +82,10 @@ def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) 
     return mlir.lower_fun(call, multiple_results=False)(context)
 
 
-batching.fancy_primitive_batchers[_entropy] = _add_batch_axis
-partial_eval.custom_partial_eval_rules[_entropy] = _refuse_hoisting
-mlir.register_lowering(_entropy, _lower)
-guards.keep_in_loops(_samples)
-guards.repeat_in_maps(_samples)
+batching.fancy_primitive_batchers[DRAW] = _add_batch_axis
+partial_eval.custom_partial_eval_rules[DRAW] = _refuse_hoisting
+mlir.register_lowering(DRAW, _lower)
+guards.install()
 
 
 def _seeds(anchor: Array, rank: int, shape: tuple[int, ...], native: bool) -> jax.Array:
@@ -100,7 +93,7 @@ def _seeds(anchor: Array, rank: int, shape: tuple[int, ...], native: bool) -> ja
 
     def draw(scalar: jax.Array) -> jax.Array:
         varying = vary_over(mesh.axis_names if mesh.manual_axes else (), scalar)
-        return _entropy.bind(varying, shape=shape, native=native)
+        return DRAW.bind(varying, shape=shape, native=native)
 
     scalar = anchor[..., :0].sum(dtype=jnp.uint32)
     if mesh.manual_axes and (rest := (*mesh.auto_axes, *mesh.explicit_axes)):
@@ -127,5 +120,7 @@ def fresh_seeds(shape: tuple[int, ...], anchor: Operand | None) -> jax.Array:
     `anchor` is what they are for. Depending on it keeps a differentiated `scan` from hoisting the
     draw out of the loop.
     """
+    guards.require_fresh_draws()
+    guards.require_visible_draw()
     array, rank = anchor or (np.zeros(1, np.uint32), 1)
     return _compiled_seeds(array, rank, shape, backend.uses_native())

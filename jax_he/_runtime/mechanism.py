@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from jax_he._runtime import backend
+from jax_he._runtime import backend, exports
 from jax_he._runtime.native import Target
 from jax_he._runtime.native import run as _run_native
 from jax_he._runtime.opencl.callback import run as _run_opencl
@@ -17,6 +17,8 @@ from jax_he._runtime.reference import run as _run_reference
 from jax_he._runtime.signature import Carried, Operand, Shape, Signature, broadcast_batches
 
 __all__ = ["Carried", "Operand", "Shape", "Target", "broadcast_batches", "run"]
+
+exports.install()
 
 
 def run(

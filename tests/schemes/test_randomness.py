@@ -54,12 +54,8 @@ REPEATS = {
     "in a row": lambda draw: he.stack([draw(), draw(), draw()]),
     "inner jit": lambda draw: he.stack([f() for f in [jax.jit(draw)] * 3]),
     "vmap": thrice,
-    "vmap of jit": lambda draw: thrice(jax.jit(draw)),
     "nested vmap": lambda draw: jax.vmap(lambda: thrice(draw), axis_size=3)()[:, 0],
-    "vmap of scan": lambda draw: thrice(lambda: lax.scan(lambda *_: (0, draw()), 0, length=1)[1]),
     "vmap of cond": lambda draw: jax.vmap(lambda p: lax.cond(p, draw, draw))(jnp.ones(3, bool)),
-    "vmap of while_loop": lambda draw: thrice(lambda: in_while_loop(draw))[:, 0],
-    "vmap of checkpoint": lambda draw: thrice(jax.checkpoint(draw)),
     "scan": lambda draw: lax.scan(lambda *_: (0, draw()), 0, length=3)[1],
     "while_loop": in_while_loop,
     "map": lambda draw: lax.map(lambda _: draw(), jnp.arange(3), batch_size=2),
@@ -85,34 +81,13 @@ def test_secret_keys_are_fresh_on_both_back_ends(name, backend, x64):
     assert_all_differ([secret.tobytes() for run in secrets for secret in run], 6)
 
 
-def with_custom_jvp(draw):
-    function = jax.custom_jvp(draw)
-    function.defjvp(lambda *_: pytest.fail("No operand is differentiated."))
-    return function
-
-
-def with_custom_vjp(draw):
-    function = jax.custom_vjp(draw)
-    function.defvjp(lambda: (draw(), None), lambda *_: ())
-    return function
-
-
-def as_exported(draw):
-    tree = jax.tree.structure(jax.eval_shape(draw))
-    on_leaves = jax.jit(lambda: jax.tree.leaves(draw()))
-    exported = jax.export.export(on_leaves, disabled_checks=he.export_checks())()
-    return lambda: tree.unflatten(exported.call())
-
-
-# JAX may handle these whole, without asking the primitives within.
-WRAPPERS = {
-    "bare": lambda draw: draw,
-    "checkpoint": jax.checkpoint,
-    "custom_jvp": with_custom_jvp,
-    "custom_vjp": with_custom_vjp,
-    "custom_vmap": jax.custom_batching.sequential_vmap,
-    "exported": as_exported,
-}
+@pytest.mark.quick
+def test_an_encryption_in_a_composite_has_its_own_mask():
+    """tests/kernels/test_guards.py tries every such wrapper on a bare draw."""
+    pk, pt, encrypt = toy().pk, zero(), lax.composite(bfv.encrypt, name="test.encrypt")
+    cts = thrice(lambda: encrypt(pk, pt))
+    assert_all_differ(masks(cts), 3)
+    assert not toy().decrypt(cts).any()
 
 
 def differentiated_scan(step, around_loop=lambda loss: loss):
@@ -123,56 +98,6 @@ def differentiated_scan(step, around_loop=lambda loss: loss):
         return lax.scan(lambda total, pt: (total * weight, step(pt)), weight, zeros)
 
     return jax.jit(jax.grad(around_loop(loss), has_aux=True))(2.0)[1]
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize("name", WRAPPERS)
-def test_a_differentiated_scan_draws_in_every_step(name):
-    pk, pt = toy().pk, zero()
-    draw = WRAPPERS[name](lambda: bfv.encrypt(pk, pt))
-    assert_all_differ(masks(differentiated_scan(lambda _: draw())), 3)
-
-    def in_a_checkpoint():
-        return differentiated_scan(lambda _: draw(), jax.checkpoint)
-
-    if jax.__version_info__ >= (0, 12, 2):
-        assert_all_differ(masks(in_a_checkpoint()), 3)
-    else:
-        with pytest.raises(he.MismatchError, match=r"differentiated.*fold_in"):
-            in_a_checkpoint()
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize("name", WRAPPERS)
-def test_vmap_draws_for_every_element_though_no_operand_is_mapped(name):
-    pk, pt = toy().pk, zero()
-    draw = WRAPPERS[name](lambda: bfv.encrypt(pk, pt))
-    cts = [thrice(draw), jax.jit(lambda: thrice(lambda: thrice(jax.jit(draw))))()]
-    assert_all_differ(masks(*cts), 12)
-    assert not toy().decrypt(cts[1]).any()
-
-
-@pytest.mark.quick
-def test_vmap_of_an_exported_program_that_does_not_sample_is_as_ever():
-    call = jax.export.export(jax.jit(jnp.negative))(np.float32(0)).call
-    assert jax.vmap(lambda: call(np.float32(2)), axis_size=3, out_axes=None)() == -2
-    with pytest.raises(NotImplementedError, match="Batching rule for 'call_exported'"):
-        jax.vmap(call)(np.ones(3, np.float32))
-
-
-@pytest.mark.quick
-def test_a_linearized_while_loop_refuses_to_draw():
-    pk, pt = toy().pk, zero()
-    first = bfv.encrypt(pk, pt)
-
-    def loss(weight):
-        def body(state):
-            return state[0] + 1, state[1] * weight, bfv.encrypt(pk, pt)
-
-        return lax.while_loop(lambda state: state[0] < 3, body, (0, weight, first))[1:]
-
-    with pytest.raises(he.MismatchError, match=r"differentiated.*fold_in"):
-        jax.linearize(loss, 2.0, has_aux=True)
 
 
 def test_a_differentiated_scan_makes_a_new_key_in_every_step():
@@ -187,18 +112,6 @@ def test_a_differentiated_scan_may_encrypt_its_own_input(around_loop):
     assert_all_differ(masks(differentiated_scan(lambda pt: bfv.encrypt(pk, pt), around_loop)), 3)
 
 
-@pytest.mark.quick
-def test_a_scan_that_does_not_sample_is_differentiated_as_ever():
-    def loss(weight):
-        return lax.scan(lambda total, _: (total * jnp.sin(weight), None), 1.0, length=3)[0]
-
-    for function in (loss, jax.checkpoint(loss)):
-        assert jax.grad(function)(2.0) == pytest.approx(3 * np.sin(2) ** 2 * np.cos(2), rel=1e-5)
-    # JAX before 0.12.2 takes the sine once, outside the loop.
-    outside = [eqn.primitive.name for eqn in jax.make_jaxpr(jax.grad(loss))(2.0).eqns]
-    assert ("sin" in outside) == (jax.__version_info__ < (0, 12, 2))
-
-
 def test_each_element_of_a_batch_has_its_own_randomness():
     client, zeros = toy(), bfv.encode(toy().params, np.zeros((3, 1), int))
     for key in (client.pk, client.sk):
@@ -206,6 +119,7 @@ def test_each_element_of_a_batch_has_its_own_randomness():
         assert_all_differ(masks(*cts), 9)
 
 
+@pytest.mark.slow
 def test_processes_draw_different_keys():
     script = (
         "import hashlib, jax, numpy; from jax_he import bfv;"
@@ -274,10 +188,10 @@ def test_a_reused_key_reveals_only_equality():
         (client.pk, bfv.public_key(client.sk)),
         (client.sk, bfv.secret_key(client.params)),
     ]:
-        scanned = jax.jit(lambda key, pts: lax.map(lambda m: bfv.encrypt(key, m, rng=rng()), pts))
-        same, again, *others = masks(scanned(first, pts))
+        scanned = jax.jit(lambda key, r: lax.map(lambda m: bfv.encrypt(key, m, rng=r), pts))
+        same, again, *others = masks(scanned(first, rng()))
         assert same == again
-        assert_all_differ([same, *others, masks(scanned(second, pts))[0]], 4)
+        assert_all_differ([same, *others, masks(scanned(second, rng()))[0]], 4)
 
 
 def test_one_key_gives_each_purpose_its_own_stream():
