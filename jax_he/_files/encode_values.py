@@ -116,7 +116,7 @@ def require_intact(value: Batched, path: str) -> None:
         for leaf in jax.tree.leaves(getattr(value, name)):
             if not (
                 isinstance(leaf, jax.Array | np.ndarray | np.generic)
-                and leaf.dtype == (np.uint32 if rank else bool)
+                and leaf.dtype == (bool if name == "valid" else np.uint32)
                 and leaf.ndim >= rank
                 and leaf.shape[: leaf.ndim - rank] == value.shape
             ):

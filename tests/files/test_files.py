@@ -288,6 +288,7 @@ def test_a_sharded_batch_is_saved(tree):
     assert he.dumps(jax.device_put(ct, jax.NamedSharding(mesh, jax.P("batch")))) == he.dumps(ct)
 
 
+@pytest.mark.slow
 def test_keys_of_over_2_gb_stream():
     params = bfv.Parameters.preset(32768, 65537)
     shape = (17, 2, 18, 32768, 2)

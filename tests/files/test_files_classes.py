@@ -13,7 +13,7 @@ import pytest
 from support import ROOT, rng, same_bits, toy
 
 import jax_he as he
-from files.test_files_hostile import Forgery, fuzz, load
+from files.test_files_hostile import Forgery, fuzz, fuzz_cases, load
 from jax_he import bfv, bigint
 from jax_he.bfv._matrix import step_counts
 
@@ -212,5 +212,6 @@ def test_a_forgery_is_refused_by_its_cause(message):
         load(file.signed(), LIKE)
 
 
-def test_fuzzing_classes_and_static_data():
-    fuzz(STORED.read_bytes(), LIKE)
+@fuzz_cases
+def test_fuzzing_classes_and_static_data(cases):
+    fuzz(cases, STORED.read_bytes(), LIKE)

@@ -20,6 +20,10 @@ from jax_he import bfv, seal
 
 # Raise it for a long run; the cases are the same each time.
 FUZZ_CASES = int(os.environ.get("JAX_HE_FUZZ_CASES", "1500"))
+# The first few cases, and in the slow tier all of them.
+fuzz_cases = pytest.mark.parametrize(
+    "cases", [150, pytest.param(FUZZ_CASES, marks=pytest.mark.slow)]
+)
 
 HONEST = (Path(__file__).parents[1] / "data" / "version-1.safetensors").read_bytes()
 
@@ -230,10 +234,10 @@ def mutate(value, chance):
         holder[key] = copy.deepcopy(chance.choice(choices))
 
 
-def fuzz(honest, like=None):
+def fuzz(cases, honest, like=None):
     """Each file is refused with our error, or holds values that can be saved and loaded again."""
     chance, refused = random.Random(0), 0
-    for _ in range(FUZZ_CASES):
+    for _ in range(cases):
         file, header = Forgery(honest), None
         target = chance.choice(["tree", "tree", "parameters", "header", "tensor"])
         if target == "tensor":
@@ -252,8 +256,9 @@ def fuzz(honest, like=None):
             continue
         data = he.dumps(tree, allow_secret=True)
         assert he.dumps(load(data, like), allow_secret=True) == data
-    assert 0.5 * FUZZ_CASES < refused < FUZZ_CASES
+    assert 0.5 * cases < refused < cases
 
 
-def test_fuzzing_past_the_checksums():
-    fuzz(HONEST)
+@fuzz_cases
+def test_fuzzing_past_the_checksums(cases):
+    fuzz(cases, HONEST)

@@ -98,7 +98,11 @@ SETS = {
 }
 
 
-@pytest.fixture(scope="module", params=SETS)
+def all_but_the_first_slow(first, *others):
+    return [first, *(pytest.param(other, marks=pytest.mark.slow) for other in others)]
+
+
+@pytest.fixture(scope="module", params=all_but_the_first_slow(*SETS))
 def both(request, tmp_path_factory):
     """A client's keys and two of its ciphertexts, there and here. The keys travel seeded."""
     client = Client(tmp_path_factory.mktemp("seal"), *SETS[request.param])
@@ -151,7 +155,7 @@ def test_products_equal_seals(both):
     assert_same(both, jax.jit(bfv.multiply)(both.x, both.y, both.keys), relinearized)
 
 
-@pytest.mark.parametrize("degree", [4096, 16384, 32768])
+@pytest.mark.parametrize("degree", all_but_the_first_slow(4096, 16384, 32768))
 def test_a_batch_equals_seals_on_its_other_default_moduli(tmp_path, degree):
     """At 4096 the auxiliary base has a free modulus, and at 32768 a GPU lifts the keys."""
     client, batch = Client(tmp_path, degree, None, 65537), 8
@@ -297,6 +301,7 @@ def test_a_decrypted_plaintext_without_its_trailing_zeros(both):
     assert not bfv.decode(empty).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bits", "t", "counts"), [([54], 65537, (1, 0)), ([20, 50], 1073692673, (2, 0))]
 )
@@ -406,8 +411,7 @@ def test_files_of_older_versions(version):
     need("zstandard")
     files = {path.name: path.read_bytes() for path in (DATA / f"seal-{version}").iterdir()}
     params = seal.load_parameters(files["parms"])
-    assert (params.degree, params.plain_modulus) == (4096, 65537)
-    assert (*params.moduli, *params.special_moduli) == (0xFFFFEE001, 0xFFFFC4001, 0x1FFFFE0001)
+    assert params == seal.default_parameters(4096, 65537)
     sk, ct = seal.load_secret_key(files["sk"], params), seal.load_ciphertext(files["ct"], params)
     square = bfv.multiply(ct, ct, seal.load_evaluation_keys(params, relin=files["rk"]))
     assert bfv.decode(bfv.decrypt(sk, ct))[:4].tolist() == [1, 2, 3, 0]

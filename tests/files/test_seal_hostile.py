@@ -2,7 +2,6 @@
 
 import binascii
 import dataclasses
-import os
 import random
 import re
 import struct
@@ -16,11 +15,9 @@ import pytest
 from support import need
 
 import jax_he as he
+from files.test_files_hostile import fuzz_cases
 from jax_he import bfv, seal
 from jax_he.seal import _expansion
-
-# Raise it for a long run; the cases are the same each time.
-FUZZ_CASES = int(os.environ.get("JAX_HE_FUZZ_CASES", "1500"))
 
 PRIMES = he.primes(16, [50, 50, 50])
 PARAMS = bfv.Parameters(
@@ -281,11 +278,12 @@ def mutated(data, chance):
 
 
 @pytest.mark.parametrize("compression", [None, "zlib", "zstd"])
-def test_fuzzing(files, compression):
+@fuzz_cases
+def test_fuzzing(files, compression, cases):
     """Each input is refused with our error, or holds a value that can be written and read again."""
     chance, refused = random.Random(0), 0
     corpus = [*files.items(), ("ct", seeded(files["ct"], 1)), ("ct", seeded(files["ct"], 2))]
-    for _ in range(FUZZ_CASES):
+    for _ in range(cases):
         kind, data = chance.choice(corpus)
         if chance.random() < 0.3:
             data = mutated(compressed(data[16:], compression), chance)
@@ -297,4 +295,4 @@ def test_fuzzing(files, compression):
             refused += 1
             continue
         assert seal.dumps(LOADERS[kind](again)) == again
-    assert 0.5 * FUZZ_CASES < refused < FUZZ_CASES
+    assert 0.5 * cases < refused < cases
