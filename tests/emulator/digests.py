@@ -1,4 +1,4 @@
-"""Prints a digest of each operation's result on each path of the CUDA planner.
+"""Prints a digest of each operation's result on each path of the CUDA kernels.
 
 The output must be the same with the ordinary extension as with one built with
 -DJAX_HE_EMULATE_CUDA=ON, whose "CPU" back end is the CUDA code. That checks the kernels' indexing,
@@ -26,7 +26,7 @@ from kernels.test_cuda import (
     short_base_cases,
 )
 from kernels.test_cuda_dgt import BASES, SIZES, dgt_cases, word_cases
-from kernels.test_cuda_digits import LENGTHS, SHAPES
+from kernels.test_cuda_integers import LENGTHS, SHAPES
 from kernels.test_cuda_lifting import CHAINS, SWITCHES, lifted_cases
 from support import CUDA_PATHS, cases, chain
 
@@ -39,7 +39,7 @@ def load_extension(folder):
 
 
 def work():
-    planned, throughput, _, no_clusters, no_fusion = CUDA_PATHS
+    default, throughput, _, no_clusters, no_fusion = CUDA_PATHS
     for arithmetic in ARITHMETICS:
         for degree in (2**k for k in range(1, 18)):
             named = ring_cases(degree, arithmetic, 3 if degree <= 8192 else 2, limbs=2)
@@ -56,47 +56,47 @@ def work():
                 yield label, named, TRANSFORMS[3:], throughput
             if degree >= 8192:
                 yield label, named, TRANSFORMS[: 3 if degree <= 16384 else 2], no_clusters
-        yield f"{arithmetic} N=4096", ring_cases(4096, arithmetic, 1, limbs=1), TRANSFORMS, planned
+        yield f"{arithmetic} N=4096", ring_cases(4096, arithmetic, 1, limbs=1), TRANSFORMS, default
     for scheme in ("49-bit", "60-bit", "hybrid", "lower level"):
         for degree in (8, 256):
             named = bfv_cases(degree, scheme, 5)
-            yield f"{scheme} BFV N={degree}", named, named, planned
+            yield f"{scheme} BFV N={degree}", named, named, default
     for bits, count in ((55, 4), (49, 8), (49, 11), (55, 15), (30, 20), (60, 20)):
         named = cases.bfv_cases(chain(512, [bits] * count, [bits]), 65537, batch=2)
         yield f"{count} primes of {bits} bits", named, ["multiply"], throughput
     for bits, t in SHORT_BASES:
-        yield f"short base {bits}", short_base_cases(512, bits, t), ["tensor"], planned
+        yield f"short base {bits}", short_base_cases(512, bits, t), ["tensor"], default
     for name in CHAINS:
-        yield f"lifted key, {name}:", lifted_cases(32, name), SWITCHES, planned
+        yield f"lifted key, {name}:", lifted_cases(32, name), SWITCHES, default
     for scheme, degree, path in [
         ("49-bit", 4096, no_fusion),
         ("49-bit", 4096, throughput),
         ("60-bit", 4096, throughput),
-        ("50-bit", 4096, planned),
+        ("50-bit", 4096, default),
         ("lower level", 8192, throughput),
         ("lower level", 8192, no_clusters),
         ("56-bit", 16384, throughput),
         ("50-bit", 32768, throughput),
     ]:
-        named = bfv_cases(degree, scheme, 2 if degree <= 8192 and path != planned else 1)
+        named = bfv_cases(degree, scheme, 2 if degree <= 8192 and path != default else 1)
         yield f"{scheme} BFV N={degree}", named, [n for n in WITH_SCRATCH if n in named], path
     for degree in (4096, 8192, 16384):  # with no more rows than the emulator has multiprocessors
         named = cases.sampling_cases(chain(degree, [50], [50]), batch=1)
-        yield f"two primes N={degree}", named, KEYS, planned
+        yield f"two primes N={degree}", named, KEYS, default
     for size in SIZES:
         named = dgt_cases(*size)
-        yield f"dgt {size}", named, named, planned
+        yield f"dgt {size}", named, named, default
     for widths in BASES:
         named = word_cases(widths)
-        yield f"{len(widths)} primes", named, named, planned
+        yield f"{len(widths)} primes", named, named, default
     for lengths in LENGTHS:
         named = cases.carry_cases(*lengths)
-        yield f"digits {lengths}", named, named, planned
+        yield f"long integers {lengths}", named, named, default
     named = cases.carry_cases(70_000, 69_000, ((7,), (1,)))
-    yield "digits of many tiles", named, ["subtract", "fold"], planned
+    yield "long integers of many tiles", named, ["subtract", "fold"], default
     for shape in SHAPES:
         named = cases.convolution_cases(*shape)
-        yield f"digits {shape}", named, named, planned
+        yield f"long integers {shape}", named, named, default
 
 
 # On the CPU, scratch is only for as many elements as there are cores: too little to lift a key.

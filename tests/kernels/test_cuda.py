@@ -1,7 +1,10 @@
 """Every CUDA kernel against the CPU's, which test_operations.py holds to the reference.
 
 Operands are made on the host and operations run eagerly, so XLA has nothing to compile for the GPU
-but the custom calls. `pytest --rehearse-cuda` runs this file on a second CPU device, and
+but the custom calls. A sweep also fails if a case did not take the kernels that it is meant to
+test, as launches.py lists them.
+
+`pytest --rehearse-cuda` runs this file on a second CPU device, and
 `compute-sanitizer python -m pytest -m sanitize` checks each kind of kernel.
 """
 
@@ -25,8 +28,10 @@ from support import (
 import jax_he as he
 from jax_he import bfv
 from jax_he._ops import ring, rlwe
-from jax_he._runtime import backend, mechanism
+from jax_he._runtime import backend, native, programs
 from jax_he.bfv._ops import behz
+from kernels import launches
+from kernels.launches import Batch
 
 ARITHMETICS = {
     "32-bit": [30, 23, 30],
@@ -59,12 +64,15 @@ def paths(request):
     return [path._replace(platform="cpu", device=1) for path in CUDA_PATHS]
 
 
-def sweep(paths, named_cases, names=None, label=""):
+def sweep(paths, named_cases, names=None, label="", required=lambda name, path: set()):
+    """`required(name, path)` gives the kernels that a case must launch."""
     lines = []
     for name in names or named_cases:
-        case = named_cases[name]
+        case, kernels = named_cases[name], functools.partial(required, name)
         arrays = case.fill()
-        lines += differences(label + name, paths, case.run, arrays, CPU.run(case.run, *arrays))
+        expected = CPU.run(case.run, *arrays)
+        for path in paths:
+            lines += launches.compare(label + name, path, case.run, arrays, expected, kernels)
     return lines
 
 
@@ -78,6 +86,17 @@ def bfv_cases(degree, scheme, batch):
     return cases.bfv_cases(chain(degree, bits, special_bits), t, limbs, batch)
 
 
+def sweep_ring(paths, degree, arithmetic, batch, names=None, size=Batch.ANY, limbs=3):
+    named = ring_cases(degree, arithmetic, batch, limbs)
+    return sweep(paths, named, names, f"{arithmetic} ", launches.of_ring(degree, size))
+
+
+def sweep_bfv(paths, degree, scheme, batch, names=None, size=Batch.ANY):
+    bits, special_bits, _, limbs = SCHEMES[scheme]
+    required = launches.of_scheme(chain(degree, bits, special_bits), limbs, size)
+    return sweep(paths, bfv_cases(degree, scheme, batch), names, f"{scheme} ", required)
+
+
 TRANSFORMS = ["forward", "inverse", "product", "broadcast product", "transformed product"]
 WITH_SCRATCH = ["encrypt zero", "phase", "tensor", "relinearize", "rotate", "multiply"]
 WITH_SCRATCH += ["rotate hoisted"]
@@ -87,18 +106,21 @@ KEYS = ["secret key", "public key", "switching key"]
 @pytest.mark.parametrize("arithmetic", ARITHMETICS)
 @pytest.mark.parametrize("degree", [2**k for k in range(1, 18)])
 def test_ring(paths, degree, arithmetic):
-    named = ring_cases(degree, arithmetic, 7 if degree <= 16384 else 3)
-    others = [name for name in named if name not in TRANSFORMS]
-    assert_none(sweep(paths, named, TRANSFORMS) + sweep(paths[:1], named, others))
+    batch, varied = 7 if degree <= 16384 else 3, [*TRANSFORMS, "automorphism"]
+    others = [name for name in ring_cases(degree, arithmetic, batch) if name not in varied]
+    lines = sweep_ring(paths, degree, arithmetic, batch, varied)
+    assert_none(lines + sweep_ring(paths[:1], degree, arithmetic, batch, others))
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 @pytest.mark.parametrize("degree", [8, 256, 2048, 4096, 8192, 16384, 32768])
 def test_bfv(paths, degree, scheme):
-    named = bfv_cases(degree, scheme, 7 if degree <= 4096 else 3)
-    planned = [name for name in named if name.startswith((*WITH_SCRATCH, *KEYS, "swap rows"))]
-    others = [name for name in named if name not in planned]  # no transform, so only one path
-    assert_none(sweep(paths, named, planned) + sweep(paths[:1], named, others))
+    batch = 7 if degree <= 4096 else 3
+    named = bfv_cases(degree, scheme, batch)
+    varied = [name for name in named if name.startswith((*WITH_SCRATCH, *KEYS, "swap rows"))]
+    others = [name for name in named if name not in varied]  # no transform, so only one path
+    lines = sweep_bfv(paths, degree, scheme, batch, varied)
+    assert_none(lines + sweep_bfv(paths[:1], degree, scheme, batch, others))
 
 
 def short_base_cases(degree, bits, t):
@@ -116,68 +138,75 @@ def test_conversions_of_short_bases(paths, degree):
     lines = []
     for bits, t in SHORT_BASES:
         named = short_base_cases(degree, bits, t)
-        lines += sweep(paths[:1], named, ["tensor", "tensor of 3 and 2, broadcast"], f"{bits} ")
+        names = ["tensor", "tensor of 3 and 2, broadcast"]
+        required = launches.of_scheme(chain(degree, bits, [50]))
+        lines += sweep(paths[:1], named, names, f"{bits} ", required)
     assert_none(lines)
 
 
 @pytest.mark.parametrize("degree", [4096, 8192, 16384])
 def test_transforms_that_only_a_graph_would_split(paths, degree):
     unfused = [paths[0]._replace(avoid=backend.Avoid.FUSION)]
-    lines = sweep(unfused, bfv_cases(degree, "49-bit", 1), WITH_SCRATCH)
+    lines = sweep_bfv(unfused, degree, "49-bit", 1, WITH_SCRATCH, Batch.FEW)
     for arithmetic in ("32-bit", "49-bit", "50-bit"):
-        lines += sweep(unfused, ring_cases(degree, arithmetic, 3), TRANSFORMS, f"{arithmetic} ")
+        lines += sweep_ring(unfused, degree, arithmetic, 3, TRANSFORMS, Batch.FEW)
     assert_none(lines)
 
 
 @pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize("degree", [4096, 8192, 16384, 32768])
 def test_presets(paths, degree, batch):
-    named = cases.bfv_cases(bfv.Parameters.preset(degree, 65537)._chain, 65537, batch=batch)
+    preset = bfv.Parameters.preset(degree, 65537)._chain
+    named = cases.bfv_cases(preset, 65537, batch=batch)
     chosen = paths[:1] if batch == 1 else paths[1:]
-    assert_none(sweep(chosen, named, [*WITH_SCRATCH, *KEYS, "round", "noise bits"]))
+    names = [*WITH_SCRATCH, *KEYS, "round", "noise bits"]
+    assert_none(sweep(chosen, named, names, required=launches.of_scheme(preset)))
 
 
 @pytest.mark.parametrize(("bits", "special"), [(49, 1), (60, 1), (60, 20)])
 def test_64_primes(paths, bits, special):
     many = chain(16, [bits] * (64 - special), [bits] * special)
-    assert_none(sweep(paths[:2], cases.bfv_cases(many, 2**60 - 1)))
+    assert_none(
+        sweep(paths[:2], cases.bfv_cases(many, 2**60 - 1), required=launches.of_scheme(many))
+    )
 
 
 @pytest.mark.parametrize("bits", [58, 59])
 def test_the_longest_lazy_sums_of_the_fused_key_product(paths, bits):
-    named = cases.bfv_cases(chain(4096, [bits] * 33, [bits]), 65537, batch=7)
-    assert_none(sweep(paths[1:2], named, ["relinearize"]))
+    long = chain(4096, [bits] * 33, [bits])
+    named = cases.bfv_cases(long, 65537, batch=7)
+    assert_none(sweep(paths[1:2], named, ["relinearize"], required=launches.of_scheme(long)))
 
 
 @pytest.mark.parametrize("degree", [4096, 8192, 16384, 32768])
 def test_a_batch_that_fills_the_card(paths, degree):
-    """The planner's own choice, and blocks that go on to a second polynomial."""
+    """The kernels that run with nothing avoided, and blocks that go on to a second polynomial."""
     batch = 2**20 // degree + 5
-    lines = sweep(paths[:1], bfv_cases(degree, "49-bit", batch), WITH_SCRATCH)
+    lines = sweep_bfv(paths[:1], degree, "49-bit", batch, WITH_SCRATCH, Batch.FILLING)
     for arithmetic in ("32-bit", "49-bit", "60-bit"):
-        named = ring_cases(degree, arithmetic, 3 * batch)
-        lines += sweep(paths[:1], named, TRANSFORMS[:3], f"{arithmetic} ")
+        lines += sweep_ring(paths[:1], degree, arithmetic, 3 * batch, TRANSFORMS[:3], Batch.FILLING)
     assert_none(lines)
 
 
 @pytest.fixture
 def little_scratch(monkeypatch):
     def limit(size):
-        monkeypatch.setattr(mechanism, "_SCRATCH_BYTES", size)
-        mechanism._native_program.cache_clear()
+        monkeypatch.setattr(native, "_SCRATCH_BYTES", size)
+        # A compiled program keeps the size of its scratch.
+        monkeypatch.setattr(programs, "cache", programs.ProgramCache(per_operation=64, total=1024))
 
-    yield limit
-    mechanism._native_program.cache_clear()
+    return limit
 
 
 @pytest.mark.parametrize("rows", [1, 130])
 @pytest.mark.parametrize("degree", [256, 8192, 32768])
 def test_a_batch_larger_than_the_scratch(paths, little_scratch, degree, rows):
     little_scratch(8 * degree * rows)
-    named = bfv_cases(degree, "49-bit", 5)
-    lines = sweep(paths, named, [*WITH_SCRATCH, "multiply, broadcast, batched keys"])
+    lines = sweep_bfv(
+        paths, degree, "49-bit", 5, [*WITH_SCRATCH, "multiply, broadcast, batched keys"]
+    )
     little_scratch(8 * 4 * degree * min(rows, 7))
-    assert_none(lines + sweep(paths, ring_cases(4 * degree, "60-bit", 5), TRANSFORMS[2:]))
+    assert_none(lines + sweep_ring(paths, 4 * degree, "60-bit", 5, TRANSFORMS[2:]))
 
 
 @pytest.mark.parametrize("scheme", ["49-bit", "hybrid"])
@@ -186,17 +215,17 @@ def test_products_gather_for_the_key_switch(paths, little_scratch, degree, batch
     """Several groups of products, each made in several chunks."""
     little_scratch(8 * degree * rows)
     names = ["multiply", "multiply, broadcast, batched keys"][: 1 + (batch < 100)]
-    assert_none(sweep(paths, bfv_cases(degree, scheme, batch), names))
+    assert_none(sweep_bfv(paths, degree, scheme, batch, names))
 
 
 @pytest.mark.parametrize("arithmetic", ["32-bit", "49-bit", "62-bit"])
 def test_more_polynomials_than_a_grid_axis_holds(paths, arithmetic):
-    assert_none(sweep(paths[:2], ring_cases(8, arithmetic, 2**16 + 3, limbs=2)))
+    assert_none(sweep_ring(paths[:2], 8, arithmetic, 2**16 + 3, limbs=2))
 
 
 def test_more_ciphertexts_than_a_grid_axis_holds(paths):
-    named = bfv_cases(8, "50-bit", 2**16 + 3) | {"chacha": cases.chacha_case(2**16 + 3)}
-    assert_none(sweep(paths[:1], named))
+    lines = sweep_bfv(paths[:1], 8, "50-bit", 2**16 + 3)
+    assert_none(lines + sweep(paths[:1], {"chacha": cases.chacha_case(2**16 + 3)}))
 
 
 def test_buffers_of_more_than_2_to_the_31_words(paths):
@@ -277,6 +306,16 @@ def test_randomness_is_fresh_under_replay(paths):
     assert len({x.tobytes() for run in runs for batch in run for x in batch}) == 5 * 2 * 3
 
 
+def test_a_sweep_fails_if_its_kernel_did_not_run(paths):
+    if not launches.card():
+        pytest.skip("the CPU's kernels count no launches")
+    named = ring_cases(256, "60-bit", 3)
+    lines = sweep(paths[-1:], named, ["product"], required=lambda *_: {"fused_product"})
+    assert len(lines) == 2, lines
+    assert "fused_product did not run" in lines[0]
+    assert "composed_product ran" in lines[1]
+
+
 def test_the_reference_runs_on_the_device(paths):
     path = paths[0]._replace(backend=REFERENCE.backend)
     named = ring_cases(16, "62-bit", 3) | {"chacha": cases.chacha_case()}
@@ -289,9 +328,9 @@ def test_each_kind_of_ring_kernel(paths, degree):
     lines = []
     batch = 11 if degree == 65536 else 3  # enough for a team to prefetch for a later one
     for arithmetic in ("32-bit", "49-bit", "62-bit"):
-        named, label = ring_cases(degree, arithmetic, batch, limbs=1), f"{arithmetic} "
+        names = None if degree == 256 else TRANSFORMS[:3]
         chosen = [*paths[:2], paths[3]] if degree >= 16384 else paths[:2]
-        lines += sweep(chosen, named, None if degree == 256 else TRANSFORMS[:3], label)
+        lines += sweep_ring(chosen, degree, arithmetic, batch, names, limbs=1)
     assert_none(lines)
 
 
@@ -300,16 +339,17 @@ def test_each_kind_of_ring_kernel(paths, degree):
     ("degree", "scheme"), [(8, "hybrid"), (4096, "49-bit"), (8192, "60-bit"), (32768, "50-bit")]
 )
 def test_each_kind_of_bfv_kernel(paths, degree, scheme):
-    named = bfv_cases(degree, scheme, 1) | {"chacha": cases.chacha_case()}
-    lines = sweep(paths[1:], named, WITH_SCRATCH)
-    assert_none(lines + sweep(paths[:1], named, None if degree <= 4096 else WITH_SCRATCH))
+    lines = sweep_bfv(paths[1:], degree, scheme, 1, WITH_SCRATCH)
+    names = None if degree <= 4096 else WITH_SCRATCH
+    lines += sweep_bfv(paths[:1], degree, scheme, 1, names, Batch.FEW)
+    assert_none(lines + sweep(paths[:1], {"chacha": cases.chacha_case()}))
 
 
 @pytest.mark.sanitize
 def test_the_kernels_that_make_and_share_keys(paths):
-    lines = sweep(paths[:1], bfv_cases(8192, "50-bit", 1), KEYS)
+    lines = sweep_bfv(paths[:1], 8192, "50-bit", 1, KEYS, Batch.FEW)
     for scheme in ("49-bit", "60-bit"):
-        lines += sweep(paths[:1], bfv_cases(256, scheme, 5), ["rotate hoisted"], f"{scheme} ")
+        lines += sweep_bfv(paths[:1], 256, scheme, 5, ["rotate hoisted"])
     assert_none(lines)
 
 

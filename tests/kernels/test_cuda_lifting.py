@@ -5,14 +5,12 @@ import math
 
 import numpy as np
 import pytest
-from support import CPU, assert_none, cases, chain, differences, has_gpu
+from support import CPU, assert_none, cases, chain
 
 import jax_he as he
 from jax_he import bfv
 from jax_he._ops import rlwe
-from jax_he._runtime import backend
-from jax_he._runtime.words import Table
-from kernels import test_cuda
+from kernels import launches, test_cuda
 from kernels.test_cuda import sweep
 
 paths, little_scratch = test_cuda.paths, test_cuda.little_scratch
@@ -37,8 +35,14 @@ def lifted_cases(degree, name, more=1):
     return cases.evaluation_cases(scheme, 65537, limbs, batch)
 
 
+def sweep_lifted(paths, degree, name, more=1, names=SWITCHES, lifts=True):
+    bits, special, limbs = CHAINS[name]
+    required = launches.of_scheme(chain(degree, bits, [special]), limbs, lifts=lifts)
+    return sweep(paths, lifted_cases(degree, name, more), names, required=required)
+
+
 def largest_sums(bits, count):
-    """Every digit is q - 1, and every coefficient of the key half of any group's product."""
+    """Every gadget digit is q - 1, and every coefficient of the key half of any group's product."""
     degree, scheme = 256, chain(256, [bits] * count, [bits])
     ring, batch = he.Ring(degree, scheme.basis.moduli), 40
     half = he.Poly.from_integers(ring, [math.prod(ring.moduli) // 2] * degree)
@@ -51,49 +55,47 @@ def largest_sums(bits, count):
 @pytest.mark.parametrize("name", CHAINS)
 @pytest.mark.parametrize("degree", [32, 256, 4096])
 def test_lifted_keys(paths, degree, name):
-    named = lifted_cases(degree, name, more=degree // 256)
-    assert_none(sweep(paths[:2], named, [*SWITCHES, "swap rows, batched keys"]))
+    names = [*SWITCHES, "swap rows, batched keys"]
+    assert_none(sweep_lifted(paths[:2], degree, name, degree // 256, names))
 
 
 @pytest.mark.parametrize(("bits", "count"), [(46, 14), (55, 29)])
 def test_the_largest_sums_fit(paths, bits, count):
     """In these chains they come to 0.44 of the auxiliary product."""
     switch, operands = largest_sums(bits, count)
-    assert_none(differences("switch", paths[:1], switch, operands, CPU.run(switch, *operands)))
+    expected = CPU.run(switch, *operands)
+
+    def required(path):
+        return {"lifted_key_product"} if launches.uses_floats(path) else set()
+
+    assert_none(launches.compare("switch", paths[0], switch, operands, expected, required))
 
 
 @pytest.mark.parametrize("seals", [False, True], ids=["preset", "SEAL's"])
 def test_the_largest_standard_chains(paths, seals):
     scheme = chain(32768, [55] * 15, [56]) if seals else bfv.Parameters.preset(32768, 65537)._chain
     named = cases.evaluation_cases(scheme, 65537, len(scheme.moduli), 23)
-    assert_none(sweep([paths[0], paths[3]], named, ["rotate", "multiply"]))
+    required = launches.of_scheme(scheme, lifts=True)
+    assert_none(sweep([paths[0], paths[3]], named, ["rotate", "multiply"], required=required))
 
 
-@pytest.mark.parametrize("rows", [900, 1700, 3000])
-def test_scratch_for_no_lifted_key_or_few_elements(paths, little_scratch, rows):
+@pytest.mark.parametrize(("rows", "lifting"), [(900, []), (1700, SWITCHES[:2]), (3000, SWITCHES)])
+def test_scratch_for_no_lifted_key_or_few_elements(paths, little_scratch, rows, lifting):
     little_scratch(8 * 256 * rows)
-    assert_none(sweep(paths[:1], lifted_cases(256, "whole groups", more=40), SWITCHES))
+    lines = []
+    for name in SWITCHES:
+        lines += sweep_lifted(paths[:1], 256, "whole groups", 40, [name], lifts=name in lifting)
+    assert_none(lines)
 
 
 @pytest.mark.parametrize("name", CHAINS)
-def test_the_key_is_lifted_from_the_planned_batch_on(paths, monkeypatch, name):
-    """A spoilt table shows which calls use it. A card with slow FP64 never does."""
-    if not has_gpu():
-        pytest.skip("only the CUDA kernels lift keys")
-    plan = rlwe.Chain.plan_lifting
-
-    def spoilt(scheme, limbs):
-        lifted = plan(scheme, limbs)
-        lower = cases.to_integers(lifted.tables[1].words).tolist()
-        return lifted._replace(tables=[lifted.tables[0], Table([*lower[:-1], lower[-1] ^ 1])])
-
-    monkeypatch.setattr(rlwe.Chain, "plan_lifting", spoilt)
-    assert_none(sweep(paths[:1], lifted_cases(256, name, more=-1), SWITCHES))
-    wrong = sweep(paths[:1], lifted_cases(256, name, more=0), SWITCHES)
-    assert len(wrong) == (len(SWITCHES) if backend.prefers_float64() else 0), wrong
+def test_the_key_is_lifted_from_the_least_batch_on(paths, name):
+    """A card with slow FP64 never lifts one."""
+    lines = sweep_lifted(paths[:1], 256, name, more=-1, lifts=False)
+    assert_none(lines + sweep_lifted(paths[:1], 256, name, more=0))
 
 
 @pytest.mark.sanitize
 def test_each_kind_of_kernel(paths):
-    lines = sweep(paths[:1], lifted_cases(64, "whole groups"), SWITCHES)
-    assert_none(lines + sweep(paths[:1], lifted_cases(128, "more sums than digits"), SWITCHES))
+    lines = sweep_lifted(paths[:1], 64, "whole groups")
+    assert_none(lines + sweep_lifted(paths[:1], 128, "more sums than digits"))

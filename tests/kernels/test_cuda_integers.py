@@ -9,11 +9,12 @@ from support import CPU, assert_none, cases, differences, has_gpu
 
 from jax_he import bigint
 from kernels import test_cuda
+from kernels.launches import NO_GRAPHS
 from kernels.test_cuda import CAPTURE, sweep
 
 paths = test_cuda.paths
 
-# Digits of two operands: around a warp's first 28, and around tiles of 252.
+# Words of two operands: around a warp's first 28, and around tiles of 252.
 LENGTHS = [(1, 1), (28, 27), (3, 29), (251, 251), (252, 253), (504, 504), (1500, 700)]
 # Rows, primes and degree.
 SHAPES = [(1, 3, 2), (1, 3, 1024), (1, 4, 256), (9, 3, 2)]
@@ -42,7 +43,7 @@ def test_more_integers_than_a_grid_axis_holds(paths):
 
 
 @pytest.mark.parametrize("log_bits", [20, 24])
-def test_products_of_all_ones_and_of_random_digits(paths, log_bits):
+def test_products_of_all_ones_and_of_random_words(paths, log_bits):
     bits = 1 << log_bits
     x = jax.device_get(bigint.from_int([(1 << bits) - 1, random.Random(bits).getrandbits(bits)]))
     lines = []
@@ -52,7 +53,7 @@ def test_products_of_all_ones_and_of_random_digits(paths, log_bits):
 
 
 def test_replayed_graphs(paths):
-    """Each run finds the last one's verdicts in its scratch."""
+    """Each run finds the last one's carry statuses in its scratch."""
     named = cases.carry_cases(1000, 1000) | cases.convolution_cases(3, 4, 256)
 
     def everything(operands):
@@ -68,7 +69,7 @@ def test_replayed_graphs(paths):
     assert_none(lines)
 
 
-@pytest.mark.parametrize("options", [CAPTURE, {"xla_gpu_enable_command_buffer": ""}])
+@pytest.mark.parametrize("options", [CAPTURE, NO_GRAPHS])
 def test_xla_reads_no_result_before_it_is_written(paths, options):
     """Here one of XLA's kernels follows one of ours, and loads ahead of its wait for that."""
     d, generator = 2**89 - 1, random.Random(0)
@@ -86,5 +87,5 @@ def test_xla_reads_no_result_before_it_is_written(paths, options):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("lengths", "shape"), [((30, 3), (1, 3, 8)), ((600, 505), (5, 4, 128))])
-def test_each_kind_of_digit_kernel(paths, lengths, shape):
+def test_each_kind_of_long_integer_kernel(paths, lengths, shape):
     assert_none(sweep(paths[:1], cases.carry_cases(*lengths) | cases.convolution_cases(*shape)))
