@@ -278,8 +278,9 @@ struct Float50 {
   // q. A word below 2^60 so becomes at most 1.004, which the bounds for 49 bits allow. A word of up
   // to `bits` bits stays as it is.
   __device__ Word shorten(Word x) const {
-    const u32 excess = u32(x >> 32) >> 17 & -u32(bits == 49);
-    return (x ^ u64(excess) << 49) + u64(excess) * (0 - u32(q));
+    constexpr int kAuxiliaryBits = 49;
+    const u32 excess = u32(x >> 32) >> (kAuxiliaryBits - 32) & -u32(bits == kAuxiliaryBits);
+    return (x ^ u64(excess) << kAuxiliaryBits) + u64(excess) * (0 - u32(q));
   }
   // Takes |x| < 2^51.
   __device__ Value from_signed(i64 x) const {

@@ -22,7 +22,7 @@ inline TransformJob inverse_job(const Primes& primes, i64 items, const Rows& in,
 void automorphism(const Launcher& launcher, const Primes& primes, i64 items, const Rows& in,
                   const Rows& out, u32 element, bool transformed);
 
-// sampling.cu: a ternary or error sample. Writes to `out` in place of `work.out`.
+// sampling.cu: a ternary or error sample. Writes to `out` rather than to `work.out`.
 void sample_small(const Launcher& launcher, const Sample& work, const Rows& out);
 
 }  // namespace jax_he::cuda

@@ -123,6 +123,15 @@ def test_bfv(paths, degree, scheme):
     assert_none(lines + sweep_bfv(paths[:1], degree, scheme, batch, others))
 
 
+@pytest.mark.parametrize(
+    ("degree", "scheme"), [(256, "lower level"), (256, "hybrid"), (8192, "60-bit")]
+)
+def test_mod_up_key_product_and_mod_down(paths, degree, scheme):
+    bits, special_bits, _, limbs = SCHEMES[scheme]
+    named = cases.key_switching_cases(chain(degree, bits, special_bits), limbs or len(bits))
+    assert_none(sweep(paths[:2], named))
+
+
 def short_base_cases(degree, bits, t):
     return cases.evaluation_cases(chain(degree, bits, [50]), t, len(bits), 5)
 
