@@ -1,6 +1,6 @@
 """Homomorphic encryption as ordinary JAX."""
 
-from jax_he import _jax_version, bfv, random, rns, seal  # noqa: F401
+from jax_he import _jax_version, _pickles, bfv, random, rns, seal  # noqa: F401
 from jax_he._errors import (
     BackendError,
     DecryptionError,
@@ -14,10 +14,12 @@ from jax_he._errors import (
     RangeError,
 )
 from jax_he._files.storage import dumps, load, save
-from jax_he._forms import intt, monomial_shift, ntt
 from jax_he._primes import primes
-from jax_he._ring.batched import stack, where
+from jax_he._ring.batched import concatenate, stack, where
+from jax_he._ring.integer_array import IntegerArray
+from jax_he._ring.integers import integers
 from jax_he._ring.poly import Poly, Ring, automorphism
+from jax_he._rlwe.forms import intt, monomial_shift, ntt
 from jax_he._runtime.backend import active_backend, backend, export_checks
 from jax_he._runtime.headers import include_dir
 
@@ -28,6 +30,7 @@ __all__ = [
     "DecryptionError",
     "Error",
     "FormatError",
+    "IntegerArray",
     "MismatchError",
     "MissingKeyError",
     "OperandTypeError",
@@ -40,9 +43,11 @@ __all__ = [
     "automorphism",
     "backend",
     "bfv",
+    "concatenate",
     "dumps",
     "export_checks",
     "include_dir",
+    "integers",
     "intt",
     "load",
     "monomial_shift",

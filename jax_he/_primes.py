@@ -11,8 +11,9 @@ MAX_DEGREE = 1 << 17
 MAX_MODULI = 64
 MAX_BITS = 62
 
-# Miller-Rabin with these bases is exact below 2^64.
-_WITNESSES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
+_SMALL_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
+# Miller-Rabin with Sinclair's seven bases is exact below 2^64.
+_WITNESSES = (2, 325, 9375, 28178, 450775, 9780504, 1795265022)
 
 
 def as_int(value: Any, role: str) -> int:
@@ -49,12 +50,18 @@ def as_shape(shape: Any) -> tuple[int, ...]:
 
 @functools.lru_cache(maxsize=1024)
 def is_prime(n: int) -> bool:
-    if n < 2 or any(n % witness == 0 for witness in _WITNESSES):
-        return n in _WITNESSES
+    if n < 2 or any(n % prime == 0 for prime in _SMALL_PRIMES):
+        return n in _SMALL_PRIMES
     twos = ((n - 1) & (1 - n)).bit_length() - 1
     for witness in _WITNESSES:
         power = pow(witness, (n - 1) >> twos, n)
-        if power != 1 and all(pow(power, 1 << k, n) != n - 1 for k in range(twos)):
+        if witness % n == 0 or power == 1:
+            continue
+        for _ in range(twos):
+            if power == n - 1:
+                break
+            power = power * power % n
+        else:
             return False
     return True
 

@@ -42,9 +42,7 @@ def _apply(kind: gaussian.Kind, moduli: Iterable[int], *operands: Any) -> Array:
     primes = as_ints(moduli, "the moduli")
     if not 1 <= len(primes) <= MAX_MODULI:
         raise ParameterError(f"There are {len(primes)} moduli; use from 1 to {MAX_MODULI}.")
-    arrays = []
-    for operand in operands:  # A comprehension would move the frame that a warning names.
-        arrays.append(_residues.checked(operand, primes))
+    arrays = [_residues.checked(operand, primes) for operand in operands]
     degree = check_degree(arrays[0].shape[-1])
     if arrays[-1].shape[-1] != degree:
         raise MismatchError(

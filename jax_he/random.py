@@ -28,7 +28,9 @@ def key(seed: bytes) -> Key:
         raise _errors.ParameterError(
             f"A seed must be 32 bytes, but has {len(data)}. Use secrets.token_bytes(32)."
         )
-    return Key._make(_seed=_jnp.asarray(_np.frombuffer(data, "<u4").reshape(8, 1)))
+    rng = Key._make(_seed=_np.frombuffer(data, "<u4").reshape(8, 1))
+    rng._refuse_closure()
+    return rng._map(lambda _, words: _jnp.asarray(words))
 
 
 def split(rng: Key, num: int = 2) -> Key:

@@ -39,6 +39,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "sanitize: touches each kind of CUDA kernel, quickly")
     config.addinivalue_line("markers", "quick: the subset that also runs on the newest JAX")
+    config.addinivalue_line("markers", "slow: left to `make test-slow`")
     # Neighbouring tests share compiled programs, so each worker should take a run of them.
     if getattr(config.option, "dist", None) == "load":
         config.option.dist = "worksteal"

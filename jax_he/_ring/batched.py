@@ -1,6 +1,7 @@
 """What all of the library's values share: immutable pytrees with leading batch axes."""
 
 import contextlib
+import enum
 import math
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,10 +11,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._errors import BatchIndexError, MismatchError, OperandTypeError, require_type
+from jax_he._errors import (
+    BatchIndexError,
+    MismatchError,
+    OperandTypeError,
+    ParameterError,
+    require_type,
+)
 from jax_he._primes import as_int
+from jax_he._ring.planning import plannable
+from jax_he._runtime.failure import fail_if
 from jax_he._runtime.mechanism import Shape, broadcast_batches
-from jax_he._runtime.words import is_traced
+from jax_he._runtime.tracing import is_staging
+from jax_he._runtime.words import Array, is_traced
+
+
+class Fault(enum.IntFlag):
+    """Why a value is invalid. Traced code cannot raise, so it records one of these instead."""
+
+    MIXED_KEYS = 1
+    INVALID_OPERAND = 2
+    INDEX_OUT_OF_RANGE = 4
 
 
 class Batched:
@@ -24,10 +42,14 @@ class Batched:
     _static: ClassVar[tuple[str, ...]]
 
     # Makes a NumPy array on the left of an operator defer to us.
-    __array_ufunc__ = None
+    __array_ufunc__: Any = None
+
+    # Whether this is a stand-in, which hides nothing and cannot be saved.
+    _stands_in: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         def flatten(value: Batched) -> tuple[list[Any], tuple[Any, ...]]:
+            value._refuse_closure()
             field = value.__dict__.__getitem__
             return list(map(field, cls._leaves)), tuple(map(field, cls._static))
 
@@ -58,8 +80,18 @@ class Batched:
     def __setattr__(self, name: str, _value: object) -> None:
         raise AttributeError(f"A {type(self).__name__} is immutable, so {name} cannot be set.")
 
+    def _refuse_closure(self) -> None:
+        """Called whenever the leaves are about to be used. Only a `Secret` objects."""
+
+    def _invalid_unless(self, valid: Array, fault: Fault) -> Self:
+        """Marks the elements whose traced flags are cleared. A value with no marks fails now."""
+        message = f"A traced index is out of range for a batch of {type(self).__name__} values."
+        return fail_if(~valid, self, message)
+
     def _map(self, function: Callable[..., Any], *others: Self) -> Self:
         """Applies `function(core_rank, *arrays)` to the matching leaves of several values."""
+        for value in (self, *others):
+            value._refuse_closure()
         fields = {}
         for name, rank in self._leaves.items():
             parts = [getattr(value, name) for value in (self, *others)]
@@ -120,18 +152,19 @@ class Batched:
         raise OperandTypeError(f"A {type(self).__name__} has no truth value.")
 
     def __eq__(self, other: object) -> bool:
-        """By identity. Python would call `ct == 0` false, which a program could then branch on."""
-        if isinstance(other, int | float | np.number | np.ndarray | jax.Array):
+        """Python would call `ct == 0` or `ct == ct2` false, and a program could branch on that."""
+        if isinstance(other, Batched | int | float | np.number | np.ndarray | jax.Array):
             raise OperandTypeError(
-                f"A {type(self).__name__} cannot be compared with numbers. Read out its values "
-                "first: for a ciphertext, decrypt and decode it."
+                f"A {type(self).__name__} cannot be compared with numbers or other values. Read "
+                "out its contents first: for a ciphertext, decrypt and decode it. To test for the "
+                "same object, use `is`."
             )
         return NotImplemented
 
     __hash__ = object.__hash__
 
     def __getitem__(self, index: Any) -> Self:
-        """Indexes the batch axes as NumPy does. A traced index out of range is clamped."""
+        """Indexes the batch axes as NumPy does. A traced index out of range is a fault."""
         parts = tuple(
             np.asarray(part, None if part else int) if isinstance(part, list) else part
             for part in (index if isinstance(index, tuple) else (index,))
@@ -141,7 +174,12 @@ class Batched:
             np.broadcast_to(False, self.shape)[concrete]
         except IndexError as error:
             raise BatchIndexError(f"Cannot index the batch shape {self.shape}: {error}.") from None
-        return self._map(lambda rank, x: jnp.asarray(x)[parts + (slice(None),) * rank])
+        picked = self._map(lambda rank, x: jnp.asarray(x)[parts + (slice(None),) * rank])
+        if not is_traced(*parts):
+            return picked
+        # JAX clamps an index that is out of range, unless it is told to fill in a value.
+        found = jnp.ones(self.shape, bool).at[parts].get(mode="fill", fill_value=False)
+        return picked._invalid_unless(found, Fault.INDEX_OUT_OF_RANGE)
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same values under another batch shape."""
@@ -154,6 +192,23 @@ class Batched:
             ) from None
         return self._map(lambda rank, x: jnp.reshape(x, batch + x.shape[x.ndim - rank :]))
 
+    def flatten(self) -> Self:
+        """The same values along one batch axis."""
+        return self.reshape(-1)
+
+    def transpose(self, *axes: int | Sequence[int] | None) -> Self:
+        """Permutes the batch axes: by default, reverses them."""
+        given: Any = axes[0] if len(axes) == 1 else axes or None
+        order = self._axes(None)[::-1] if given is None else self._axes(given)
+        if len(order) != self.ndim:
+            raise BatchIndexError(f"The axes {given} do not name all {self.ndim} batch axes.")
+        return self._map(lambda _, x: jnp.transpose(x, (*order, *range(self.ndim, x.ndim))))
+
+    @property
+    def T(self) -> Self:
+        """The batch axes reversed."""
+        return self.transpose()
+
     def _axes(self, axis: int | Sequence[int] | None) -> tuple[int, ...]:
         if axis is None:
             return tuple(range(self.ndim))
@@ -162,6 +217,31 @@ class Batched:
         if len(set(axes)) < len(axes):
             raise BatchIndexError(f"The axes {axis} name one axis twice.")
         return axes
+
+
+class Secret(Batched):
+    """A value that must never become a constant of a program.
+
+    Constants go into a program's text, its exports and the compilation cache.
+    """
+
+    _leaves: ClassVar = {}
+    _static = ()
+
+    def _refuse_closure(self) -> None:
+        if is_staging():
+            leaves = jax.tree.leaves([self.__dict__[name] for name in self._leaves])
+            if any(isinstance(x, np.ndarray | jax.Array) and not is_traced(x) for x in leaves):
+                _refuse_constant_secret(type(self).__name__)
+
+
+@plannable
+def _refuse_constant_secret(kind: str) -> None:
+    raise ParameterError(
+        f"A traced function closes over a {kind}, or makes one from constants. That would put the "
+        "secret into the program's text, its exports and the compilation cache. Pass it as an "
+        "argument of the outermost jit, or in the carry of a loop that is not in one."
+    )
 
 
 Value = TypeVar("Value", bound=Batched)
@@ -187,18 +267,42 @@ def _require_alike(values: Sequence[Batched], function: str) -> None:
         values[0]._require_compatible(value)
 
 
-def stack(values: Sequence[Value], axis: int = 0) -> Value:
-    """Joins values of one kind and batch shape along a new batch axis."""
+def _listed(values: Sequence[Value], function: str) -> list[Value]:
     if not isinstance(values, Iterable):
-        raise OperandTypeError(f"he.stack takes a list of values, but got {values!r}.")
+        raise OperandTypeError(f"{function} takes a list of values, but got {values!r}.")
     values = list(values)
     if not values:
-        raise MismatchError("he.stack needs at least one value.")
-    _require_alike(values, "he.stack")
+        raise MismatchError(f"{function} needs at least one value.")
+    _require_alike(values, function)
+    return values
+
+
+def stack(values: Sequence[Value], axis: int = 0) -> Value:
+    """Joins values of one kind and batch shape along a new batch axis."""
+    values = _listed(values, "he.stack")
     if len(shapes := {value.shape for value in values}) > 1:
         raise MismatchError(f"he.stack needs one batch shape, but got {sorted(shapes)}.")
     position = _batch_axis(axis, values[0].ndim + 1)
     return values[0]._map(lambda _, *leaves: jnp.stack(leaves, position), *values[1:])
+
+
+def concatenate(values: Sequence[Value], axis: int = 0) -> Value:
+    """Joins values of one kind along a batch axis. Their other batch axes must agree."""
+    values = _listed(values, "he.concatenate")
+    position, shapes = _batch_axis(axis, values[0].ndim), [value.shape for value in values]
+    if len({(len(shape), shape[:position], shape[position + 1 :]) for shape in shapes}) > 1:
+        raise MismatchError(
+            f"he.concatenate needs batch shapes that differ only along axis {axis}, but got "
+            f"{sorted(set(shapes))}."
+        )
+    return values[0]._map(lambda _, *leaves: jnp.concatenate(leaves, position), *values[1:])
+
+
+def broadcast(value: Value, shape: Shape) -> Value:
+    """The value repeated over the batch shape that its own and `shape` broadcast to."""
+    if (batch := broadcast_batches(value.shape, shape)) == value.shape:
+        return value
+    return value._map(lambda rank, x: jnp.broadcast_to(x, batch + x.shape[x.ndim - rank :]))
 
 
 def _as_mask(condition: Any) -> jax.Array:
@@ -222,14 +326,3 @@ def where(condition: Any, x: Value, y: Value) -> Value:
         return jnp.where(spread, a, b)
 
     return x._map(select, y)
-
-
-def concatenate(values: Sequence[Value], axis: int) -> Value:
-    """Joins alike values along a batch axis, counted from the end. Earlier axes broadcast."""
-    batch = broadcast_batches(*(value.shape[:axis] for value in values))
-
-    def join(rank: int, *leaves: jax.Array) -> jax.Array:
-        spread = [jnp.broadcast_to(x, batch + x.shape[axis - rank :]) for x in leaves]
-        return jnp.concatenate(spread, axis - rank)
-
-    return values[0]._map(join, *values[1:])

@@ -9,9 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_he._errors import MismatchError, NotIntegerError
+from jax_he._errors import MismatchError, NotIntegerError, OperandTypeError, RangeError
 from jax_he._ops import modular
 from jax_he._ops.modular import Moduli
+from jax_he._ring.batched import Batched, stack
+from jax_he._ring.integer_array import IntegerArray, may_be_cut, settled
+from jax_he._ring.planning import plannable
 from jax_he._runtime import words
 from jax_he._runtime.mechanism import run
 from jax_he._runtime.words import Array
@@ -21,15 +24,85 @@ _REMEDY = "Scale and round first, then convert with .astype(int)."
 
 def is_clear_operand(value: object) -> bool:
     """Whether an operator should treat `value` as numbers, rather than defer to its type."""
-    return isinstance(value, numbers.Number | np.generic | np.ndarray | jax.Array | list | tuple)
+    arrays = np.generic | np.ndarray | jax.Array | IntegerArray
+    return isinstance(value, numbers.Number | arrays | list | tuple)
 
 
-def as_integers(values: Any, role: str) -> Array:
-    """A JAX array of integers, or a NumPy one of int64, uint64 or Python integers."""
-    if isinstance(values, list | tuple) and words.is_traced(*jax.tree.leaves(values)):
-        values = jnp.asarray(values)
-    if isinstance(values, jax.Array) and values.dtype.kind in "biu":
+def integers(values: Any) -> IntegerArray:
+    """Integers of up to 64 bits, signed, that keep every bit through `jit` and `vmap`.
+
+    With x64 off, JAX cuts a NumPy array to 32 bits when it enters those. So call this before.
+    """
+    values = _unlisted(values)
+    if isinstance(values, IntegerArray):
         return values
+    array = _as_array(values, "he.integers' values")
+    if words.is_traced(array):
+        valid = array < 1 << 63 if array.dtype == np.uint64 else None
+        return IntegerArray._of(array, valid, may_be_cut(array))
+    array = on_host(array)
+    if (faulty := np.asarray((array < -(1 << 63)) | (array >= 1 << 63))).any():
+        raise RangeError(
+            f"The value {first_where(array, faulty)} does not fit 64 bits with a sign. Reduce it "
+            "by the modulus that it is for."
+        )
+    return IntegerArray._of(array)
+
+
+def _unlisted(values: Any) -> Any:
+    """A list that holds traced integers, as one array."""
+    if not isinstance(values, list | tuple) or not words.is_traced(*jax.tree.leaves(values)):
+        return values
+    items = jax.tree.leaves(values, lambda item: isinstance(item, IntegerArray))
+    if not any(isinstance(item, IntegerArray) for item in items):
+        return jnp.asarray(values)
+    parts = list(map(integers, values))
+    cut = any(part._may_be_cut for part in parts)
+    return stack([part._replace(_may_be_cut=cut) for part in parts])
+
+
+@plannable
+def _refuse_cut(role: str, modulus: int) -> None:
+    raise OperandTypeError(
+        f"{role} are traced 32-bit integers, but the modulus {modulus} has more bits. With x64 "
+        "off, JAX cuts 64-bit integers unseen when they enter jit or vmap. Wrap them in "
+        "he.integers before that, or turn x64 on."
+    )
+
+
+def _uncut(values: Any, role: str, modulus: int) -> Array | IntegerArray:
+    values = _unlisted(values)
+    if not isinstance(values, IntegerArray):
+        values = _as_array(values, role)
+    cut = values._may_be_cut if isinstance(values, IntegerArray) else may_be_cut(values)
+    if cut and modulus > 1 << 32:
+        _refuse_cut(role, modulus)
+    return values
+
+
+def as_integers(values: Any, role: str, modulus: int = 0) -> Array:
+    """A JAX array of integers, or a NumPy one of int64, uint64 or Python integers.
+
+    Args:
+      values: what the user gave. If one of them is invalid, the call fails.
+      role: names them in a message.
+      modulus: the largest that they are for. Integers that may have been cut below it are refused.
+    """
+    values = _uncut(values, role, modulus)
+    return values._checked_values() if isinstance(values, IntegerArray) else values
+
+
+def as_flagged_integers(values: Any, role: str, modulus: int) -> tuple[Array, Array]:
+    """Like `as_integers`, but gives a flag for each that says whether it is valid."""
+    values = _uncut(values, role, modulus)
+    if isinstance(values, IntegerArray):
+        return values._values(), values.valid
+    return values, np.broadcast_to(True, values.shape)
+
+
+def _as_array(values: Any, role: str) -> Array:
+    if isinstance(values, jax.Array) and values.dtype.kind in "biu":
+        return settled(values)
     if words.is_traced(values):
         raise NotIntegerError(
             f"{role} must be integers, but have dtype {values.dtype}. {_REMEDY} Arithmetic modulo "
@@ -37,7 +110,7 @@ def as_integers(values: Any, role: str) -> Array:
         )
     if np.ma.is_masked(values):
         raise NotIntegerError(f"{role} have masked entries. Replace them with .filled(0).")
-    if hasattr(values, "_leaves"):
+    if isinstance(values, Batched):
         raise NotIntegerError(f"{role} must be clear integers, but are {values!r}.")
     try:
         array = np.asarray(values)
@@ -141,13 +214,17 @@ def _from_words(array: jax.Array, dtype: type) -> jax.Array:
     return words.join(array).astype(dtype)
 
 
-def from_words(array: Array, dtype: type) -> Array:
-    """Words as integers of `dtype`.
+def from_words(array: Array, dtype: type) -> Any:
+    """Words as integers of `dtype`, which are below 2^63.
 
-    With x64 off, JAX cuts a 64-bit array to 32 bits at its next use, so a concrete one comes back
-    as a NumPy array.
+    With x64 off, JAX cuts a 64-bit array to 32 bits at its next use. So concrete ones come back as
+    a NumPy array, and traced ones as an `IntegerArray`.
     """
-    if array.shape[-1] == 2 and not words.is_traced(array) and not jax.enable_x64.value:
-        return np.array(array, order="C").view(dtype)[..., 0]
-    with jax.enable_x64(True):
-        return _from_words(array, dtype)
+    if array.shape[-1] == 1 or jax.enable_x64.value:
+        with jax.enable_x64(True):
+            return _from_words(array, dtype)
+    if words.is_traced(array):
+        return IntegerArray._make(
+            _words=array, valid=np.ones(array.shape[:-1], bool), _may_be_cut=False
+        )
+    return np.array(array, order="C").view(dtype)[..., 0]

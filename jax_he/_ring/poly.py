@@ -70,7 +70,7 @@ class Poly(Batched):
 
     def __init__(self, ring: Ring, residues: Any, *, ntt_form: bool = False) -> None:
         require_type(ring, Ring, "A polynomial's ring")
-        values = _integers.as_integers(residues, "Residues")
+        values = _integers.as_integers(residues, "Residues", max(ring.moduli))
         if values.shape[-2:] != (len(ring.moduli), ring.degree):
             raise MismatchError(
                 f"The residues are shaped {values.shape}, but this ring needs [..., "
@@ -85,14 +85,17 @@ class Poly(Batched):
     def from_integers(cls, ring: Ring, integers: Any) -> "Poly":
         """From coefficients [..., at most degree] of any size and sign, padded with zeros."""
         require_type(ring, Ring, "A polynomial's ring")
-        values = _integers.as_integers(integers, "Coefficients")
+        values = _integers.as_integers(integers, "Coefficients", math.prod(ring.moduli))
         values = _integers.expand(_integers.pad(values, ring.degree, "The coefficients"), (-2,))
         words = jnp.asarray(_integers.reduce(values, ring.moduli, ring._basis.words))
         return cls._make(ring=ring, ntt_form=False, _words=words)
 
     @property
     def residues(self) -> Array:
-        """The residues [..., len(moduli), degree]: uint32 in a 32-bit ring, otherwise uint64."""
+        """The residues [..., len(moduli), degree]: uint32 in a 32-bit ring, otherwise uint64.
+
+        Traced 64-bit residues are a `he.IntegerArray` while x64 is off.
+        """
         dtype = np.uint32 if self.ring._basis.words == 1 else np.uint64
         return _integers.from_words(self._words, dtype)
 
@@ -125,7 +128,8 @@ class Poly(Batched):
             )
 
     def _scalars(self, values: Any) -> Array:
-        integers = _integers.expand(_integers.as_integers(values, "Scalars"), (-2, -1))
+        integers = _integers.as_integers(values, "Scalars", math.prod(self.ring.moduli))
+        integers = _integers.expand(integers, (-2, -1))
         return _integers.reduce(integers, self.ring.moduli, self.ring._basis.words)
 
     def _combine(self, operation: Any, other: Any) -> "Poly":

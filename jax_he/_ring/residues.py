@@ -1,9 +1,7 @@
 """Residues held in plain arrays [..., len(moduli), degree], for transforms that have no `Poly`."""
 
-import warnings
 from typing import Any
 
-import jax
 import numpy as np
 
 from jax_he._errors import MismatchError
@@ -17,20 +15,11 @@ def word_count(moduli: tuple[int, ...]) -> int:
 
 def checked(values: Any, moduli: tuple[int, ...], degree: int | None = None) -> Array:
     """Integers with a row for each modulus, and `degree` columns if that is given."""
-    integers = _integers.as_integers(values, "Residues")
+    integers = _integers.as_integers(values, "Residues", max(moduli))
     if integers.shape[-2:-1] != (len(moduli),) or degree not in (None, integers.shape[-1]):
         raise MismatchError(
             f"The residues are shaped {integers.shape}, but must be [..., {len(moduli)}, "
             f"{degree or 'degree'}], with a row for each modulus."
-        )
-    narrow = isinstance(integers, jax.Array) and integers.dtype.itemsize == 4
-    if narrow and word_count(moduli) == 2 and not jax.enable_x64.value:
-        warnings.warn(
-            f"The residues are {integers.dtype}, but the modulus {max(moduli)} has more than 32 "
-            "bits. With x64 off, JAX cuts 64-bit arrays when they enter jit, vmap or jax.numpy. "
-            "Make this call under `with jax.enable_x64(True)`, or on NumPy arrays.",
-            RuntimeWarning,
-            stacklevel=4,
         )
     return integers
 

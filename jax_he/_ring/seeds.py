@@ -22,7 +22,7 @@ import numpy as np
 
 from jax_he._errors import MismatchError, OperandTypeError
 from jax_he._ops import sampling
-from jax_he._ring.batched import Batched
+from jax_he._ring.batched import Secret
 from jax_he._runtime import entropy
 from jax_he._runtime.mechanism import Operand, Shape, broadcast_batches
 from jax_he._runtime.words import Array, is_traced
@@ -41,6 +41,7 @@ class Nonce(enum.IntEnum):
     MASK = 22  # the seed of a uniform polynomial, which may be published
     DIGIT = 23
     GALOIS = 24
+    FINGERPRINT = 25
 
 
 class Purpose(enum.IntEnum):
@@ -51,7 +52,7 @@ class Purpose(enum.IntEnum):
     SECRET_ENCRYPTION = 5
 
 
-class Key(Batched):
+class Key(Secret):
     """A 256-bit key for reproducible sampling, or a batch of them. Keep it as secret as a key."""
 
     _leaves: ClassVar = {"_seed": 2}
@@ -68,6 +69,7 @@ def require_key(rng: object) -> None:
             f"A random key must come from he.random.key(32 bytes), but this is a "
             f"{type(rng).__name__}. JAX's own keys have 64 bits and are not for cryptography."
         )
+    rng._refuse_closure()
 
 
 def position(nonce: Nonce, index: Any = 0) -> np.ndarray:

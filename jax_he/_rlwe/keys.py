@@ -2,10 +2,12 @@
 
 Public and evaluation keys carry the seeds of their uniform halves, so that files can hold the seeds
 instead. A key whose seeds are unknown carries zeros: the pytree structure is the same for all.
+
+Every key also carries its secret's fingerprint, or 0 if it arrived without one.
 """
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +18,8 @@ from jax_he._ops import ring, sampling
 from jax_he._ops.rlwe import Chain, encrypt_key
 from jax_he._ops.sampling import Distribution
 from jax_he._ring import seeds as _seeds
-from jax_he._ring.batched import Batched
-from jax_he._ring.seeds import Key, Nonce, Purpose, derive, position, warn_if_closed_over
+from jax_he._ring.batched import Batched, Secret
+from jax_he._ring.seeds import Key, Nonce, Purpose, derive, position
 from jax_he._rlwe.parameters import RlweParameters
 from jax_he._runtime import words
 from jax_he._runtime.entropy import SEED_SHAPE
@@ -29,30 +31,71 @@ RELINEARIZATION = 0
 _MASK_POSITION = position(Nonce.MASK)
 
 
-class SecretKey(Batched):
+class SwitchingKey(NamedTuple):
+    """One of a set of evaluation keys."""
+
+    element: int  # a Galois element, or RELINEARIZATION
+    words: Array
+    fingerprint: Array
+
+
+@jax.jit
+def _fingerprint(secret: jax.Array) -> jax.Array:
+    """31 bits of a ChaCha20 block that is keyed with eight of the secret's residues. Never 0.
+
+    Stored keys and ciphertexts depend on this never changing.
+    """
+    first = secret[..., 0, :8, :1]
+    key = jnp.concatenate([first] * (8 // first.shape[-2]), -2)
+    return derive(key, position(Nonce.FINGERPRINT))[..., 0, :] | 1
+
+
+def unknown_fingerprints(batch: tuple[int, ...]) -> np.ndarray:
+    return np.zeros((*batch, 1), np.uint32)
+
+
+class SecretKey(Secret):
     """A uniform ternary secret."""
 
-    _leaves: ClassVar = {"_words": 3}
+    _leaves: ClassVar = {"_words": 3, "_fingerprint": 1}
     _static = ("params",)
     _words: Array
+    _fingerprint: Array
     params: Any
+
+    @classmethod
+    def _of(cls, params: RlweParameters, words: Array) -> "SecretKey":
+        return cls._make(params=params, _words=words, _fingerprint=_fingerprint(words))
+
+    @classmethod
+    def _make(cls, **fields: Any) -> Any:  # TEMPORARY
+        if "_fingerprint" not in fields:
+            fields["_fingerprint"] = _fingerprint(fields["_words"])
+        return super()._make(**fields)
 
     def _describe(self) -> str:
         return f"degree={self.params.degree}, secret=<hidden>"
 
     def _use(self) -> Array:
-        warn_if_closed_over(self._words)
+        self._refuse_closure()
         return self._words
 
 
 class PublicKey(Batched):
     """An encryption of zero that lets anyone encrypt."""
 
-    _leaves: ClassVar = {"_words": 4, "_mask_seed": 2}
+    _leaves: ClassVar = {"_words": 4, "_mask_seed": 2, "_fingerprint": 1}
     _static = ("params",)
     _words: Array
     _mask_seed: Array
+    _fingerprint: Array
     params: Any
+
+    @classmethod
+    def _make(cls, **fields: Any) -> Any:  # TEMPORARY
+        if cls._leaves and "_fingerprint" not in fields:
+            fields["_fingerprint"] = unknown_fingerprints(fields["_words"].shape[:-4])
+        return super()._make(**fields)
 
     def _describe(self) -> str:
         return f"degree={self.params.degree}"
@@ -61,11 +104,22 @@ class PublicKey(Batched):
 class EvaluationKeys(Batched):
     """What an evaluator needs to relinearize and to rotate. Holds no secret."""
 
-    _leaves: ClassVar = {"_switching": 5, "_mask_seeds": 3}
+    _leaves: ClassVar = {"_switching": 5, "_mask_seeds": 3, "_fingerprint": 1}
     _static = ("params",)
-    _switching: dict[int, Array]  # [digits, 2, primes, N, 2] for each element
-    _mask_seeds: dict[int, Array]  # [digits, 8, 1] for each element
+    _switching: dict[int, Array]  # [dnum, 2, primes, N, 2] for each element
+    _mask_seeds: dict[int, Array]  # [dnum, 8, 1] for each element
+    _fingerprint: Array
     params: Any
+
+    @classmethod
+    def _make(cls, **fields: Any) -> Any:  # TEMPORARY
+        if cls._leaves and "_fingerprint" not in fields:
+            batch = next((x.shape[:-5] for x in fields["_switching"].values()), ())
+            fields["_fingerprint"] = unknown_fingerprints(batch)
+        return super()._make(**fields)
+
+    def _key(self, element: int) -> SwitchingKey:
+        return SwitchingKey(element, self._switching[element], self._fingerprint)
 
     @property
     def elements(self) -> tuple[int, ...]:
@@ -84,7 +138,7 @@ def secret_key(params: RlweParameters, *, rng: Key | None = None) -> SecretKey:
     require_type(params, RlweParameters, "secret_key's argument")
     chain, seed = params._chain, _seeds.seeds(rng, Purpose.SECRET_KEY, params._label, [])
     secret = sampling.sample_transformed(chain.basis, Distribution.TERNARY, seed, chain.generator)
-    return SecretKey._make(params=params, _words=secret)
+    return SecretKey._of(params, secret)
 
 
 def mask_seed(seed: jax.Array) -> jax.Array:
@@ -115,17 +169,27 @@ def encrypt_zero(chain: Chain, secret: Array, seed: jax.Array) -> jax.Array:
     return jnp.stack([ring.negate(basis, ring.add(basis, masked, error)), mask], -4)
 
 
+def _fingerprints_for(sk: SecretKey, seed: jax.Array) -> Array:
+    """One for each seed, since a batch of `rng` gives a batch of keys for one secret."""
+    if seed.shape[:-2] == sk.shape:
+        return sk._fingerprint
+    return sk._fingerprint | jnp.zeros_like(seed[..., 0, :])
+
+
 def public_key(sk: SecretKey, *, rng: Key | None = None) -> PublicKey:
     """A new public key for `sk`. `rng` makes it reproducible."""
     require_type(sk, SecretKey, "public_key's argument")
     secret = sk._use()
     seed = _seeds.seeds(rng, Purpose.PUBLIC_KEY, sk.params._label, [(secret, 3)])
     pair, public_seed = encrypt_key(sk.params._chain, seed, _MASK_POSITION, secret)
-    return PublicKey._make(params=sk.params, _words=pair, _mask_seed=public_seed)
+    fingerprint = _fingerprints_for(sk, seed)
+    return PublicKey._make(
+        params=sk.params, _words=pair, _mask_seed=public_seed, _fingerprint=fingerprint
+    )
 
 
 def _switching_key(chain: Chain, secret: Array, other: Array, seed: jax.Array) -> list[jax.Array]:
-    """Digit d encrypts P times the other secret in the rows of its own primes, and 0 elsewhere."""
+    """Each gadget digit's key encrypts P times the other secret, in the digit's own rows alone."""
     digits, special = chain.digits(len(chain.moduli)), np.prod(chain.special, dtype=object)
     factors = [[[special % q * (q in digit)] for q in chain.basis.moduli] for digit in digits]
     payload = ring.pointwise(
@@ -156,4 +220,9 @@ def switching_keys(sk: SecretKey, elements: Iterable[int], rng: Key | None) -> E
             other = ring.automorphism(chain.basis, secret, element, transformed=True)
         own_seed = derive(seed, position(Nonce.GALOIS, element))
         keys[element], mask_seeds[element] = _switching_key(chain, secret, other, own_seed)
-    return EvaluationKeys._make(params=sk.params, _switching=keys, _mask_seeds=mask_seeds)
+    return EvaluationKeys._make(
+        params=sk.params,
+        _switching=keys,
+        _mask_seeds=mask_seeds,
+        _fingerprint=_fingerprints_for(sk, seed),
+    )

@@ -1,28 +1,20 @@
 """The BFV scheme: exact arithmetic on encrypted integers modulo t."""
 
+from jax_he._circuits.powers import evaluate_polynomial, power, square
+from jax_he._circuits.sums import dot, inner_product, sum_slots
+from jax_he._rlwe.evaluation import automorphism, multiply, relinearize, rotate
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey, public_key, secret_key
 from jax_he.bfv import _kinds, clear  # noqa: F401
 from jax_he.bfv._ciphertext import Ciphertext
-from jax_he.bfv._encoding import Plaintext, decode, decode_coefficients, encode, encode_coefficients
+from jax_he.bfv._encoding import decode, decode_coefficients, encode, encode_coefficients
 from jax_he.bfv._encryption import decrypt, encrypt, noise_budget
-from jax_he.bfv._evaluation import (
-    automorphism,
-    evaluation_keys,
-    mod_switch,
-    multiply,
-    relinearize,
-    rotate,
-    sum_slots,
-    swap_rows,
-)
+from jax_he.bfv._evaluation import evaluation_keys, mod_switch, swap_rows
 from jax_he.bfv._fixed_point import FixedPoint
-from jax_he.bfv._linear import dot, inner_product
 from jax_he.bfv._matrix import Matrix, encode_matrix, matvec, required_elements
-from jax_he.bfv._ntt_plaintext import NttPlaintext
 from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._plaintext import NttPlaintext, Plaintext
 from jax_he.bfv._plan import Plan, plan
 from jax_he.bfv._planning.inputs import Encoded, Encrypted, Integers
-from jax_he.bfv._powers import evaluate_polynomial, power, square
 from jax_he.bfv._seeded import SeededCiphertext, encrypt_seeded
 
 __all__ = [

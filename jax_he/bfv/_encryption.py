@@ -1,26 +1,33 @@
 """Encryption, decryption and the noise budget."""
 
-import functools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._errors import DecryptionError, OperandTypeError, ParameterError, require_type
-from jax_he._ops import ring, rlwe
+from jax_he._errors import DecryptionError, ParameterError, require_type
 from jax_he._primes import as_int
-from jax_he._ring import seeds as _seeds
-from jax_he._ring.seeds import Key, Purpose
-from jax_he._rlwe import keys
+from jax_he._ring.batched import Fault
+from jax_he._ring.planning import plannable
+from jax_he._ring.seeds import Key
+from jax_he._rlwe import encryption, tag
 from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
+from jax_he._rlwe.plaintext import at_index
 from jax_he._runtime.words import is_traced
+from jax_he.bfv import _noise
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._clear import ClearCiphertext
-from jax_he.bfv._encoding import Plaintext, at_index, planner
 from jax_he.bfv._ops import plaintext
-from jax_he.bfv._stand_in import StandIn, StandInPublicKey
+from jax_he.bfv._plaintext import Plaintext
+
+
+@plannable
+def _encrypt(key: PublicKey | SecretKey, pt: Plaintext, rng: Key | None) -> Ciphertext:
+    if key._stands_in:
+        return ClearCiphertext._of(pt)
+    return encryption.encrypt(Ciphertext, key, pt, rng)
 
 
 def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None) -> Ciphertext:
@@ -32,34 +39,7 @@ def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None
     require_type(key, (PublicKey, SecretKey), "encrypt's first argument")
     require_type(pt, Plaintext, "encrypt's second argument (see bfv.encode)")
     require_same(key.params, pt.params)
-    if planner.value:
-        return planner.value.encrypt(pt)
-    if isinstance(key, StandInPublicKey):
-        return ClearCiphertext._of(pt)
-    chain, label, message = pt.params._chain, pt.params._label, (pt._words, 2)
-    if isinstance(key, PublicKey):
-        seeds = _seeds.seeds(rng, Purpose.PUBLIC_ENCRYPTION, label, [(key._words, 4), message])
-        zero = rlwe.encrypt_zero(chain, seeds, key._words)
-    else:
-        secret = key._use()
-        seeds = _seeds.seeds(rng, Purpose.SECRET_ENCRYPTION, label, [(secret, 3), message])
-        zero = keys.encrypt_zero(chain, secret, seeds)
-    return Ciphertext._make(params=pt.params, _words=zero) + pt
-
-
-def _phase(sk: SecretKey, ct: Ciphertext, function: str) -> jax.Array:
-    require_type(sk, SecretKey, f"{function}'s first argument")
-    require_type(ct, Ciphertext, f"{function}'s second argument")
-    require_same(sk.params, ct.params)
-    if isinstance(ct, StandIn):
-        raise OperandTypeError(
-            f"{function} got {ct!r}, which is not encrypted. Read a clear one with "
-            "bfv.clear.plaintext, and plan only the part of a program that needs no secret key."
-        )
-    powers = [sk._use()]
-    while len(powers) < ct.size - 1:
-        powers.append(ring.pointwise(ct._basis, powers[-1], powers[0]))
-    return rlwe.phase(ct._basis, ct._in_form(False)._words, jnp.stack(powers, -4))
+    return _encrypt(key, pt, rng)
 
 
 def _budget(ct: Ciphertext, phase: jax.Array) -> jax.Array:
@@ -70,40 +50,54 @@ def _budget(ct: Ciphertext, phase: jax.Array) -> jax.Array:
 def noise_budget(sk: SecretKey, ct: Ciphertext) -> jax.Array:
     """The bits of noise that each ciphertext can still take, as SEAL counts them.
 
-    It depends on the secret key: never let the evaluator learn it.
+    An invalid ciphertext, or one of another key, has none. The result depends on the secret key:
+    never let the evaluator learn it.
     """
-    return _budget(ct, _phase(sk, ct, "noise_budget"))
+    budget = _budget(ct, encryption.phase(sk, ct, "noise_budget"))
+    return jnp.where(tag.is_sound(ct._tag, sk._fingerprint), budget, 0)
 
 
-@functools.lru_cache(maxsize=256)
-def _largest_distance(primes: tuple[int, ...]) -> np.uint32:
-    """How far a coefficient may be rounded, in units of 2^-32, with one bit of budget left."""
-    modulus = math.prod(primes)
-    # A modulus just above a power of two would put that bound near 1/2, where garbage passes too.
-    return np.uint32(min((1 << (modulus.bit_length() + 30)) // modulus, 3 << 29))
+def _cause(verdict: int, budget: int, min_budget: int) -> str:
+    if faults := Fault(verdict & sum(Fault)):
+        return f"is invalid: {tag.explain(faults)}"
+    if verdict == _noise.OTHER_KEY:
+        return "belongs to another key: this is the wrong secret key for it."
+    if verdict == _noise.NOT_VOUCHED_FOR:
+        return (
+            f"has a noise budget of {budget} bits, but its noise sits in a few coefficients, as "
+            "after sum_slots, where it may have wrapped. Its history does not rule that out, so "
+            f"it needs {_noise.UNVOUCHED_MARGIN} bits. Either the circuit is too deep (bfv.plan "
+            "finds parameters), the ciphertext is damaged, or it or a key came with no history, "
+            "from SEAL or a file of format 1: make those keys again from the secret key."
+        )
+    return (
+        f"has a noise budget of {budget} bits, too little for min_budget={min_budget}. Either this "
+        "is the wrong secret key, or the circuit is too deep: use a larger degree or a smaller "
+        "plain modulus."
+    )
 
 
 def decrypt(sk: SecretKey, ct: Ciphertext, min_budget: int = 1) -> Plaintext:
-    """Decrypts, and refuses a result with less than `min_budget` bits of noise budget.
+    """Decrypts, and refuses a result that may be garbage.
 
-    That also catches a wrong key; 0 turns the check off. A refusal raises `he.DecryptionError`,
-    or when traced clears the plaintext's `valid`. Never let the evaluator learn of a refusal.
+    That is one with less than `min_budget` bits of noise budget, one whose noise may have wrapped,
+    one of another key, and an invalid one. `min_budget=0` turns all these checks off. A refusal
+    raises `he.DecryptionError`, or when traced clears the plaintext's `valid`. Never let the
+    evaluator learn of a refusal.
     """
     if (min_budget := as_int(min_budget, "min_budget")) < 0:
         raise ParameterError(f"min_budget is {min_budget}; use 0 to turn the check off.")
-    phase = _phase(sk, ct, "decrypt")
+    phase = encryption.phase(sk, ct, "decrypt")
     message, distance = plaintext.round_phase(ct._level, phase)
-    if min_budget:
-        valid = distance.max((-2, -1)) < _largest_distance(ct._level.primes)
-    else:
+    if not min_budget:
         valid = jnp.ones_like(distance[..., 0, 0], bool)
+        return Plaintext._make(params=ct.params, _words=message, valid=valid)
+    verdicts = _noise.verdict(ct._level, distance, ct._tag, sk._fingerprint)[..., 0]
+    valid = verdicts == 0
     if min_budget > 1:
         valid &= _budget(ct, phase) >= min(min_budget, 1 << 30)
-    if not is_traced(valid) and not np.all(accepted := np.asarray(valid)):
-        budget = np.asarray(_budget(ct, phase))[~accepted].flat[0]
-        raise DecryptionError(
-            f"The ciphertext{at_index(~accepted)} has a noise budget of {budget} bits, too little "
-            f"for min_budget={min_budget}. Either this is the wrong secret key, or the circuit is "
-            "too deep: use a larger degree or a smaller plain modulus."
-        )
+    if not is_traced(valid) and (refused := ~np.asarray(valid)).any():
+        verdict, budget = (np.asarray(x)[refused].flat[0] for x in (verdicts, _budget(ct, phase)))
+        cause = _cause(int(verdict), int(budget), min_budget)
+        raise DecryptionError(f"The ciphertext{at_index(refused)} {cause}")
     return Plaintext._make(params=ct.params, _words=message, valid=valid)

@@ -8,12 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._errors import OperandTypeError, ParameterError, RangeError
+from jax_he._errors import OperandTypeError, ParameterError, RangeError, require_type
 from jax_he._primes import as_int
 from jax_he._ring import integers as _integers
+from jax_he._ring.integer_array import IntegerArray, may_be_cut, settled
+from jax_he._runtime import words
 from jax_he._runtime.words import Array, is_traced
-from jax_he.bfv._encoding import Plaintext, decode, encode, message_range
+from jax_he.bfv._encoding import decode_words, encode, message_range
 from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._plaintext import Plaintext
 
 # Beyond every plain modulus, and within int64.
 _TOO_LARGE = 2.0**62
@@ -33,12 +36,19 @@ def _refuse_derivative(_primals: Any, _tangents: Any) -> NoReturn:
     )
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _rounded(values: jax.Array, scale: int) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _rounded(values: jax.Array, scale: int, may_be_narrowed: bool) -> tuple[jax.Array, jax.Array]:
+    """The scaled values, and whether each is right."""
     if jnp.iscomplexobj(values):
         raise OperandTypeError(f"Fixed-point values must be real numbers, not {values.dtype}.")
-    scaled = jnp.round(_without_derivative(values).astype(jnp.float64) * float(scale))
-    return jnp.where(abs(scaled) < _TOO_LARGE, scaled, _TOO_LARGE).astype(jnp.int64)
+    values = _without_derivative(values)
+    scaled = jnp.round(values.astype(jnp.float64) * float(scale))
+    valid = abs(scaled) < _TOO_LARGE
+    if may_be_narrowed:
+        # From this power of two on, neighbouring float32s are more than 1 / scale apart. So the
+        # float64 that entered jit may have been nearer to another integer.
+        valid &= abs(values) < 2.0 ** (24 - (scale - 1).bit_length())
+    return jnp.where(valid, scaled, 0).astype(jnp.int64), valid
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,14 +77,22 @@ class FixedPoint:
     def __pow__(self, exponent: int) -> "FixedPoint":
         return FixedPoint(self.scale ** as_int(exponent, "The exponent"))
 
-    def integers(self, values: Any) -> Array:
-        """The scaled values as int64, for scalar operands, matrices and bounds.
+    def integers(self, values: Any) -> IntegerArray:
+        """The scaled values, as `he.integers` holds them: for scalars, matrices and bounds.
 
-        One that is not finite raises. When traced it becomes 2^62, which `encode` refuses.
+        One that is not finite raises. When traced it is invalid, and nothing computed from it
+        decrypts. With x64 off, so is a traced float32 whose 24 bits are too few for the scale.
         """
         if is_traced(*jax.tree.leaves(values)):
+            if isinstance(values, IntegerArray):
+                traced, known, cut = values._values(), values.valid, values._may_be_cut
+            else:
+                traced = settled(jnp.asarray(values))
+                known, cut = np.True_, may_be_cut(traced)
+            narrowed = traced.dtype == np.float32 and not jax.enable_x64.value
             with jax.enable_x64(True):
-                return _rounded(jnp.asarray(values), self.scale)
+                scaled, valid = _rounded(traced, self.scale, narrowed)
+            return IntegerArray._of(scaled, valid & known, cut)
         try:
             if np.iscomplexobj(values) or np.ma.is_masked(values):
                 raise TypeError("they are complex or masked")
@@ -86,7 +104,7 @@ class FixedPoint:
                 f"The value {_integers.first_where(reals, faulty)} has no fixed-point form at "
                 f"scale {self.scale}. Replace what is not finite, or use a smaller scale."
             )
-        return np.asarray(np.round(reals * self.scale), np.int64)
+        return IntegerArray._of(np.asarray(np.round(reals * self.scale), np.int64))
 
     def encode(self, params: Parameters, values: Any) -> Plaintext:
         """Like `bfv.encode`, for real numbers."""
@@ -104,11 +122,13 @@ class FixedPoint:
             ) from None
 
     def decode(self, pt: Plaintext) -> Array:
-        """Like `bfv.decode`, as float64. When traced: JAX's default float, and NaN if invalid."""
-        integers = decode(pt)
-        if not is_traced(integers):
-            return np.asarray(integers) / self.scale
+        """Like `bfv.decode`, as float64. When traced: as JAX's default float."""
+        require_type(pt, Plaintext, "The argument of decoding (see bfv.decrypt)")
+        values = decode_words(pt, True, True)
+        signed = np.int32 if values.shape[-1] == 1 else np.int64
+        if not is_traced(values):
+            return np.asarray(_integers.from_words(values, signed)) / self.scale
         dtype = jnp.result_type(float)
         with jax.enable_x64(True):
-            reals = (integers.astype(jnp.float64) / float(self.scale)).astype(dtype)
-        return jnp.where(jnp.asarray(pt.valid)[..., None], reals, jnp.nan)
+            reals = words.join(values).astype(signed).astype(jnp.float64)
+            return (reals / float(self.scale)).astype(dtype)

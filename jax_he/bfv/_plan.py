@@ -6,19 +6,21 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from jax_he._errors import OperandTypeError, ParameterError, require_type
+from jax_he._errors import OperandTypeError, ParameterError, RangeError, require_type
 from jax_he._primes import as_int
 from jax_he._ring.batched import Batched
+from jax_he._ring.integer_array import IntegerArray
 from jax_he._ring.seeds import Key
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey
 from jax_he._rlwe.parameters import MAX_MODULUS_BITS, MAX_PRIME_BITS, require_same
+from jax_he._rlwe.slots import rotation_element
 from jax_he._tracing import intervals
-from jax_he.bfv._evaluation import evaluation_keys, rotation_element
+from jax_he._tracing.steps import Site
+from jax_he.bfv._evaluation import evaluation_keys
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._planning import search
 from jax_he.bfv._planning.analysis import Analysis, Problem, Row
-from jax_he.bfv._planning.inputs import Encrypted
-from jax_he.bfv._planning.tracing import Site
+from jax_he.bfv._planning.inputs import Encrypted, Integers
 from jax_he.bfv._planning.verdict import require_sound
 
 _RESIDUE_BYTES = 8
@@ -55,7 +57,9 @@ class Plan:
         require_type(sk, SecretKey, "evaluation_keys' argument")
         require_same(self.params, sk.params)
         if not self.elements and not self.relinearization:
-            return EvaluationKeys._make(params=sk.params, _switching={}, _mask_seeds={})
+            return EvaluationKeys._make(
+                params=sk.params, _switching={}, _mask_seeds={}, _fingerprint=sk._fingerprint
+            )
         return evaluation_keys(
             sk, elements=self.elements, relinearization=self.relinearization, rng=rng
         )
@@ -115,6 +119,15 @@ def _columns(rows: list[Any]) -> str:
 
 def _summarise(analysis: Analysis) -> Plan:
     params, leaves = analysis.params, analysis.problem.leaves
+    # Under a larger t, the call itself refuses integers that may have been cut.
+    if params.plain_modulus <= 1 << 32:
+        for leaf in leaves:
+            if isinstance(leaf, Integers) and leaf._would_be_cut and analysis.problem.wrap:
+                raise RangeError(
+                    f"jit would cut integers in {intervals.describe(*leaf._bounds.extremes)} to 32 "
+                    f"bits, since x64 is off. Reduce them modulo {params.plain_modulus} to that "
+                    "width first, or turn x64 on."
+                )
     level, row_bytes = len(params.moduli), params.degree * _RESIDUE_BYTES
     inputs = sum(math.prod(x._shape[:-1]) for x in leaves if isinstance(x, Encrypted))
     pairs = len(analysis.keys) * len(params._chain.digits(level)) if analysis.keys else 0
@@ -142,13 +155,13 @@ def _check_search(problem: Problem, degree: Any, plain_modulus: Any, security: A
             "parameters as params=."
         )
     if degree is not None and as_int(degree, "The degree") not in MAX_MODULUS_BITS[security]:
-        raise ParameterError(f"The degree is {degree}; use a power of two from 1024 to 32768.")
+        raise ParameterError(f"The degree is {degree}; use a power of two from 1024 to 131072.")
     if plain_modulus is None and problem.wrap:
         raise ParameterError("wrap=True needs the t to wrap by. Give plain_modulus= or params=.")
     if plain_modulus is not None and not 2 <= plain_modulus < 1 << MAX_PRIME_BITS:
         raise ParameterError(f"plain_modulus is {plain_modulus}, but must be from 2 to below 2^60.")
     for leaf in problem.leaves:
-        if isinstance(leaf, Batched):
+        if isinstance(leaf, Batched) and not isinstance(leaf, IntegerArray):
             kind = "Encoded(shape, low, high)"
             if isinstance(leaf, EvaluationKeys | PublicKey):
                 kind = "PublicKey" if isinstance(leaf, PublicKey) else "EvaluationKeys"

@@ -6,18 +6,19 @@ checks, and holds the plaintext that the real one should decrypt to.
 
 from jax_he import _errors
 from jax_he._rlwe import keys as _keys
-from jax_he.bfv import _ciphertext, _clear, _encoding, _parameters, _stand_in
+from jax_he._rlwe import stand_in as _stand_in
+from jax_he.bfv import _ciphertext, _clear, _parameters, _plaintext
 
 __all__ = ["ciphertext", "evaluation_keys", "plaintext", "public_key"]
 
 
-def ciphertext(pt: _encoding.Plaintext) -> _ciphertext.Ciphertext:
+def ciphertext(pt: _plaintext.Plaintext) -> _ciphertext.Ciphertext:
     """Stands in for `bfv.encrypt(key, pt)`. It hides nothing, and cannot be saved."""
-    _errors.require_type(pt, _encoding.Plaintext, "clear.ciphertext's argument (see bfv.encode)")
+    _errors.require_type(pt, _plaintext.Plaintext, "clear.ciphertext's argument (see bfv.encode)")
     return _clear.ClearCiphertext._of(pt)
 
 
-def plaintext(ct: _ciphertext.Ciphertext) -> _encoding.Plaintext:
+def plaintext(ct: _ciphertext.Ciphertext) -> _plaintext.Plaintext:
     """Stands in for `bfv.decrypt(sk, ct)`, also in the middle of a function."""
     role = "clear.plaintext's argument (use bfv.decrypt for a real one)"
     _errors.require_type(ct, _clear.ClearCiphertext, role)

@@ -12,6 +12,7 @@ from jax_he import bfv
 from jax_he._errors import DecryptionError, ParameterError
 from jax_he._primes import as_int
 from jax_he._ring.batched import is_value
+from jax_he._ring.integers import integers
 from jax_he.bfv import clear
 from jax_he.bfv._planning.inputs import Encodable, Input
 from jax_he.testing._values import values
@@ -78,6 +79,8 @@ def check(
         def argument(leaf: Any, value: Any) -> Any:
             if leaf is bfv.EvaluationKeys or leaf is bfv.PublicKey:
                 return client.keys if leaf is bfv.EvaluationKeys else client.public_key
+            if isinstance(leaf, bfv.Integers) and leaf._would_be_cut:
+                return integers(value)
             if not isinstance(leaf, Encodable):
                 return value
             encode = bfv.encode_coefficients if leaf.coefficients else bfv.encode

@@ -1,5 +1,6 @@
 """One function under one parameter set: trace it, bound every step, and find what fails."""
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -10,25 +11,43 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_he._errors import MismatchError, OperandTypeError, PlanError
+from jax_he._errors import MismatchError, OperandTypeError, PlanError, RangeError
 from jax_he._ring import integers as _integers
 from jax_he._ring.batched import is_value
+from jax_he._ring.integer_array import IntegerArray
+from jax_he._ring.planning import planning
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey
+from jax_he._rlwe.stand_in import StandInKeys, StandInPublicKey
+from jax_he._runtime.words import is_traced
+from jax_he._tracing.interpreter import Interpreter, as_interval, steps_of
 from jax_he._tracing.intervals import Interval
+from jax_he._tracing.steps import Site, Step
 from jax_he.bfv._ciphertext import Ciphertext
-from jax_he.bfv._encoding import _slot_basis, planner
+from jax_he.bfv._encoding import _slot_basis
+from jax_he.bfv._noise import UNVOUCHED_MARGIN
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._planning import noise, tracing
 from jax_he.bfv._planning.cancellation import MAX_BATCH, Follower
 from jax_he.bfv._planning.estimates import Estimate, Estimator, Fault, earliest
 from jax_he.bfv._planning.inputs import Encodable, Encrypted, Input, Integers
-from jax_he.bfv._planning.interpreter import Interpreter, as_interval, steps_of
 from jax_he.bfv._planning.terms import Followed, shared_bounds
-from jax_he.bfv._planning.tracing import PlannedCiphertext, Site, Step
-from jax_he.bfv._stand_in import StandInKeys, StandInPublicKey
+from jax_he.bfv._planning.tracing import PlannedCiphertext
 
 _INPUTS = Site("inputs", "", 0)
 _RESULTS = Site("results", "", 0)
+
+
+def _require_uncut(leaf: Any) -> None:
+    if not isinstance(leaf, np.ndarray | np.generic | jax.Array) or is_traced(leaf):
+        return
+    narrowed = jax.dtypes.canonicalize_dtype(leaf.dtype)
+    if leaf.dtype.kind in "iu" and narrowed != leaf.dtype:
+        values = np.asarray(leaf)
+        if (cut := values.astype(narrowed) != values).any():
+            raise RangeError(
+                f"An argument holds {_integers.first_where(values, cut)}, which jit would cut to "
+                "32 bits, since x64 is off. Pass it as he.integers(x), or turn x64 on."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +67,7 @@ class Problem:
                     f"bfv.plan got {leaf!r}, but takes no ciphertext or secret key. Describe a "
                     "ciphertext as bfv.Encrypted(shape, low, high)."
                 )
+            _require_uncut(leaf)
         if not any(isinstance(leaf, Encrypted) or leaf is PublicKey for leaf in self.leaves):
             raise OperandTypeError(
                 "bfv.plan got no encrypted argument. Describe each as bfv.Encrypted(shape, low, "
@@ -126,23 +146,41 @@ class Analysis:
       least_modulus: the smallest t that holds all that is encoded and, unless it may wrap, decoded.
       keys: the Galois elements that the function uses, with 0 for relinearization.
       wrapped, exhausted: what first makes a result wrap, and run out of noise budget.
+      min_budget: the bits of noise budget that the results must keep.
     """
 
     def __init__(self, problem: Problem, params: Parameters) -> None:
         self.problem, self.params = problem, params
-        self.rows: dict[Site, Row] = {}
-        self.least_modulus: float = 2
-        self.wrapped: Fault | None = None
-        self.exhausted: Fault | None = None
-        self._clock = itertools.count()
-        self._estimator = Estimator(params, problem.slots, problem.signed)
-
         inputs = [leaf for leaf in problem.leaves if isinstance(leaf, Input)]
         program = self._trace(inputs)
         self.steps = list(steps_of(program.eqns))
         switches = [step.options for step in self.steps if step.name == "key_switch"]
         self.keys = {options["element"] for options in switches}
-        self._follower = Follower(self._estimator, _has_one_set_of_keys(problem, switches))
+        self._one_set_of_keys = _has_one_set_of_keys(problem, switches)
+
+        self._walk(program, inputs, problem.min_budget, cancels=True)
+        # Decryption goes by the ciphertext's own noise estimate, which sees nothing cancel. Where
+        # that cannot vouch for a result, the result needs a margin.
+        if not self.exhausted and self.outcome.budget <= UNVOUCHED_MARGIN:
+            unaided = copy.copy(self)
+            unaided._walk(program, inputs, 1, cancels=False)
+            if unaided.exhausted or self._gathers_under_unknown_keys():
+                self._walk(program, inputs, UNVOUCHED_MARGIN + 1, cancels=True)
+
+    def _gathers_under_unknown_keys(self) -> bool:
+        keys = [x for x in self.problem.leaves if isinstance(x, EvaluationKeys | PublicKey)]
+        unknown = any(not x._stands_in and not np.all(x._fingerprint) for x in keys)
+        return unknown and any(step.name == "gathered" for step in self.steps)
+
+    def _walk(self, program: Any, inputs: Sequence[Input], min_budget: int, cancels: bool) -> None:
+        self.min_budget = min_budget
+        self.rows: dict[Site, Row] = {}
+        self.least_modulus: float = 2
+        self.wrapped: Fault | None = None
+        self.exhausted: Fault | None = None
+        self._clock = itertools.count()
+        self._estimator = Estimator(self.params, self.problem.slots, self.problem.signed, cancels)
+        self._follower = Follower(self._estimator, self._one_set_of_keys)
         self._interpreter = Interpreter(self._take_step, self._follower.zero)
         # Nothing here belongs to a program that is being traced, or to the function's context.
         with jax.ensure_compile_time_eval(), jax.enable_x64(True):
@@ -169,7 +207,9 @@ class Analysis:
                     return PlannedCiphertext._fresh(params, _marks=next(remaining))
                 if isinstance(leaf, Encodable):
                     return tracing.planned_plaintext(params, next(remaining))
-                return next(remaining) if isinstance(leaf, Integers) else leaf
+                if not isinstance(leaf, Integers):
+                    return leaf
+                return IntegerArray._of(next(remaining)) if leaf._would_be_cut else next(remaining)
 
             with jax.enable_x64(x64):
                 returned = jax.tree.leaves(self.problem.call(stand_in), is_value)
@@ -188,7 +228,7 @@ class Analysis:
             for spec in inputs
         ]
         x64 = jax.enable_x64.value
-        with planner(tracing.Planner(params)), jax.enable_x64(True):
+        with planning(tracing.Planner(params)), jax.enable_x64(True):
             return jax.make_jaxpr(traced)(*types)
 
     def _initial(self, spec: Input) -> Any:
@@ -201,7 +241,7 @@ class Analysis:
         if isinstance(spec, Encrypted):
             step = Step("encrypt", {"level": len(self.params.moduli)}, (0,), (), _INPUTS)
             marks = self._take_step(step, [marks])
-            if math.prod(shape[:-1]) <= MAX_BATCH:
+            if self._estimator.cancels and math.prod(shape[:-1]) <= MAX_BATCH:
                 follow = np.frompyfunc(self._follower.input, 1, 1)
                 return np.asarray(follow(np.broadcast_to(marks, shape[:-1])), object)
         return np.broadcast_to(marks, shape[:-1])
@@ -242,7 +282,7 @@ class Analysis:
                 plains[alike] = method(*shared, **step.options)
             result, terms = plains[alike], None
             if isinstance(result, Estimate):
-                if batch.size <= MAX_BATCH:
+                if self._estimator.cancels and batch.size <= MAX_BATCH:
                     result, terms = self._follower.step(step, result, operands, batch.size)
                 if result not in checked:
                     checked[result] = self._checked(result, shared, step)
@@ -271,7 +311,7 @@ class Analysis:
         here, wrapped, exhausted = Fault(next(self._clock), step.site), None, None
         if _least_modulus(low, high, self.problem.signed) > self.params.plain_modulus:
             wrapped = earliest([here, *(x.wrapped for x in parents)])
-        if budget < self.problem.min_budget:
+        if budget < self.min_budget:
             exhausted = earliest([here, *(x.exhausted for x in parents)])
         return dataclasses.replace(result, wrapped=wrapped, exhausted=exhausted)
 

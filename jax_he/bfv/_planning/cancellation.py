@@ -3,6 +3,14 @@
 Sums, products with known integers and automorphisms are exact on a ciphertext's polynomials, so
 they apply term by term to its values and its noise. A key switch adds one more term. Every other
 result is a new source. The terms that do not cancel are bounded as if they all pulled one way.
+
+Words used here and in terms.py:
+
+- A source is a ciphertext that is not followed further back, such as an input or a product.
+- A term is a source under a Galois element, with an integer weight.
+- A recipe lists all that a source depends on. Two sources with one recipe are the same ciphertext.
+- A source's period p says that the Galois elements that are 1 or -1 modulo p leave it as it is.
+- The plain estimate is the `Estimator`'s, which sees nothing cancel.
 """
 
 import functools
@@ -14,10 +22,10 @@ import numpy as np
 
 from jax_he._runtime.words import Array
 from jax_he._tracing.intervals import UNBOUNDED, Interval
+from jax_he._tracing.steps import Step
 from jax_he.bfv._planning import noise
 from jax_he.bfv._planning.estimates import Estimate, Estimator, Message
 from jax_he.bfv._planning.terms import CONSTANT, Followed, Terms, moved, single, size_of, spelled
-from jax_he.bfv._planning.tracing import Step
 
 # These bound the time and the memory of a step. Beyond its share of terms, a sum is a new source.
 MAX_BATCH = 64
@@ -141,6 +149,9 @@ class Follower:
     def add(self, plain: Estimate, x: Followed, y: Followed, *, level: int) -> Result:
         return self._sum(plain, [(x.terms, 1), (y.terms, 1)])
 
+    def minus_itself(self, plain: Estimate, x: Followed, *, level: int) -> Result:
+        return self._sum(plain)
+
     def weighted_sum(
         self, plain: Estimate, xs: Sequence[Followed], weights: Interval, *, level: int
     ) -> Result:
@@ -246,11 +257,13 @@ class Follower:
                 parts.append(({(y, 1): degree}, weight))
             else:
                 parts.append((single(self._summed(y.first), y.size, y.name, CONSTANT), weight))
-        # The last k doublings sum over the elements that are 1 or -1 modulo 4N / 2^k. The element
-        # 1, which has no key, names these switches apart from those of `first` itself.
-        for later in range(doublings):
-            period = later and 4 * degree >> later
-            parts.append((self._switched(first, 1, level, later, period), 1))
+        # Each doubling switches a key, and the later ones sum what that adds over a group of Galois
+        # elements: k doublings, over those that are 1 or -1 modulo 4N / 2^k. With none, it has no
+        # such symmetry, which the period 0 says. The element 1, which has no key, names these
+        # switches apart from those of `first` itself.
+        for later_doublings in range(doublings):
+            period = 4 * degree // 2**later_doublings if later_doublings else 0
+            parts.append((self._switched(first, 1, level, later_doublings, period), 1))
         # The other coefficients cancel, which matters where they had more noise than the first.
         return self._sum(plain, parts, any(y.first is not y.estimate for y, _ in first.terms))
 

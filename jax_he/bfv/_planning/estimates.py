@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jax_he._circuits.matrices import diagonal_entry
+from jax_he._rlwe.slots import slot_exponents
 from jax_he._runtime.words import Array
 from jax_he._tracing.intervals import Interval
-from jax_he.bfv._encoding import Plaintext, decode, decode_coefficients, slot_exponents
-from jax_he.bfv._matrix import diagonal_entry
-from jax_he.bfv._ntt_plaintext import NttPlaintext
+from jax_he._tracing.steps import Site
+from jax_he.bfv._encoding import decode, decode_coefficients
 from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._plaintext import Plaintext, message_of
 from jax_he.bfv._planning import noise
 from jax_he.bfv._planning.noise import Factor, Noise
-from jax_he.bfv._planning.tracing import Site
 
 
 class Fault(NamedTuple):
@@ -93,6 +94,7 @@ class Estimator:
     params: Parameters
     slots: bool
     signed: bool
+    cancels: bool  # whether x - x counts as zero
 
     @property
     def _unbounded(self) -> Interval:
@@ -121,8 +123,8 @@ class Estimator:
         return Message(padded if slots == self.slots else self._unbounded, factor)
 
     def real_plaintext(self, words: Array, *, transformed: bool) -> Message:
-        fields = {"params": self.params, "_words": words, "valid": np.True_}
-        pt = NttPlaintext._make(**fields)._plaintext() if transformed else Plaintext._make(**fields)
+        message = message_of(self.params, words) if transformed else words
+        pt = Plaintext._make(params=self.params, _words=message, valid=np.True_)
         values = (decode if self.slots else decode_coefficients)(pt, signed=self.signed)
         return self.encode(Interval.exactly(np.asarray(values)), slots=self.slots)
 
@@ -146,6 +148,9 @@ class Estimator:
 
     def add(self, x: Estimate, y: Estimate, *, level: int) -> Estimate:
         return Estimate(x.values + y.values, x.noise + y.noise)
+
+    def minus_itself(self, x: Estimate, *, level: int) -> Estimate:
+        return self.zero() if self.cancels else Estimate(self.zero().values, x.noise + x.noise)
 
     def _plus(self, x: Estimate, values: Interval, subtract: bool, level: int) -> Estimate:
         total = x.values - values if subtract else x.values + values

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jax_he._errors import MismatchError, RangeError
@@ -83,10 +84,15 @@ class Integers(Input):
 
     Attributes:
       shape: the array's shape.
-      low, high: the least and the greatest value, or arrays of them.
+      low, high: the least and the greatest value, or arrays of them. With x64 off, a range beyond
+        32 bits describes what `he.integers` makes.
     """
 
     @property
     def _dtype(self) -> type:
         low, high = self._bounds.extremes
         return np.int32 if low >= -(2**31) and high < 2**31 else np.int64
+
+    @property
+    def _would_be_cut(self) -> bool:
+        return self._dtype == np.int64 and not jax.enable_x64.value

@@ -7,6 +7,7 @@ Two choices make the estimate safe whatever the circuit. Deviations add up as if
 correlated, since it often is. And products are charged for bad luck: polynomials multiply frequency
 by frequency, the same secret is a factor each time, and so the one frequency at which it happens to
 be largest comes to dominate. The constants hold that luck to about one chance in 2^30.
+On top of that, the margin is for a Gaussian tail of 2^-128.
 """
 
 import math
@@ -15,18 +16,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jax_he._rlwe import noise as rlwe
+from jax_he._rlwe.tag import gathered_spread
+from jax_he.bfv._noise import LOUDEST_MASK
 from jax_he.bfv._parameters import Parameters
 
-# The larger standard deviation of the two kinds of error.
-_ERROR = 3.24
 # A Gaussian exceeds this many deviations once in 2^145, and a ciphertext has at most 2^17 of them.
 _TAIL = 14
 # One frequency of a random polynomial has an exponentially distributed energy. The largest of all
 # exceeds this many times the mean once in 2^30.
 _LOUDEST = 29
-# The energy of a ciphertext's mask times the secret's is at most (_LOUDEST / 2)^2 by the same
-# odds, which is about this many times the secret's alone.
-_LOUDEST_MASK = 8
 
 
 class Noise(NamedTuple):
@@ -77,40 +76,20 @@ def _even(bits: float, depth: int = 0) -> Noise:
     return Noise(bits, bits, depth)
 
 
-def _unit(params: Parameters, level: int) -> Noise:
-    """An error of 1 in a ciphertext's coefficients."""
-    return _even(math.log2(params.plain_modulus) - sum(map(math.log2, params.moduli[:level])))
-
-
-def _secret_norm(degree: int) -> float:
-    """The length of (1, s) for a ternary s, which is mostly 2N / 3 squared, and never above N."""
-    return math.sqrt(1 + min(degree, 2 * degree / 3 + 3 * math.sqrt(degree)))
-
-
-def _residue_sum(count: int) -> float:
-    """The root mean square of a sum of `count` fractions, each uniform in [0, 1)."""
-    return math.sqrt(count / 12 + count**2 / 4)
-
-
-def _division(params: Parameters, level: int, primes: int) -> Noise:
-    """From dividing both polynomials by some primes, which rounds down by up to that many."""
-    error = math.sqrt(primes / 12 + (primes - 1) ** 2 / 4)
-    return _unit(params, level).scaled(error * _secret_norm(params.degree))
+def _error(params: Parameters, level: int, bits: float = 0) -> Noise:
+    """An error of 2^bits in a ciphertext's coefficients."""
+    unit = math.log2(params.plain_modulus) - sum(map(math.log2, params.moduli[:level]))
+    return _even(unit + bits)
 
 
 def fresh(params: Parameters) -> Noise:
     """Of an encryption with the public key. One with the secret key has less."""
-    level, special = len(params.moduli), params.special_moduli
-    error = _ERROR * math.sqrt(2) * _secret_norm(params.degree)
-    total = _unit(params, level).scaled(error / math.prod(map(float, special[:16])))
-    if special:
-        total += _division(params, level, len(special))
-    return plus_message(total, params, level)
+    level = len(params.moduli)
+    return plus_message(_error(params, level, rlwe.public_encryption(params._chain)), params, level)
 
 
 def plus_message(noise: Noise, params: Parameters, level: int) -> Noise:
-    """The scaled message is rounded by up to 1/2."""
-    return noise + _unit(params, level).scaled(0.5)
+    return noise + _error(params, level, rlwe.MESSAGE_ROUNDING)
 
 
 def rounding(value: int, params: Parameters, level: int) -> int:
@@ -122,7 +101,7 @@ def rounding(value: int, params: Parameters, level: int) -> int:
 
 def least_constant(params: Parameters, level: int) -> Noise:
     """Of 1 / Q in one coefficient."""
-    bits = _unit(params, level).deviation - math.log2(params.plain_modulus)
+    bits = _error(params, level).deviation - math.log2(params.plain_modulus)
     return Noise(bits, bits - math.log2(params.degree) / 2)
 
 
@@ -154,7 +133,7 @@ def product(x: Operand, y: Operand, params: Parameters, level: int) -> Noise:
     mask, it is the other's message plus its noise.
     """
     degree, total = params.degree, NONE
-    secret = math.log2(_secret_norm(degree) * math.sqrt(_LOUDEST))
+    secret = math.log2(rlwe.secret_norm(degree) * math.sqrt(_LOUDEST))
     for (noise, *_), other in ((x, y), (y, x)):
         if other.unmasked:
             loudest = math.log2(2 * degree * _TAIL) + other.noise.deviation
@@ -162,37 +141,26 @@ def product(x: Operand, y: Operand, params: Parameters, level: int) -> Noise:
             total += _even(noise.deviation + loudest)
             continue
         # A ciphertext can have been a factor of a deeper one before, once for each level between.
-        repeats = min(max(noise.depth - other.noise.depth, 0) + 1, _LOUDEST_MASK)
+        repeats = min(max(noise.depth - other.noise.depth, 0) + 1, LOUDEST_MASK)
         gain = params.plain_modulus * math.sqrt(degree * repeats / 12)
         total += _even(noise.spread + math.log2(gain) + (other.size - 1) * secret)
     # Each polynomial of the result is rounded down, by up to one for each prime. Zero is not.
     masks = sum(z.size - 1 for z in (x, y) if not z.unmasked)
-    rounded = _unit(params, level).scaled(_residue_sum(level)).spread + masks * secret
+    rounded = _error(params, level).scaled(rlwe.residue_sum(level)).spread + masks * secret
     return (total + _even(rounded))._replace(depth=max(x.noise.depth, y.noise.depth) + 1)
 
 
 def key_switch(noise: Noise, params: Parameters, level: int) -> Noise:
-    """Adds each digit times its key's error, over the special primes."""
-    special = sum(map(math.log2, params.special_moduli))
-    squares = [
-        2 * (sum(map(math.log2, digit)) - special + math.log2(_residue_sum(len(digit))))
-        for digit in params._chain.digits(level)
-    ]
-    digits = np.logaddexp2.reduce(squares) / 2 + math.log2(_ERROR * math.sqrt(params.degree))
-    added = _even(_unit(params, level).spread + float(digits))
-    return noise + added + _division(params, level, len(params.special_moduli))
+    return noise + _error(params, level, rlwe.key_switch(params._chain, level))
 
 
 def gathered(noise: Noise, doublings: int) -> Noise:
-    """A sum over a group of 2^k automorphisms cancels all but one in 2^k of the coefficients.
-
-    The few that are left cannot average out, so they count at four deviations.
-    """
-    return noise._replace(spread=min(noise.spread, noise.deviation - doublings / 2 + 2))
+    """After a sum over a group of 2^k automorphisms."""
+    return noise._replace(spread=min(noise.spread, noise.deviation + gathered_spread(doublings)))
 
 
 def without_last_prime(noise: Noise, params: Parameters, level: int) -> Noise:
-    return noise + _division(params, level - 1, 1)
+    return noise + _error(params, level - 1, rlwe.mod_down(params.degree, 1))
 
 
 def budget(noise: Noise, params: Parameters, level: int) -> int:

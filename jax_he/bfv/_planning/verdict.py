@@ -40,10 +40,14 @@ def _wrap_error(analysis: Analysis, fault: Fault) -> PlanError:
 
 
 def _noise_error(analysis: Analysis, fault: Fault) -> PlanError:
-    least = analysis.problem.min_budget
+    least = analysis.min_budget
+    # See `Analysis`.
+    why = (
+        "" if least == analysis.problem.min_budget else ", which decryption needs as a margin here"
+    )
     return _error(
         fault,
-        f"its noise budget falls to {analysis.rows[fault.site].budget} bits, below {least}",
+        f"its noise budget falls to {analysis.rows[fault.site].budget} bits, below {least}{why}",
         f"At degree {analysis.params.degree} the results lack {least - analysis.outcome.budget} "
         "bits. Use fewer products in a row, a smaller plain modulus, or more moduli",
     )

@@ -13,11 +13,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 
 from jax_he._errors import PlanError
+from jax_he._runtime.tracing import ClosedJaxpr, Jaxpr, Literal
 from jax_he._tracing.intervals import Interval
-from jax_he.bfv._planning.tracing import Step, step_primitive
+from jax_he._tracing.steps import Step, step_primitive
 
 _MAX_ITERATIONS = 100_000
 
@@ -63,7 +63,7 @@ def as_interval(value: Any) -> Interval:
 
 def _inner_jaxprs(equation: Any) -> list[Any]:
     listed = (p if isinstance(p, tuple) else (p,) for p in equation.params.values())
-    return [j for group in listed for j in group if isinstance(j, core.Jaxpr | core.ClosedJaxpr)]
+    return [j for group in listed for j in group if isinstance(j, Jaxpr | ClosedJaxpr)]
 
 
 def steps_of(equations: Sequence[Any]) -> Iterator[Step]:
@@ -107,11 +107,11 @@ class Interpreter:
             variable: number
             for number, user in enumerate([*(e.invars for e in jaxpr.eqns), jaxpr.outvars])
             for variable in user
-            if not isinstance(variable, core.Literal)
+            if not isinstance(variable, Literal)
         }
 
         def read(variable: Any) -> Any:
-            if isinstance(variable, core.Literal):
+            if isinstance(variable, Literal):
                 return np.asarray(variable.val, getattr(variable.aval, "dtype", None))
             return values[variable]
 
@@ -119,7 +119,7 @@ class Interpreter:
             results = self._evaluate(equation, list(map(read, equation.invars)))
             values.update(zip(equation.outvars, results, strict=True))
             for variable in equation.invars:
-                if not isinstance(variable, core.Literal) and last_use[variable] == number:
+                if not isinstance(variable, Literal) and last_use[variable] == number:
                     values.pop(variable, None)
         return list(map(read, jaxpr.outvars))
 

@@ -7,34 +7,35 @@ from jax_he._ops import ring
 from jax_he._ring import integers as _integers
 from jax_he._ring import poly as _ring
 from jax_he._ring.poly import Poly
+from jax_he._rlwe.ciphertext import Ciphertext
+from jax_he._rlwe.plaintext import NttPlaintext, Plaintext, checked_level
 from jax_he._runtime.mechanism import broadcast_batches
-from jax_he.bfv._ciphertext import Ciphertext
-from jax_he.bfv._encoding import Plaintext
-from jax_he.bfv._ntt_plaintext import NttPlaintext
 
-Value = TypeVar("Value", Poly, Ciphertext)
+Value = TypeVar("Value", bound=Poly | Ciphertext)
 
 
 @overload
 def ntt(value: Value) -> Value: ...
 @overload
-def ntt(value: Plaintext, *, level: int | None = None) -> NttPlaintext: ...
+def ntt(value: Plaintext, *, level: int | None = None) -> Any: ...
 def ntt(value: Any, *, level: int | None = None) -> Any:
     """The negacyclic transform of a polynomial, a ciphertext or a plaintext, in SEAL's order.
 
     Output i is the value at root^(2 * rev(i) + 1), where rev reverses log2(N) bits and the root is
     the smallest primitive 2N-th root of unity.
 
-    A plaintext becomes a `bfv.NttPlaintext`, for ciphertexts at `level` or below: by default, any.
+    A plaintext becomes its scheme's `NttPlaintext`, for ciphertexts at `level` or below: by
+    default, any.
     """
     if isinstance(value, NttPlaintext) or (isinstance(value, Ciphertext) and value.ntt_form):
         raise MismatchError(f"{value!r} is already in NTT form; he.intt takes it back.")
     require_type(value, (Poly, Ciphertext, Plaintext), "he.ntt's argument")
     if isinstance(value, Plaintext):
-        return NttPlaintext._of(value, level)
+        value._require_valid()
+        return value._transformed(checked_level(value.params, level))
     if level is not None:
         raise ParameterError(
-            f"level={level!r} applies only to plaintexts. Lower a ciphertext with bfv.mod_switch."
+            f"level={level!r} applies only to plaintexts. Lower a ciphertext with mod_switch."
         )
     return _ring.ntt(value) if isinstance(value, Poly) else value._in_form(True)
 
@@ -42,7 +43,7 @@ def ntt(value: Any, *, level: int | None = None) -> Any:
 @overload
 def intt(value: Value) -> Value: ...
 @overload
-def intt(value: NttPlaintext) -> Plaintext: ...
+def intt(value: NttPlaintext) -> Any: ...
 def intt(value: Any) -> Any:
     """The inverse of `ntt`."""
     if isinstance(value, Plaintext) or (isinstance(value, Ciphertext) and not value.ntt_form):

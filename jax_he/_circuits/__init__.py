@@ -1,0 +1,1 @@
+"""Algorithms on the ciphertexts of any scheme: sums, matrices and polynomials."""

@@ -1,0 +1,124 @@
+"""A clear matrix times a vector in the slots of a ciphertext, by diagonals.
+
+Number the slots so that the doubling automorphisms (rotations by 1, 2, 4, ..., then any row swap)
+step through the bits of a slot's number, and round the matrix's rows up to `period`, a power of
+two. Diagonal d < period multiplies the vector moved by d, and gives slot j one term of row
+j mod period. The bits of d split three ways:
+
+1. Baby steps, the low bits: the vector is rotated by each value, with hoisting.
+2. Giant steps, the bits up to the period: the diagonals are stored moved back by these, so that
+   they apply to whole inner products, which a tree joins with one key for each level.
+3. The bits above: doubling sums gather the terms of each row, as in `sum_slots`.
+"""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from jax_he._circuits.sums import doubling_sum
+from jax_he._errors import MismatchError
+from jax_he._ops import hoisting
+from jax_he._primes import as_ints
+from jax_he._rlwe.ciphertext import Encrypted, joined
+from jax_he._rlwe.evaluation import doubling_step, relinearize, rotate, with_last_axis
+from jax_he._rlwe.keys import EvaluationKeys
+from jax_he._rlwe.parameters import RlweParameters, require_same
+from jax_he._rlwe.plaintext import Encoded, NttPlaintext, leading_rows
+from jax_he._rlwe.slots import doubling_elements, rotation_element
+from jax_he._runtime.mechanism import broadcast_batches
+from jax_he._runtime.words import Array
+
+
+class Matrix(Encoded):
+    """Diagonals in NTT form. A scheme encodes the slots that `diagonal_entry` gives them."""
+
+    _leaves: ClassVar = {"_words": 5, "valid": 0, "_norm": 4}
+    _static = ("params", "rows", "columns")
+    _words: Array  # [*batch, giant steps, baby steps, level, N, 2]
+    _norm: Array  # of each diagonal; see `tag.norm`
+    rows: int
+    columns: int
+
+    # The scheme's class of plaintexts in NTT form.
+    _diagonal: ClassVar[type[NttPlaintext]]
+
+    @classmethod
+    def _of(cls, diagonals: NttPlaintext, size: Sequence[int], valid: Array) -> Self:
+        """From a batch that ends with the giant steps and the baby steps."""
+        leaves = {"_words": diagonals._words, "_norm": diagonals._norm, "valid": valid}
+        return cls._make(params=diagonals.params, rows=size[0], columns=size[1], **leaves)
+
+    def _diagonals(self, level: int) -> NttPlaintext:
+        words = leading_rows(self, level, "encode_matrix")
+        valid = np.ones(words.shape[:-3], bool)
+        return self._diagonal._make(params=self.params, _words=words, valid=valid, _norm=self._norm)
+
+    @property
+    def level(self) -> int:
+        """The highest level of a ciphertext that it can multiply."""
+        return self._words.shape[self.ndim + 2]
+
+    def _describe(self) -> str:
+        return (
+            f"rows={self.rows}, columns={self.columns}, degree={self.params.degree}, "
+            f"level={self.level}"
+        )
+
+
+def step_counts(degree: int, size: Sequence[int]) -> tuple[int, int]:
+    """How many giant steps and baby steps a matrix takes. Saved matrices depend on this split."""
+    if len(size) != 2 or not all(1 <= count <= degree for count in size):
+        raise MismatchError(
+            f"A matrix needs from 1 to {degree} rows and columns, but is shaped {tuple(size)}. "
+            "Split a larger one into blocks, and add up their products."
+        )
+    bits = (size[0] - 1).bit_length()
+    babies = min(1 << (bits + 1) // 2, hoisting.MAX_KEYS, degree // 2)
+    return (1 << bits) // babies, babies
+
+
+def diagonal_entry(slot: Any, giant: Any, baby: Any, degree: int, period: int) -> tuple[Any, Any]:
+    """The row and column that a slot holds, in the diagonal for these two steps."""
+    half = degree // 2
+    row = ((slot ^ giant) & half | (slot - giant) % half) % period
+    return row, slot & half | (slot + baby) % half
+
+
+def _baby_steps(x: Encrypted, count: int, keys: EvaluationKeys) -> Encrypted:
+    degree = x.params.degree
+    if all(rotation_element(step, degree) in keys._switching for step in range(1, count)):
+        return rotate(x, range(count), keys)
+    steps = x[..., None]
+    for element in doubling_elements(x.params)[: count.bit_length() - 1]:
+        steps = joined([steps, doubling_step(steps, element, with_last_axis(keys), "matvec")], -1)
+    return steps
+
+
+def matvec(matrix: Matrix, x: Encrypted, keys: EvaluationKeys) -> Encrypted:
+    """For a ciphertext and keys that `check_operands` has passed."""
+    require_same(x.params, matrix.params)
+    broadcast_batches(matrix.shape, x.shape, keys.shape)
+    matrix._require_valid()
+    diagonals = matrix._diagonals(x.level)
+    giants, babies = diagonals.shape[-2:]
+    elements = doubling_elements(x.params)
+    low, high = babies.bit_length() - 1, (giants * babies).bit_length() - 1
+
+    moved = _baby_steps(relinearize(x, keys), babies, keys)._in_form(True)[..., None, :]
+    sums = moved._sum_of_plain_products(diagonals)._in_form(x.ntt_form)
+    for element in reversed(elements[low:high]):
+        middle = sums.shape[-1] // 2
+        sums = sums[..., :middle] + doubling_step(
+            sums[..., middle:], element, with_last_axis(keys), "matvec"
+        )
+    product = doubling_sum(sums[..., 0], high, keys, "matvec")
+    return product._as_valid_as(matrix)._finish_product()
+
+
+def required_elements(params: RlweParameters, shape: Sequence[int] | None) -> tuple[int, ...]:
+    """The Galois elements of a sum over all slots, and with a shape of that matrix's product."""
+    degree = params.degree
+    babies = 1 if shape is None else step_counts(degree, as_ints(shape, "the shape"))[1]
+    hoisted = (rotation_element(step, degree) for step in range(1, babies))
+    return tuple(sorted({*doubling_elements(params), *hoisted}))

@@ -1,0 +1,81 @@
+"""Inner products over a batch axis, and sums and dot products over slots."""
+
+from jax_he._errors import MismatchError, require_type
+from jax_he._primes import as_int
+from jax_he._ring.batched import Value
+from jax_he._rlwe.ciphertext import Ciphertext, Encrypted
+from jax_he._rlwe.evaluation import (
+    check_operands,
+    doubling_step,
+    multiply,
+    relinearize,
+    with_last_axis,
+)
+from jax_he._rlwe.keys import EvaluationKeys
+from jax_he._rlwe.plaintext import NttPlaintext, Plaintext
+from jax_he._rlwe.slots import doubling_elements
+
+Factor = Ciphertext | Plaintext | NttPlaintext
+
+
+def doubling_sum(x: Encrypted, start: int, keys: EvaluationKeys, function: str) -> Encrypted:
+    """Puts into each slot the sum of those whose numbers equal its own modulo 2^start."""
+    first, elements = x, doubling_elements(x.params)[start:]
+    for element in elements:
+        x = x + doubling_step(x, element, keys, function)
+    return x._gathered(first, len(elements))
+
+
+def sum_slots(x: Encrypted, keys: EvaluationKeys) -> Encrypted:
+    """Puts the sum of all slots into every slot. The noise grows by as many times."""
+    check_operands(x, keys, "sum_slots")
+    return doubling_sum(x, 0, keys, "sum_slots")
+
+
+def _axis_last(value: Value, axis: int) -> Value:
+    (source,) = value._axes(axis)
+    others = [other for other in range(value.ndim) if other != source]
+    return value if source == len(others) else value.transpose(*others, source)
+
+
+def inner_product(
+    x: Encrypted, y: Factor, keys: EvaluationKeys | None = None, *, axis: int = -1
+) -> Encrypted:
+    """The slot-wise sum of `x * y` over a batch axis of both, without making the products.
+
+    The other batch axes broadcast. With plaintexts the result has the form of `x`, and it is
+    fastest when both are in NTT form. With ciphertexts, `keys` relinearizes the sum, once.
+    """
+    require_type(x, Ciphertext, "inner_product's first argument")
+    require_type(y, (Ciphertext, Plaintext, NttPlaintext), "inner_product's second argument")
+    axis = as_int(axis, "The axis")
+    x, y = _axis_last(x, axis), _axis_last(y, axis)
+    if x.shape[-1] != y.shape[-1]:
+        raise MismatchError(
+            f"Axis {axis} holds {x.shape[-1]} values in one operand and {y.shape[-1]} in the "
+            "other. An inner product needs as many in both."
+        )
+    if keys is not None:
+        require_type(keys, EvaluationKeys, "inner_product's third argument")
+    if keys is None or not isinstance(y, Ciphertext):
+        return x._inner_product(y)
+    first, second = x._checked_factors(y)  # type: ignore[arg-type]
+    spread = with_last_axis(keys)
+    return relinearize(relinearize(first, spread)._inner_product(relinearize(second, spread)), keys)
+
+
+def dot(x: Encrypted, y: Factor, keys: EvaluationKeys, *, axis: int | None = None) -> Encrypted:
+    """Puts the sum of `x * y` over all slots into every slot. Needs the keys of `sum_slots`.
+
+    A vector of more values than slots goes on along a batch `axis` of both operands. Slots past a
+    vector's end must be zero in one of them, as `encode` leaves them.
+    """
+    check_operands(x, keys, "dot")
+    require_type(
+        y, (Ciphertext, Plaintext, NttPlaintext), f"dot's second argument (see {x._scheme}.encode)"
+    )
+    if axis is not None:
+        products = inner_product(x, y, keys, axis=axis)
+    else:
+        products = multiply(x, y, keys) if isinstance(y, Ciphertext) else x * y  # type: ignore[assignment]
+    return sum_slots(relinearize(products, keys), keys)

@@ -1,0 +1,99 @@
+"""Encryption, in full or with a seed for the uniform half, and the first step of decryption."""
+
+from typing import Any, ClassVar, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jax_he._errors import OperandTypeError, require_type
+from jax_he._ops import ring, rlwe
+from jax_he._ring import seeds
+from jax_he._ring.batched import Batched, Fault
+from jax_he._ring.seeds import Key, Purpose
+from jax_he._rlwe import keys, noise, tag
+from jax_he._rlwe.ciphertext import Ciphertext, Encrypted
+from jax_he._rlwe.keys import PublicKey, SecretKey
+from jax_he._rlwe.parameters import require_same
+from jax_he._rlwe.plaintext import Plaintext
+from jax_he._runtime.words import Array
+
+
+class SeededCiphertext(Batched):
+    """A fresh ciphertext, or a batch of them, with a seed in place of its uniform half."""
+
+    _leaves: ClassVar = {"_body": 3, "_mask_seed": 2, "_tag": tag.RANK}
+    _static = ("params",)
+    _body: Array  # [*batch, level, N, 2], the first polynomial, in coefficient form
+    _mask_seed: Array
+    _tag: Array
+    params: Any
+
+    # The scheme's class of ordinary ciphertexts.
+    _ciphertext: ClassVar[type[Ciphertext]]
+
+    @classmethod
+    def _make(cls, **fields: Any) -> Any:  # TEMPORARY
+        fields.setdefault("_tag", tag.no_history(fields["_body"].shape[:-3]))
+        return super()._make(**fields)
+
+    def _invalid_unless(self, valid: Array, fault: Fault) -> "SeededCiphertext":
+        return self._replace(_tag=tag.invalid_unless(self._tag, valid, fault))
+
+    def expand(self) -> Any:
+        """The ordinary ciphertext."""
+        words = keys.with_mask(self.params._chain, self._body, self._mask_seed)
+        ct = self._ciphertext._make(params=self.params, _words=words, _tag=self._tag)
+        return ct._in_form(ct._works_in_ntt_form)
+
+
+Seeded = TypeVar("Seeded", bound=SeededCiphertext)
+
+
+def _encrypt(
+    kind: type[Encrypted], key: PublicKey | SecretKey, pt: Plaintext, rng: Key | None
+) -> tuple[Encrypted, jax.Array]:
+    """The ciphertext in coefficient form, and the seed that it was made from."""
+    chain, label, message = pt.params._chain, pt.params._label, (pt._words, pt._leaves["_words"])
+    if isinstance(key, PublicKey):
+        seed = seeds.seeds(rng, Purpose.PUBLIC_ENCRYPTION, label, [(key._words, 4), message])
+        zero, error = rlwe.encrypt_zero(chain, seed, key._words), noise.public_encryption(chain)
+    else:
+        secret = key._use()
+        seed = seeds.seeds(rng, Purpose.SECRET_ENCRYPTION, label, [(secret, 3), message])
+        zero, error = keys.encrypt_zero(chain, secret, seed), noise.secret_encryption()
+    tags = tag.fresh(key._fingerprint, seed, error)
+    return kind._make(params=pt.params, _words=zero, _tag=tags) + pt, seed
+
+
+def encrypt(
+    kind: type[Encrypted], key: PublicKey | SecretKey, pt: Plaintext, rng: Key | None
+) -> Encrypted:
+    """For a key and a plaintext of the same parameters."""
+    return _encrypt(kind, key, pt, rng)[0]._in_form(kind._works_in_ntt_form)
+
+
+def encrypt_seeded(kind: type[Seeded], sk: SecretKey, pt: Plaintext, rng: Key | None) -> Seeded:
+    scheme = kind._ciphertext._scheme
+    require_type(sk, SecretKey, "encrypt_seeded's first argument")
+    require_type(pt, Plaintext, f"encrypt_seeded's second argument (see {scheme}.encode)")
+    require_same(sk.params, pt.params)
+    ct, seed = _encrypt(kind._ciphertext, sk, pt, rng)
+    body = ct._words[..., 0, :, :, :]
+    return kind._make(params=pt.params, _body=body, _mask_seed=keys.mask_seed(seed), _tag=ct._tag)
+
+
+def phase(sk: SecretKey, ct: Ciphertext, function: str) -> jax.Array:
+    """The sum of c_i * s^i in coefficient form: the message and the noise."""
+    require_type(sk, SecretKey, f"{function}'s first argument")
+    require_type(ct, Ciphertext, f"{function}'s second argument")
+    require_same(sk.params, ct.params)
+    if ct._stands_in:
+        raise OperandTypeError(
+            f"{function} got {ct!r}, which is not encrypted. Read a clear one with "
+            f"{ct._scheme}.clear.plaintext, and plan only the part of a program that needs no "
+            "secret key."
+        )
+    powers = [sk._use()]
+    while len(powers) < ct.size - 1:
+        powers.append(ring.pointwise(ct._basis, powers[-1], powers[0]))
+    return rlwe.phase(ct._basis, ct._in_form(False)._words, jnp.stack(powers, -4))

@@ -1,0 +1,60 @@
+"""The noise that RLWE's own steps add, whatever the scheme.
+
+Each figure is log2 of the standard deviation of the error in one coefficient of c(s).
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from jax_he._ops.rlwe import Chain
+
+# The larger standard deviation of the two kinds of error.
+_ERROR = 3.24
+# A message is rounded by up to 1/2 when it is scaled.
+MESSAGE_ROUNDING = -1.0
+
+
+def secret_norm(degree: int) -> float:
+    """The length of (1, s) for a ternary s, which is mostly 2N / 3 squared, and never above N."""
+    return math.sqrt(1 + min(degree, 2 * degree / 3 + 3 * math.sqrt(degree)))
+
+
+def residue_sum(count: int) -> float:
+    """The root mean square of a sum of `count` fractions, each uniform in [0, 1)."""
+    return math.sqrt(count / 12 + count**2 / 4)
+
+
+def mod_down(degree: int, primes: int) -> float:
+    """From dividing both polynomials by some primes, which rounds down by up to that many."""
+    return math.log2(math.sqrt(primes / 12 + (primes - 1) ** 2 / 4) * secret_norm(degree))
+
+
+def _bits(primes: tuple[int, ...]) -> float:
+    return sum(map(math.log2, primes))
+
+
+def secret_encryption() -> float:
+    """Of zero."""
+    return math.log2(_ERROR)
+
+
+@functools.lru_cache(maxsize=64)
+def public_encryption(chain: Chain) -> float:
+    """Of zero. The special primes divide most of it away."""
+    error = math.log2(_ERROR * math.sqrt(2) * secret_norm(chain.degree)) - _bits(chain.special)
+    if not chain.special:
+        return error
+    return float(np.logaddexp2(error, mod_down(chain.degree, len(chain.special))))
+
+
+@functools.lru_cache(maxsize=256)
+def key_switch(chain: Chain, level: int) -> float:
+    """Each gadget digit times its key's error, over the special primes, and their ModDown."""
+    squares = [
+        2 * (_bits(digit) - _bits(chain.special) + math.log2(residue_sum(len(digit))))
+        for digit in chain.digits(level)
+    ]
+    products = np.logaddexp2.reduce(squares) / 2 + math.log2(_ERROR * math.sqrt(chain.degree))
+    return float(np.logaddexp2(products, mod_down(chain.degree, len(chain.special))))
