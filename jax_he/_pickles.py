@@ -17,10 +17,10 @@ import numpy as np
 from jax_he import _errors, bfv
 from jax_he._ring.poly import Poly, Ring
 from jax_he._ring.seeds import Key
+from jax_he._tracing.steps import Site
 from jax_he.bfv import clear
 from jax_he.bfv._clear import ClearCiphertext
 from jax_he.bfv._planning.analysis import Row
-from jax_he.bfv._planning.tracing import Site
 from jax_he.bfv._stand_in import StandInKeys, StandInPublicKey
 
 State = dict[str, Any]
