@@ -1,4 +1,6 @@
-// Turns a custom call into an operation's description, or records why it cannot.
+// Turns a custom call into an operation's description, or records why it cannot. parse/ has a file
+// for each layer. A call lists its operands, then its tables, then its bases. Scratch is its last
+// result.
 #pragma once
 
 #include "call.h"

@@ -1,0 +1,120 @@
+// Randomness, encryption and key switching, for any scheme.
+#include <unistd.h>
+
+#include <cstring>
+#ifdef __APPLE__
+#include <sys/random.h>
+#endif
+
+#include "ffi/parse/common.h"
+
+namespace jax_he {
+
+void parse(Call& call, ChaCha& work) {
+  work.out = static_cast<u32*>(call.first_result({kBlockWords, 1}));
+  work.key = call.operand({kSeedWords, 1});
+  work.position = call.operand({kPositionWords, 1});
+}
+
+void parse(Call& call, Entropy& work) {
+  work.out = static_cast<u32*>(call.first_result({kSeedWords, 1}));
+  call.require(getentropy(work.entropy, sizeof work.entropy) == 0,
+               "the operating system gave no entropy");
+}
+
+void parse(Call& call, Sample& work) {
+  const RowShape rows = result_rows(call);
+  work.limbs = rows.limbs;
+  work.distribution = Distribution(call.attribute("distribution", i64(Distribution::kError)));
+  call.require(u32(work.distribution) >= 1, "the distribution must be 1, 2 or 3");
+  work.transformed = call.attribute("transformed", work.distribution != Distribution::kUniform);
+  work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
+  work.seed = call.operand({kSeedWords, 1});
+  work.basis = scheme_basis(call, rows, rows.limbs, work.transformed);
+}
+
+void parse(Call& call, EncryptZero& work) {
+  const RowShape rows = result_rows(call);
+  const int key_limbs = call.operand_axis(1, 3, kMaxLimbs);
+  work.limbs = rows.limbs;
+  work.out = wide(call.first_result({2, rows.limbs, rows.degree, 2}));
+  work.seed = call.operand({kSeedWords, 1});
+  work.key = call.operand({2, key_limbs, rows.degree, 2});
+  work.mod_down = conversion(call, key_limbs - rows.limbs, rows.limbs);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
+  require_key_basis(call, work.basis, key_limbs);
+  work.scratch = call.scratch(EncryptZero::scratch_rows(key_limbs), rows.log_degree);
+}
+
+void parse(Call& call, EncryptKey& work) {
+  const RowShape rows = result_rows(call);
+  work.has_payload = call.attribute("has_payload", 1);
+  work.out = wide(call.first_result({2, rows.limbs, rows.degree, 2}));
+  work.mask_seed = static_cast<u32*>(call.next_result({kSeedWords, 1}));
+  work.seed = call.operand({kSeedWords, 1});
+  work.position = call.operand({kPositionWords, 1});
+  work.secret = call.operand({rows.limbs, rows.degree, 2});
+  if (work.has_payload) work.payload = call.operand({rows.limbs, rows.degree, 2});
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
+  require_key_basis(call, work.basis, rows.limbs);
+}
+
+void parse(Call& call, Phase& work) {
+  const RowShape rows = result_rows(call);
+  const int key_limbs = call.operand_axis(1, 3, kMaxLimbs);
+  work.limbs = rows.limbs;
+  work.size = call.operand_axis(0, 4, kMaxSize);
+  call.require(work.size >= 2, "a ciphertext has at least two polynomials");
+  work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
+  work.in = call.operand({work.size, rows.limbs, rows.degree, 2});
+  work.powers = call.operand({work.size - 1, key_limbs, rows.degree, 2});
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
+  require_key_basis(call, work.basis, key_limbs);
+  work.scratch = call.scratch(Phase::scratch_rows(rows.limbs), rows.log_degree);
+}
+
+void parse(Call& call, KeySwitch& work) {
+  const RowShape rows = result_rows(call);
+  work.element = galois_element(call, rows, /*allow_zero=*/true);
+  const int special = work.switching.special = call.attribute("special", kMaxLimbs);
+  work.out = wide(call.first_result({2, rows.limbs, rows.degree, 2}));
+  work.in = call.operand({work.element ? 2 : 3, rows.limbs, rows.degree, 2});
+  const int key_limbs = parse_switching(call, 1, rows, work.switching);
+  if (!key_limbs) return;
+  parse_lifting(call, rows, work.switching);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
+  if (Lifting& lifting = work.switching.lifting; lifting.primes)
+    lifting.basis = scheme_basis(call, rows, lifting.primes, /*twiddles=*/true, "auxiliary_");
+  require_key_basis(call, work.basis, key_limbs);
+  work.scratch = call.scratch(KeySwitch::scratch_rows(rows.limbs, special), rows.log_degree);
+}
+
+// The operands are the pair, then the keys. `switching.key` is the last key, and the others are
+// found by their offsets from it.
+void parse(Call& call, HoistedSwitch& work) {
+  const RowShape rows = result_rows(call);
+  const int count = work.count = call.result_axis(5, HoistedSwitch::kMaxKeys);
+  const int special = work.switching.special = call.attribute("special", kMaxLimbs);
+  work.out = wide(call.first_result({count, 2, rows.limbs, rows.degree, 2}));
+  work.in = call.operand({2, rows.limbs, rows.degree, 2});
+  const i64 dnum = call.operand_axis(count, 5, kMaxLimbs),
+            primes = call.operand_axis(count, 3, kMaxLimbs);
+  Operand others[HoistedSwitch::kMaxKeys];
+  for (int k = 0; k < count - 1; ++k) others[k] = call.operand({dnum, 2, primes, rows.degree, 2});
+  const int key_limbs = parse_switching(call, count, rows, work.switching);
+  if (!key_limbs) return;
+  const Operand& last = work.switching.key;
+  for (int k = 0; k < count - 1; ++k) {
+    call.require(!std::memcmp(others[k].runs, last.runs, sizeof last.runs),
+                 "all keys must have one batch shape");
+    work.key_offsets[k] = std::intptr_t(others[k].data) - std::intptr_t(last.data);
+  }
+  work.elements = call.table(count);
+  work.special_product = call.table(rows.limbs);
+  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
+  require_key_basis(call, work.basis, key_limbs);
+  work.scratch =
+      call.scratch(HoistedSwitch::scratch_rows(rows.limbs, special, count), rows.log_degree);
+}
+
+}  // namespace jax_he
