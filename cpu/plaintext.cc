@@ -6,13 +6,10 @@
 
 namespace jax_he::cpu {
 
-static void start(const Update& update) {
-  if (update.data != update.original) std::copy_n(update.original, update.words, update.data);
-}
-
 // `message_remainder` and `scaled_message` are both affine maps, which `scale` vectorises.
 void run(const AddMessage& work, const Workers& workers) {
-  start(work.ciphertext);
+  const Update& update = work.ciphertext;
+  if (update.data != update.original) std::copy_n(update.original, update.words, update.data);
   const int log_count = work.scalar ? 0 : work.log_degree;
   const Kernels& kernels = kernels_for(work, log_count);
   const PlainTable::Header& header = work.plain.header();
@@ -51,19 +48,6 @@ void run(const LiftMessage& work, const Workers& workers) {
     }
   };
   Team(workers).for_each_tile(work.batch, work.log_degree, limbs, lift_tile);
-}
-
-// This branches on `valid`, a flag that the caller holds in the clear.
-void run(const Spoil& work, const Workers& workers) {
-  start(work.ciphertext);
-  const i64 degree = i64{1} << work.log_degree, rows = work.size * work.plain.limbs;
-  Team(workers).for_each(work.batch * rows, 4 * degree, [&](i64 index, int) {
-    if (*work.valid.at<u32>(index / rows)) return;
-    const Limb limb = work.plain.row(index % work.plain.limbs).limb;
-    u64* out = work.ciphertext.data + index * degree;
-    for (i64 i = 0; i < degree; ++i)
-      out[i] = spoilt_residue(out[i], index % rows * degree + i, limb);
-  });
 }
 
 void run(const RoundPhase& work, const Workers& workers) {

@@ -59,14 +59,6 @@ void parse(Call& call, LiftMessage& work) {
   parse_plain(call, rows, work);
 }
 
-void parse(Call& call, Spoil& work) {
-  const RowShape rows = result_rows(call);
-  work.size = call.result_axis(4, kMaxSize);
-  work.ciphertext = call.update({work.size, rows.limbs, rows.degree, 2});
-  work.valid = call.operand({1});
-  parse_plain(call, rows, work);
-}
-
 void parse(Call& call, RoundPhase& work) {
   const RowShape rows = operand_rows(call);
   work.message = wide(call.first_result({rows.degree, 2}));

@@ -338,13 +338,6 @@ struct LiftMessage : PlainWork {
   u64* out;         // [limbs, N]
 };
 
-// Where `valid` is 0, each word of the element becomes its `spoilt_residue`.
-struct Spoil : PlainWork {
-  int size;
-  Operand valid;      // u32
-  Update ciphertext;  // [size, limbs, N]
-};
-
 struct RoundPhase : PlainWork {
   Operand phase;  // [limbs, N]
   u64* message;   // [N]
@@ -447,7 +440,6 @@ struct Collect : ConvolutionWork {
   X(Multiply, multiply)            \
   X(AddMessage, add_message)       \
   X(LiftMessage, lift_message)     \
-  X(Spoil, spoil)                  \
   X(RoundPhase, round_phase)       \
   X(NoiseBits, noise_bits)         \
   X(AddIntegers, add_integers)     \

@@ -121,12 +121,4 @@ JAX_HE_INLINE u32 noise_bit_length(const u64* x, i64 stride, const PlainTable& p
   return u32(negative + (excess & u64(i64(excess) >> 63)));
 }
 
-// What replaces word `index` of a ciphertext that met an invalid plaintext. It only has to look
-// like no encryption of anything, so that decryption refuses. It depends on the old word, or two
-// spoilt ciphertexts would cancel in their difference.
-JAX_HE_INLINE u64 spoilt_residue(u64 word, u64 index, const Limb& limb) {
-  const u64 mixed = (word + index + 1) * 0x9e3779b97f4a7c15;
-  return reduce((mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15, limb);
-}
-
 }  // namespace jax_he

@@ -83,10 +83,9 @@ def valid_calls():
     return calls
 
 
-@pytest.mark.parametrize("operation", ["add_message", "spoil"])
-def test_an_update_needs_no_aliasing(operation):
+def test_an_update_needs_no_aliasing():
     """XLA's GPU compiler drops it where a result goes straight into a slice of another buffer."""
-    case = cases.bfv_cases(chain(512, [47, 47], [47]), 65537, batch=5)[operation.replace("_", " ")]
+    case = cases.bfv_cases(chain(512, [47, 47], [47]), 65537, batch=5)["add message"]
     arrays, original = case.fill(), jax.ffi.ffi_call
     expected = case.run(*arrays)
     with (

@@ -168,11 +168,9 @@ def plain_cases(chain: Chain, t: int, limbs: int, batch: int = 3) -> Cases:
     def divide(kept: int) -> Case:
         return case(conversion.divide, (primes[:kept], primes[kept:]), rows)
 
-    flags = Operand((batch,), (), bound=2, words=1)
     cases = {
         "add message": add_message(size=2, count=degree, subtract=False),
         "lift": case(plaintext.lift, (level,), Operand((batch,), (degree,), bound=t)),
-        "spoil": case(plaintext.spoil, (level,), polys((), (2,), primes, degree), flags),
         "round": case(plaintext.round_phase, (level,), rows),
         "noise bits": case(plaintext.noise_bits, (level,), rows),
         "matrix product": matrix_product(outputs=3, inputs=5, size=2),

@@ -17,8 +17,6 @@ from jax_he._runtime.basis import CACHED_BASES, limb_row, multiplier
 from jax_he._runtime.mechanism import Target, run
 from jax_he._runtime.words import Array, Table
 
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-
 
 class Level(NamedTuple):
     """The plaintext modulus beside the primes of one level."""
@@ -90,19 +88,6 @@ def lift(level: Level, message: Array) -> jax.Array:
     count = message.shape[-2]
     target = _target("lift_message", level) if count == level.degree else None
     return run(_lift, (level,), [(message, 2)], [(len(level.primes), count, 2)], target)[0]
-
-
-def _spoil(level: Level, x: jax.Array, valid: jax.Array) -> jax.Array:
-    core = x.shape[-3:]
-    mixed = (x + jnp.arange(math.prod(core), dtype=jnp.uint64).reshape(core) + 1) * _GOLDEN_RATIO
-    junk = modular.reduce((mixed ^ mixed >> 32) * _GOLDEN_RATIO, Moduli.of(level.primes))
-    return jnp.where(valid[..., None, None, None] != 0, x, junk)
-
-
-def spoil(level: Level, x: Array, valid: Array) -> jax.Array:
-    """Where the flag `valid` [1] is 0, replaces a ciphertext by one that decryption refuses."""
-    target = _target("spoil", level, in_place=True)
-    return run(_spoil, (level,), [(x, 4), (valid, 1)], [x.shape[-4:]], target)[0]
 
 
 def _round_phase(level: Level, x: jax.Array) -> tuple[jax.Array, jax.Array]:

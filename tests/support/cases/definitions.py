@@ -28,7 +28,6 @@ DEFINITIONS = {
     # Each of these is judged by Python integers elsewhere.
     gaussian.apply: None,  # test_dgt.py
     plaintext.round_phase: None,  # test_operations.py, which allows for ties
-    plaintext.spoil: None,
     convolution.spread: None,  # through `scale_and_collect`
 }
 
