@@ -6,6 +6,7 @@ this module makes those names resolve, and `pickle` imports it with any module o
 """
 
 import dataclasses
+import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -15,16 +16,18 @@ from typing import Any
 import numpy as np
 
 from jax_he import _errors, bfv
+from jax_he._files import history
+from jax_he._ring.batched import Batched
+from jax_he._ring.integer_array import IntegerArray
 from jax_he._ring.poly import Poly, Ring
 from jax_he._ring.seeds import Key
+from jax_he._rlwe.stand_in import StandInKeys, StandInPublicKey
 from jax_he._tracing.steps import Site
 from jax_he.bfv import clear
 from jax_he.bfv._clear import ClearCiphertext
 from jax_he.bfv._planning.analysis import Row
-from jax_he.bfv._stand_in import StandInKeys, StandInPublicKey
 
 State = dict[str, Any]
-# Gives the attributes to replace in a value's state.
 _Edit = Callable[[State], State]
 
 _ERRORS = [x for x in vars(_errors).values() if isinstance(x, type) and issubclass(x, Exception)]
@@ -40,23 +43,15 @@ def _without_caches(cls: type, state: State) -> State:
 
 def _keep(cls: Any, pack: _Edit, unpack: _Edit) -> None:
     def get_state(value: object) -> State:
-        state = _without_caches(type(value), vars(value))
-        return state | pack(state)
+        return pack(_without_caches(type(value), vars(value)))
 
     def set_state(value: object, state: State) -> None:
-        state = _without_caches(type(value), state)
-        vars(value).update(state | unpack(state))
+        vars(value).update(unpack(_without_caches(type(value), state)))
 
     cls.__getstate__, cls.__setstate__ = get_state, set_state
 
 
-def _unchanged(_state: State) -> State:
-    return {}
-
-
-def publish(
-    module: str, *classes: type, pack: _Edit = _unchanged, unpack: _Edit = _unchanged
-) -> None:
+def publish(module: str, *classes: type, pack: _Edit = dict, unpack: _Edit = dict) -> None:
     """Makes pickles name classes by the public module that exports them.
 
     Args:
@@ -71,11 +66,11 @@ def publish(
 
 
 def _pack_plan(state: State) -> State:
-    return {"_rows": tuple((tuple(site), tuple(row)) for site, row in state["_rows"])}
+    return state | {"_rows": tuple((tuple(site), tuple(row)) for site, row in state["_rows"])}
 
 
 def _unpack_plan(state: State) -> State:
-    return {"_rows": tuple((Site(*site), Row(*row)) for site, row in state["_rows"])}
+    return state | {"_rows": tuple((Site(*site), Row(*row)) for site, row in state["_rows"])}
 
 
 def _reduce_clear_ciphertext(ct: Any) -> tuple[Any, ...]:
@@ -85,14 +80,39 @@ def _reduce_clear_ciphertext(ct: Any) -> tuple[Any, ...]:
     return clear.ciphertext, (empty,), vars(ct)
 
 
+def _with_new_leaves(cls: Any, state: State) -> State:
+    """Gives a value of release 0.1 what it would get from a file of format version 1."""
+    if state.keys() >= cls._leaves.keys():
+        return state
+    params, old = state["params"], cls._make(**state)
+    match old:
+        case ClearCiphertext():
+            return {"_invalid" if name == "_spoilt" else name: x for name, x in state.items()}
+        case bfv.SecretKey():
+            return vars(history.secret_key_of(params, old._words))
+        case bfv.EvaluationKeys() if not old._switching:
+            return state | {"_fingerprint": history.blank_fingerprints(())}
+        case bfv.PublicKey() | bfv.EvaluationKeys():
+            return state | {"_fingerprint": history.blank_fingerprints(old.shape)}
+        case bfv.Ciphertext() | bfv.SeededCiphertext():
+            return state | {"_tag": history.blank_tags(old.shape)}
+    # An NttPlaintext or a Matrix, of which only the first had flags.
+    norms = history.largest_norms(old._words.shape[:-3], params.degree, params.plain_modulus)
+    return {"valid": np.ones(old.shape, bool), **state, "_norm": norms}
+
+
 def _publish_the_core() -> None:
     for error in _ERRORS:
         error.__module__ = "jax_he"
-    publish("jax_he", Poly, Ring)
+    publish("jax_he", IntegerArray, Poly, Ring)
     publish("jax_he.random", Key)
-    exported = (getattr(bfv, name) for name in bfv.__all__)
-    publish("jax_he.bfv", *(item for item in exported if isinstance(item, type)))
-    publish("jax_he.bfv", bfv.Plan, pack=_pack_plan, unpack=_unpack_plan)
+    for item in (getattr(bfv, name) for name in bfv.__all__):
+        if item is bfv.Plan:
+            publish("jax_he.bfv", item, pack=_pack_plan, unpack=_unpack_plan)
+        elif isinstance(item, type) and issubclass(item, Batched):
+            publish("jax_he.bfv", item, unpack=functools.partial(_with_new_leaves, item))
+        elif isinstance(item, type):
+            publish("jax_he.bfv", item)
     # The classes of stand-ins are private, so pickles name the functions that make them.
     reducers: dict[Any, Callable[[Any], Any]] = {
         ClearCiphertext: _reduce_clear_ciphertext,
@@ -100,7 +120,7 @@ def _publish_the_core() -> None:
         StandInPublicKey: lambda key: (clear.public_key, (key.params,)),
     }
     for cls, reduce in reducers.items():
-        _keep(cls, _unchanged, _unchanged)
+        _keep(cls, dict, functools.partial(_with_new_leaves, cls))
         cls.__reduce__ = reduce
 
 

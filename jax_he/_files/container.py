@@ -20,7 +20,7 @@ from jax_he._errors import FormatError, RangeError
 from jax_he._runtime.words import Array
 
 FORMAT = "jax-he"
-VERSION = 1
+VERSION = 2
 
 _MAX_HEADER_BYTES = 16 << 20
 # Parsed JSON takes up to 300 bytes for each item, however short its text.
@@ -160,23 +160,25 @@ def _parse_layouts(entries: dict[str, Any]) -> dict[str, Layout]:
     return {name: layout for _, name, layout in placed[1:-1]}
 
 
-def _require_known_version(metadata: object) -> None:
+def _known_version(metadata: object) -> int:
     if not isinstance(metadata, dict) or metadata.get("format") != FORMAT:
         raise FormatError(
             f"The header does not name the format {FORMAT!r}, so the file is damaged or he.save "
             "did not write it. Other safetensors files open with the safetensors package."
         )
-    if (version := metadata.get("version")) != str(VERSION):
+    if (version := metadata.get("version")) not in [str(n + 1) for n in range(VERSION)]:
         raise FormatError(
-            f"The file has format version {version!s:.40}, and this release reads version "
-            f"{VERSION}. If it is from a newer jax-he, upgrade; otherwise it is damaged."
+            f"The file has format version {version!s:.40}, and this release reads versions 1 "
+            f"to {VERSION}. If it is from a newer jax-he, upgrade; otherwise it is damaged."
         )
+    return int(str(version))
 
 
 class Reader:
     """A file whose header has been checked, and whose tensors are yet to be read.
 
     Attributes:
+      version: of the format.
       metadata: the header's strings.
       layouts: each tensor's, in the order of the file.
       size: how many bytes the header says that the file has.
@@ -196,7 +198,7 @@ class Reader:
         entries = parse_json(self._read(length).tobytes(), "header")
         metadata: Any = entries.pop("__metadata__", None) if isinstance(entries, dict) else None
         # The version comes first, since another one may place its checksums elsewhere.
-        _require_known_version(metadata)
+        self.version = _known_version(metadata)
         self._verify("header")
         self.metadata: dict[str, Any] = metadata
         self.layouts = _parse_layouts(entries)

@@ -61,6 +61,7 @@ class Stored:
             functools.cache(functools.partial(parameter_sets.parse, node, security))
             for node in sets
         ]
+        self.version = reader.version
         self.unclaimed = dict(reader.layouts)
         self._converters: dict[str, Callable[[np.ndarray], Any]] = {}
         self._converted: dict[str, Any] = {}
@@ -127,6 +128,10 @@ class ValueReader:
     def params(self) -> Any:
         return self._stored.parameters(self._node)
 
+    @property
+    def version(self) -> int:
+        return self._stored.version
+
     def entry(self, name: str, *types: type) -> Any:
         """Plain JSON of one of these types."""
         return field(self._node, name, *types)
@@ -158,6 +163,10 @@ class ValueReader:
 
         axes = [exactly(32, "bytes")]
         return self._stored.claim(self._node, "seeds", convert, ["U8"], axes, batch)[0]
+
+    def integers(self, role: str, axes: Sequence[Axis], batch: Shape | None) -> Builder:
+        """Words [..., 1] that may have any value."""
+        return self._stored.claim(self._node, role, to_device, ["U32"], axes, batch)[0]
 
     def booleans(self, role: str, batch: Shape) -> Builder:
         return self._stored.claim(self._node, role, _checked_booleans, ["BOOL"], batch=batch)[0]

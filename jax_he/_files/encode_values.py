@@ -87,10 +87,13 @@ class ValueWriter:
     def parameters(self, params: object) -> int:
         return self._contents.parameters(params)
 
-    def residues(self, words: Array) -> str:
+    def integers(self, role: str, words: Array) -> str:
         """Words [..., 1 or 2] as integers of 32 or 64 bits."""
         layout = Layout(f"U{32 * words.shape[-1]}", words.shape[:-1])
-        return self._contents.tensor("residues", layout, lambda: words)
+        return self._contents.tensor(role, layout, lambda: words)
+
+    def residues(self, words: Array) -> str:
+        return self.integers("residues", words)
 
     def first_polynomials(self, pairs: Array) -> str:
         """Of words [..., 2, limbs, N, 2]. They are copied out only when their turn comes."""

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from jax_he._files import history
 from jax_he._files.container import malformed
 from jax_he._files.decode_values import Builder, ValueReader, exactly
 from jax_he._files.description import Node
@@ -60,21 +61,31 @@ def _read_secret_key(reader: ValueReader) -> Builder:
     params = reader.params
     primes = params._chain.basis.moduli
     words, _ = reader.residues(primes, polynomial_axes(len(primes), params.degree))
-    return lambda: SecretKey._make(params=params, _words=words())
+    return lambda: history.secret_key_of(params, words())
+
+
+def _write_owner(key: PublicKey | EvaluationKeys, writer: ValueWriter) -> Node:
+    return {
+        "fingerprint": writer.integers("fingerprint", key._fingerprint),
+        "parameters": writer.parameters(key.params),
+    }
 
 
 def _write_public_key(pk: PublicKey, writer: ValueWriter) -> Node:
     pairs = _write_pairs(writer, pk.params._chain, pk._words, pk._mask_seed)
-    return {**pairs, "parameters": writer.parameters(pk.params)}
+    return pairs | _write_owner(pk, writer)
 
 
 def _read_public_key(reader: ValueReader) -> Builder:
     params = reader.params
-    pairs, _ = _read_pairs(reader, params._chain, ())
+    pairs, batch = _read_pairs(reader, params._chain, ())
+    fingerprints = history.read_fingerprints(reader, batch)
 
     def build() -> PublicKey:
         words, seed = pairs()
-        return PublicKey._make(params=params, _words=words, _mask_seed=seed)
+        return PublicKey._make(
+            params=params, _words=words, _mask_seed=seed, _fingerprint=fingerprints()
+        )
 
     return build
 
@@ -85,7 +96,7 @@ def _write_evaluation_keys(keys: EvaluationKeys, writer: ValueWriter) -> Node:
         | _write_pairs(writer, keys.params._chain, words, keys._mask_seeds[element])
         for element, words in sorted(keys._switching.items())
     ]
-    return {"keys": entries, "parameters": writer.parameters(keys.params)}
+    return {"keys": entries, **_write_owner(keys, writer)}
 
 
 def _read_evaluation_keys(reader: ValueReader) -> Builder:
@@ -101,12 +112,15 @@ def _read_evaluation_keys(reader: ValueReader) -> Builder:
         if (slot := element or RELINEARIZATION) in builders:
             raise malformed(f"There are two keys for the element {element}")
         builders[slot], batch = _read_pairs(key, params._chain, (digits,), batch)
+    fingerprints = history.read_fingerprints(reader, batch)
 
     def build() -> EvaluationKeys:
         keys, seeds = {}, {}
         for slot, pairs in builders.items():
             keys[slot], seeds[slot] = pairs()
-        return EvaluationKeys._make(params=params, _switching=keys, _mask_seeds=seeds)
+        return EvaluationKeys._make(
+            params=params, _switching=keys, _mask_seeds=seeds, _fingerprint=fingerprints()
+        )
 
     return build
 

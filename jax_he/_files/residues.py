@@ -11,8 +11,7 @@ from jax_he._runtime.words import Array, is_traced
 
 
 def require_concrete(value: object) -> None:
-    bases = [base.__name__ for base in type(value).__mro__]
-    if getattr(value, "_stands_in", False) or any(name.startswith("StandIn") for name in bases):
+    if getattr(value, "_stands_in", False):
         raise OperandTypeError(
             f"{value!r} only stands in for a real one, and hides nothing. Write its "
             "clear.plaintext, or use real keys and encrypt."
@@ -29,10 +28,15 @@ def to_host(words: Array) -> np.ndarray:
     return np.ascontiguousarray(words).view("<u8")[..., 0]
 
 
+def on_device(words: np.ndarray) -> jax.Array:
+    """A concrete array, even while a function is being traced."""
+    with eval_context():
+        return jax.device_put(words)
+
+
 def to_device(residues: np.ndarray) -> jax.Array:
     """Contiguous 32-bit or 64-bit integers as words."""
-    with eval_context():
-        return jax.device_put(residues[..., None].view("<u4"))
+    return on_device(residues[..., None].view("<u4"))
 
 
 def require_reduced(residues: np.ndarray, moduli: Sequence[int], owner: str) -> None:

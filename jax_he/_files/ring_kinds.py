@@ -1,11 +1,15 @@
-"""Rings, polynomials and random keys in files."""
+"""Rings, polynomials, integers and random keys in files."""
+
+from typing import Any
 
 from jax_he._errors import ParameterError
 from jax_he._files.decode_values import Axis, Builder, ValueReader, exactly
 from jax_he._files.description import Node, field, list_field
 from jax_he._files.encode_values import ValueWriter
+from jax_he._files.fields import Fields
 from jax_he._files.kinds import Kind, declare, declare_parameters
 from jax_he._files.parameter_sets import ParameterKind
+from jax_he._ring.integer_array import IntegerArray
 from jax_he._ring.poly import Poly, Ring
 from jax_he._ring.seeds import Key
 
@@ -40,6 +44,16 @@ def _read_poly(reader: ValueReader) -> Builder:
     return lambda: Poly._make(ring=ring, ntt_form=ntt_form, _words=words())
 
 
+def _write_integers(x: IntegerArray) -> dict[str, Any]:
+    return {"words": x._words, "valid": x.valid, "may_be_cut": x._may_be_cut}
+
+
+def _read_integers(fields: Fields) -> IntegerArray:
+    words = fields.array("words", (2,))
+    valid, cut = fields.array("valid", (), words.shape[:-1], bool), fields.value("may_be_cut", bool)
+    return IntegerArray._make(_words=words, valid=valid, _may_be_cut=cut)
+
+
 def _write_random_key(key: Key, writer: ValueWriter) -> Node:
     return {"seeds": writer.seeds(key._seed)}
 
@@ -52,5 +66,6 @@ def _read_random_key(reader: ValueReader) -> Builder:
 declare_parameters(ParameterKind(("ring",), Ring, _write_ring, _read_ring))
 declare(
     Kind("poly", Poly, _write_poly, _read_poly, Ring),
+    Kind.of_fields("integers", IntegerArray, _write_integers, _read_integers),
     Kind("random_key", Key, _write_random_key, _read_random_key, secret=True),
 )

@@ -4,10 +4,14 @@ Its keys need nothing more, since their classes are shared.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
+from jax_he._circuits.matrices import Matrix, step_counts
 from jax_he._errors import OperandTypeError
+from jax_he._files import history
 from jax_he._files.container import malformed
 from jax_he._files.decode_values import Axis, Builder, ValueReader, between, exactly
 from jax_he._files.description import Node, field, list_field
@@ -17,6 +21,8 @@ from jax_he._files.kinds import Kind, declare, declare_parameters
 from jax_he._files.masks import with_masks
 from jax_he._files.parameter_sets import ParameterKind, checked_parameters
 from jax_he._ring.batched import Batched
+from jax_he._rlwe.ciphertext import MAX_SIZE, Ciphertext
+from jax_he._rlwe.encryption import SeededCiphertext
 from jax_he._rlwe.parameters import MAX_MODULUS_BITS, RlweParameters
 
 # The static attributes that the nodes below have entries for.
@@ -31,25 +37,24 @@ def level_axes(params: RlweParameters) -> list[Axis]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Scheme:
-    """A scheme's classes, and the limits that its stored values are held to.
+    """A scheme's classes, and what they add to the shared ones.
 
     Attributes:
       parameters, ciphertext, seeded_ciphertext, matrix: its classes.
       parameter_types: each `type` that files give its parameter sets, with the fields that this
         adds to those of `RlweParameters`. A set gets the first that leaves out only defaults.
-      max_size: the most polynomials in a ciphertext.
-      step_counts: a matrix's giant steps and baby steps, from the degree and the matrix's size.
+      plain_modulus: for a scheme that format version 1 could hold, what bounds the coefficients of
+        a matrix that was stored without their norms.
       read_own_static: checks and gives the static attributes that its ciphertexts and matrices add
         to the shared ones, such as a scale.
     """
 
     parameters: type[RlweParameters]
-    ciphertext: type[Batched]
-    seeded_ciphertext: type[Batched]
-    matrix: type[Batched]
+    ciphertext: type[Ciphertext]
+    seeded_ciphertext: type[SeededCiphertext]
+    matrix: type[Matrix]
     parameter_types: Mapping[str, Mapping[str, type]]
-    max_size: int
-    step_counts: Callable[[int, Sequence[int]], tuple[int, int]]
+    plain_modulus: Callable[[Any], int | None] = lambda _: None
     read_own_static: Callable[[Fields], Mapping[str, Any]] = lambda _: {}
 
     def declare(self) -> None:
@@ -87,35 +92,44 @@ class Scheme:
 
     def _read_ciphertext(self, reader: ValueReader) -> Builder:
         params, own = reader.params, self._read_static(reader, self.ciphertext)
-        ntt_form = "ntt_form" in reader and reader.entry("ntt_form", bool)
-        axes = level_axes(params)
-        if "seeds" in reader:
-            if ntt_form and "ntt_form" not in self.seeded_ciphertext._static:
-                raise malformed("A seeded ciphertext is in NTT form")
-            bodies, batch = reader.residues(params.moduli, axes)
-            seeds = reader.seeds(batch)
-
-            def words() -> Any:
-                return with_masks(params._chain, bodies(), seeds())
-        else:
-            size = between(2, self.max_size, "polynomials")
-            words, batch = reader.residues(params.moduli, [size, *axes])
-        return lambda: self.ciphertext._make(
-            params=params, ntt_form=ntt_form, _words=words(), **own()
+        ntt_form, seeded = (
+            "ntt_form" in reader and reader.entry("ntt_form", bool),
+            "seeds" in reader,
         )
+        if seeded and ntt_form:
+            raise malformed("A seeded ciphertext is in NTT form")
+        size = [] if seeded else [between(2, MAX_SIZE, "polynomials")]
+        words, batch = reader.residues(params.moduli, size + level_axes(params))
+        seeds = reader.seeds(batch) if seeded else None
+        tags = history.read_tags(reader, batch)
+
+        def build() -> Ciphertext:
+            polynomials = with_masks(params._chain, words(), seeds()) if seeds else words()
+            ct = self.ciphertext._make(
+                params=params, ntt_form=ntt_form, _words=polynomials, _tag=tags(), **own()
+            )
+            return ct._in_form(ct._works_in_ntt_form) if seeded else ct
+
+        return build
 
     def _read_matrix(self, reader: ValueReader) -> Builder:
         params, own = reader.params, self._read_static(reader, self.matrix)
         rows, columns = size = reader.entry("rows", int), reader.entry("columns", int)
         if not all(1 <= count <= params.degree for count in size):
             raise malformed(f"There is no matrix of size {size!s:.80} at degree {params.degree}")
-        giants, babies = self.step_counts(params.degree, size)
+        giants, babies = step_counts(params.degree, size)
         steps = [exactly(giants, "giant steps"), exactly(babies, "baby steps")]
-        axes = steps + level_axes(params)
-        words, _ = reader.residues(params.moduli, axes)
-        return lambda: self.matrix._make(
-            params=params, rows=rows, columns=columns, _words=words(), **own()
+        words, batch = reader.residues(params.moduli, steps + level_axes(params))
+        norms = history.read_norms(reader, (*batch, giants, babies), self.plain_modulus(params))
+        valid = (
+            reader.booleans("valid", batch) if reader.version > 1 else lambda: np.ones(batch, bool)
         )
+
+        def build() -> Matrix:
+            leaves = {"_words": words(), "_norm": norms(), "valid": valid()}
+            return self.matrix._make(params=params, rows=rows, columns=columns, **leaves, **own())
+
+        return build
 
 
 def _own_static(cls: type[Batched]) -> list[str]:
@@ -129,22 +143,29 @@ def _write_static(value: Any, writer: ValueWriter) -> Node:
     return {**node, "parameters": writer.parameters(value.params)}
 
 
-def _write_ciphertext(ct: Any, writer: ValueWriter) -> Node:
-    return {"residues": writer.residues(ct._words), **_write_static(ct, writer)}
-
-
-def _write_seeded(ct: Any, writer: ValueWriter) -> Node:
+def _write_ciphertext(ct: Ciphertext, writer: ValueWriter) -> Node:
     return {
-        "residues": writer.residues(ct._body),
-        "seeds": writer.seeds(ct._mask_seed),
+        "residues": writer.residues(ct._words),
+        "tag": writer.integers("tag", ct._tag),
         **_write_static(ct, writer),
     }
 
 
-def _write_matrix(matrix: Any, writer: ValueWriter) -> Node:
+def _write_seeded(ct: SeededCiphertext, writer: ValueWriter) -> Node:
+    return {
+        "residues": writer.residues(ct._body),
+        "seeds": writer.seeds(ct._mask_seed),
+        "tag": writer.integers("tag", ct._tag),
+        **_write_static(ct, writer),
+    }
+
+
+def _write_matrix(matrix: Matrix, writer: ValueWriter) -> Node:
     return {
         "rows": matrix.rows,
         "columns": matrix.columns,
         "residues": writer.residues(matrix._words),
+        "valid": writer.array("valid", matrix.valid),
+        "norm": writer.integers("norm", matrix._norm),
         **_write_static(matrix, writer),
     }

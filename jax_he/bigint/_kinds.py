@@ -127,6 +127,6 @@ publish("jax_he.bigint", Integer, Modulus)
 publish(
     "jax_he.bigint",
     Transformed,
-    pack=lambda state: {"_domain": tuple(state["_domain"])},
-    unpack=lambda state: {"_domain": Domain(*state["_domain"])},
+    pack=lambda state: state | {"_domain": tuple(state["_domain"])},
+    unpack=lambda state: state | {"_domain": Domain(*state["_domain"])},
 )

@@ -5,12 +5,19 @@ from typing import Literal
 
 import numpy as np
 
-from jax_he._errors import MismatchError, MissingKeyError, ParameterError, require_type
+from jax_he._errors import (
+    DecryptionError,
+    MismatchError,
+    MissingKeyError,
+    ParameterError,
+    require_type,
+)
 from jax_he._files.residues import require_concrete, to_host
+from jax_he._rlwe import tag
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey
 from jax_he.bfv._ciphertext import Ciphertext
-from jax_he.bfv._encoding import Plaintext
 from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._plaintext import Plaintext
 from jax_he.seal import _levels
 from jax_he.seal._wire import (
     CIPHERTEXT_FIELDS,
@@ -94,6 +101,10 @@ def _body(value: _Value, part: str | None) -> Parts:
         value._require_valid()
     if isinstance(value, Plaintext | SecretKey):
         return _plain(value.params, to_host(value._words))
+    if isinstance(value, Ciphertext) and (faults := tag.faults_of(value._tag)):
+        raise DecryptionError(
+            f"SEAL's bytes could not show that this ciphertext is invalid: {tag.explain(faults)}"
+        )
     ntt_form = isinstance(value, PublicKey) or value.ntt_form
     return _polynomials(value.params, to_host(value._words), ntt_form)
 

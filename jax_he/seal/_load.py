@@ -7,15 +7,16 @@ import jax
 import numpy as np
 
 from jax_he._errors import FormatError, MissingKeyError, ParameterError
+from jax_he._files.history import blank_fingerprints, blank_tags, secret_key_of
 from jax_he._files.parameter_sets import checked_parameters, require_level
 from jax_he._files.residues import require_reduced, to_device
 from jax_he._primes import MAX_MODULI
 from jax_he._ring.poly import Poly, Ring, intt
+from jax_he._rlwe.ciphertext import MAX_SIZE
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey, unknown_seeds
 from jax_he.bfv._ciphertext import Ciphertext
-from jax_he.bfv._encoding import Plaintext
-from jax_he.bfv._ops.behz import MAX_SIZE
 from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._plaintext import Plaintext
 from jax_he.seal import _expansion, _levels
 from jax_he.seal._wire import CIPHERTEXT_FIELDS, PLAINTEXT_FIELDS, Bytes, Reader, damaged, opened
 
@@ -109,7 +110,7 @@ def load_secret_key(data: Bytes, params: Parameters) -> SecretKey:
         residues, primes = _read_plain(reader, params, "a secret key")
     if primes != expected:
         raise FormatError("The data is a plaintext, not a secret key. Use seal.load_plaintext.")
-    return SecretKey._make(params=params, _words=to_device(residues))
+    return secret_key_of(params, to_device(residues))
 
 
 def _message(params: Parameters, residues: np.ndarray, primes: Sequence[int]) -> np.ndarray:
@@ -194,7 +195,9 @@ def load_ciphertext(data: Bytes, params: Parameters) -> Ciphertext:
         raise FormatError("The data is a public key, not a ciphertext. Use seal.load_public_key.")
     if residues.shape[1] < params._least_level:
         raise damaged(f"The ciphertext is at level {residues.shape[1]}, too low for any message")
-    return Ciphertext._make(params=params, ntt_form=ntt_form, _words=to_device(residues))
+    return Ciphertext._make(
+        params=params, ntt_form=ntt_form, _words=to_device(residues), _tag=blank_tags(())
+    )
 
 
 def _read_key_pair(reader: Reader, params: Parameters, expected: str) -> np.ndarray:
@@ -209,7 +212,12 @@ def load_public_key(data: Bytes, params: Parameters) -> PublicKey:
     _levels.key_primes(params)
     with opened(data) as reader:
         pair = _read_key_pair(reader, params, "a public key")
-    return PublicKey._make(params=params, _words=to_device(pair), _mask_seed=unknown_seeds(()))
+    return PublicKey._make(
+        params=params,
+        _words=to_device(pair),
+        _mask_seed=unknown_seeds(()),
+        _fingerprint=blank_fingerprints(()),
+    )
 
 
 def _read_key_table(data: Bytes, params: Parameters, galois: bool) -> dict[int, jax.Array]:
@@ -266,4 +274,6 @@ def load_evaluation_keys(
         if data is not None:
             keys |= _read_key_table(data, params, is_galois)
     seeds = {element: unknown_seeds((len(params.moduli),)) for element in keys}
-    return EvaluationKeys._make(params=params, _switching=keys, _mask_seeds=seeds)
+    return EvaluationKeys._make(
+        params=params, _switching=keys, _mask_seeds=seeds, _fingerprint=blank_fingerprints(())
+    )

@@ -1,6 +1,7 @@
 """he.save and he.load on honest files. The safetensors package is the independent reader."""
 
 import collections
+import dataclasses
 import gzip
 import hashlib
 import io
@@ -25,6 +26,7 @@ from jax_he import bfv
 from jax_he._files import container
 from jax_he._ops import sampling
 from jax_he._ring.batched import Batched
+from jax_he._rlwe import tag
 
 DATA = Path(__file__).parents[1] / "data"
 VALUES = np.arange(-48, 48).reshape(2, 3, 16)
@@ -42,7 +44,7 @@ def toy_parameters(t=97):
 
 
 def every_kind():
-    """What tests/data/version-1.safetensors holds."""
+    """What tests/data/version-2.safetensors holds."""
     params = toy_parameters()
     sk, pt = bfv.secret_key(params, rng=rng(0)), bfv.encode(params, VALUES)
     ct = bfv.encrypt(sk, pt, rng=rng(1))
@@ -55,6 +57,9 @@ def every_kind():
         "pt": pt,
         "seeded": bfv.encrypt_seeded(sk, pt, rng=rng(1)),
         "square": bfv.mod_switch(ct[0, 0] * ct[0, 0]),
+        "factor": he.ntt(pt[0, 0]),
+        "matrix": bfv.encode_matrix(params, [[1, 2], [3, 4]]),
+        "integers": he.integers([-(2**63), 2**40 + 1]),
         "ring": he.Ring(4, [17]),
         "polys": (
             he.ntt(he.Poly(he.Ring(4, [17]), [[1, 2, 3, 4]])),
@@ -79,9 +84,9 @@ def assert_identical(loaded, original):
 def contents(tree):
     for value in jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Batched)):
         if isinstance(value, bfv.PublicKey):
-            value = value._words
+            value = value._words, value._fingerprint
         elif isinstance(value, bfv.EvaluationKeys):
-            value = value._switching
+            value = value._switching, value._fingerprint
         yield from jax.tree.leaves(value)
 
 
@@ -107,9 +112,10 @@ def test_every_kind_of_value_comes_back(tree, tmp_path, seeded, x64):
     assert he.dumps(loaded["keys"], seeded=seeded) == he.dumps(tree["keys"], seeded=seeded)
 
 
-def test_format_version_1_still_opens():
-    """The file must never be made again: it stands for what users have stored."""
-    old = he.load(DATA / "version-1.safetensors", security=None)
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_version_still_opens(version):
+    """The files must never be made again: they stand for what users have stored."""
+    old = he.load(DATA / f"version-{version}.safetensors", security=None)
     sk, keys = old["sk"], old["keys"]
 
     def decrypted(ct):
@@ -128,13 +134,57 @@ def test_format_version_1_still_opens():
     assert [x.tolist() for x in old["plain"][8]] == [[0, 1, 2], [1, 1]]
 
 
+def test_stored_fingerprints_still_name_their_secret_key():
+    old = he.load(DATA / "version-2.safetensors", security=None)
+    assert old["pk"]._fingerprint == old["keys"]._fingerprint == old["sk"]._fingerprint != 0
+    assert np.asarray(old["integers"]).tolist() == [-(2**63), 2**40 + 1]
+    x = bfv.matvec(
+        old["matrix"], old["seeded"][0, 0], bfv.evaluation_keys(old["sk"], sum_slots=True)
+    )
+    assert bfv.decode(bfv.decrypt(old["sk"], x))[:2].tolist() == [-45, -41]  # -142 and -332
+
+
+def test_version_1_claims_no_history(tree):
+    old = he.load(DATA / "version-1.safetensors", security=None)
+    assert_identical(old["sk"], tree["sk"])
+    assert old["pk"]._fingerprint == old["keys"]._fingerprint == 0
+    for ct in (old["seeded"], old["square"]):
+        assert np.array_equal(ct._tag, tag.no_history(ct.shape))
+
+
+@pytest.mark.parametrize("degree", [2, 16])
+def test_a_secret_keys_fingerprint_is_computed_again(degree):
+    params = dataclasses.replace(toy_parameters(), degree=degree)
+    sks = bfv.secret_key(params, rng=he.random.split(rng(5), 70))
+    forged = sks._replace(_fingerprint=np.ones((70, 1), np.uint32))
+    assert_identical(he.load(he.dumps(forged, allow_secret=True), security=None), sks)
+
+
+def test_garbage_stays_refused_after_saving(tree):
+    other, x = bfv.secret_key(tree["params"], rng=rng(9)), tree["seeded"].expand()[0, 0]
+    theirs = (
+        bfv.public_key(other),
+        bfv.evaluation_keys(other, [1]),
+        bfv.encrypt(other, tree["pt"][0, 0]),
+    )
+    pk, keys, y = he.load(he.dumps(theirs), security=None)
+    for mixed in (x + y, x + bfv.encrypt(pk, tree["pt"][0, 0]), bfv.rotate(x, 1, keys)):
+        with pytest.raises(he.DecryptionError, match="different secret keys"):
+            bfv.decrypt(tree["sk"], he.load(he.dumps(mixed), security=None))
+
+
+def test_invalid_matrices_and_integers_stay_invalid(tree):
+    values = [tree[name]._replace(valid=~tree[name].valid) for name in ("matrix", "integers")]
+    assert not any(np.any(x.valid) for x in he.load(he.dumps(values), security=None))
+
+
 def test_the_safetensors_package_reads_what_the_manual_describes(tmp_path):
     q = he.primes(4, [62])[0]
     he.save(path := tmp_path / "file", [he.Poly(he.Ring(4, [q]), [[q - 1, 2**32 + 1, 0, 5]])])
     with safetensors.safe_open(path, "numpy") as file:
         metadata = file.metadata()
     tensors, data = safetensors.numpy.load_file(path), path.read_bytes()
-    assert (metadata["format"], metadata["version"]) == ("jax-he", "1")
+    assert (metadata["format"], metadata["version"]) == ("jax-he", "2")
     assert json.loads(metadata["parameters"]) == [{"type": "ring", "degree": 4, "moduli": [q]}]
     (node,) = json.loads(metadata["tree"])["items"]
     assert tensors[node["residues"]].tolist() == [[q - 1, 2**32 + 1, 0, 5]]
@@ -298,6 +348,7 @@ def test_keys_of_over_2_gb_stream():
         params=params,
         _switching=dict.fromkeys(elements, key),
         _mask_seeds=dict.fromkeys(elements, jnp.zeros((17, 8, 1), jnp.uint32)),
+        _fingerprint=jnp.ones(1, jnp.uint32),
     )
     sizes, (source, sink) = [], os.pipe()
 
@@ -374,21 +425,18 @@ def test_seeds_expand_as_the_manual_says(tree):
 
 def test_the_format_has_a_place_for_every_field():
     """A new value or field, such as a form, must be added to the format and to jax_he.seal."""
-    core = ("jax_he._", "jax_he.bfv.")  # Other modules declare their own kinds.
-    fields = {
-        kind.__name__: (*kind._static, *kind._leaves)
-        for kind in Batched.__subclasses__()
-        if kind.__module__.startswith(core)
-    }
-    assert fields == {
-        "Key": ("_seed",),
-        "Poly": ("ring", "ntt_form", "_words"),
-        "SecretKey": ("params", "_words"),
-        "PublicKey": ("params", "_words", "_mask_seed"),
-        "EvaluationKeys": ("params", "_switching", "_mask_seeds"),
-        "Plaintext": ("params", "_words", "valid"),
-        "Ciphertext": ("params", "ntt_form", "_words"),
-        "NttPlaintext": ("params", "_words", "valid"),
-        "Matrix": ("params", "rows", "columns", "_words"),
-        "SeededCiphertext": ("params", "_body", "_mask_seed"),
+    exported = (vars(module)[name] for module in (he, he.random, bfv) for name in module.__all__)
+    classes = (x for x in exported if isinstance(x, type) and issubclass(x, Batched))
+    assert {cls.__name__: {*cls._static, *cls._leaves} for cls in classes} == {
+        "Key": {"_seed"},
+        "IntegerArray": {"_may_be_cut", "_words", "valid"},
+        "Poly": {"ring", "ntt_form", "_words"},
+        "SecretKey": {"params", "_words", "_fingerprint"},
+        "PublicKey": {"params", "_words", "_mask_seed", "_fingerprint"},
+        "EvaluationKeys": {"params", "_switching", "_mask_seeds", "_fingerprint"},
+        "Plaintext": {"params", "_words", "valid"},
+        "Ciphertext": {"params", "ntt_form", "_words", "_tag"},
+        "NttPlaintext": {"params", "_words", "valid", "_norm"},
+        "Matrix": {"params", "rows", "columns", "_words", "valid", "_norm"},
+        "SeededCiphertext": {"params", "_body", "_mask_seed", "_tag"},
     }

@@ -15,7 +15,8 @@ from support import ROOT, rng, same_bits, toy
 import jax_he as he
 from files.test_files_hostile import Forgery, fuzz, fuzz_cases, load
 from jax_he import bfv, bigint
-from jax_he.bfv._matrix import step_counts
+from jax_he._circuits.matrices import step_counts
+from jax_he._rlwe import tag
 
 STORED = ROOT / "tests/data/classes.safetensors"
 
@@ -99,7 +100,12 @@ def test_every_kind_comes_back_with_its_own_static_data():
 def test_the_stored_file_still_opens():
     """It must never be made again: it stands for what users have stored."""
     old, client = load(STORED.read_bytes(), LIKE), toy()
-    assert_same_tree(old, every_kind())
+    expected = every_kind()
+    for name in ("factor", "matrix"):  # Version 1 has no norms, so these get the largest.
+        largest = tag.largest_norm(expected[name]._words.shape[:-3], 16, 65537)
+        assert (largest >= expected[name]._norm).all()
+        expected[name] = expected[name]._replace(_norm=largest)
+    assert_same_tree(old, expected)
     x = client.encrypt([10, 100])
     assert client.decrypt(x * old["factor"])[:2].tolist() == [20, 300]
     assert client.decrypt(bfv.matvec(old["matrix"], x, client.keys))[:3].tolist() == [210, 430, 650]

@@ -25,7 +25,8 @@ fuzz_cases = pytest.mark.parametrize(
     "cases", [150, pytest.param(FUZZ_CASES, marks=pytest.mark.slow)]
 )
 
-HONEST = (Path(__file__).parents[1] / "data" / "version-1.safetensors").read_bytes()
+DATA = Path(__file__).parents[1] / "data"
+VERSION_1, HONEST = ((DATA / f"version-{n}.safetensors").read_bytes() for n in (1, 2))
 
 
 class Forgery:
@@ -106,7 +107,14 @@ def first_key(file):
 
 
 FORGERIES = {
-    "format version 2.*upgrade": lambda f: f.metadata.update(version="2"),
+    "format version 3.*upgrade": lambda f: f.metadata.update(version="3"),
+    "is no part of the tree": lambda f: f.metadata.update(version="1"),
+    "no valid 'tag'": lambda f: f["square"].pop("tag"),
+    r"must be \[2, 3, 5 words": lambda f: f.edit(f["seeded"], lambda x: x[:1], "tag"),
+    r"shaped \[1\], but must be \[\]": lambda f: f.edit(
+        f["keys"], lambda x: x[None], "fingerprint"
+    ),
+    r"must be \[1, 2, 3 words": lambda f: f.edit(f["matrix"], lambda x: x[0], "norm"),
     "not reduced modulo 97": lambda f: f.edit(f["pt"], with_last(97)),
     "residue 18446744073709551615": lambda f: f.edit(f["square"], with_last(2**64 - 1)),
     "not reduced modulo 1125": lambda f: f.edit(
@@ -260,5 +268,6 @@ def fuzz(cases, honest, like=None):
 
 
 @fuzz_cases
-def test_fuzzing_past_the_checksums(cases):
-    fuzz(cases, HONEST)
+@pytest.mark.parametrize("honest", [VERSION_1, HONEST], ids=["version 1", "version 2"])
+def test_fuzzing_past_the_checksums(cases, honest):
+    fuzz(cases, honest)

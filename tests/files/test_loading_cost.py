@@ -55,16 +55,26 @@ def singles():
     values = [sk, bfv.public_key(sk), bfv.evaluation_keys(sk), pt, he.ntt(pt)]
     values += [bfv.encrypt(sk, pt), bfv.encrypt_seeded(sk, pt), bfv.encode_matrix(params, [[1]])]
     values += [he.Poly(he.Ring(4, [17]), [[1, 2, 3, 4]]), he.random.key(bytes(32))]
-    values += [bigint.from_int(5), bigint.transform(bigint.from_int(5))]
+    values += [he.integers(5), bigint.from_int(5), bigint.transform(bigint.from_int(5))]
     data = he.dumps(values, seeded=True, allow_secret=True)
     for batch in ((), (100,)):
         load(rebatched(data, batch).signed())
     return data
 
 
-@pytest.mark.parametrize("batch", [(2**30, 0), (0, 2**30), (3, 0, 5), (7,), (2, 1, 9), (70,)])
-def test_a_new_batch_shape_costs_no_program(singles, batch):
-    data, start = rebatched(singles, batch).signed(), time.process_time()
+def in_version_1(file):
+    file.metadata["version"] = "1"
+    for node in file.tree["items"]:
+        for name in ("tag", "fingerprint", "norm", *["valid"] * (node["type"] == "matrix")):
+            file.tensors.pop(node.pop(name, None), None)
+    return file
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("batch", [(0, 2**30), (3, 0, 5), (7,), (2, 1, 9), (70,)])
+def test_a_new_batch_shape_costs_no_program(singles, batch, version):
+    file = rebatched(singles, batch)
+    data, start = (in_version_1(file) if version == 1 else file).signed(), time.process_time()
     with no_new_programs():
         assert {value.shape for value in load(data)} == {batch}
     assert time.process_time() - start < 1

@@ -6,11 +6,15 @@ import io
 import pickle
 import pickletools
 
+import jax
+import numpy as np
 import pytest
-from support import ROOT, same_bits
+from support import ROOT, run_python, same_bits, toy
 
 import jax_he as he
 from jax_he import bfv, bigint, transforms
+from jax_he._ring.batched import Batched
+from jax_he._rlwe import tag
 
 STORED = ROOT / "tests/data/values-0.1.pickle"
 STORED_GENTRY_HALEVI = ROOT / "tests/data/gentry-halevi-0.1.pickle"
@@ -20,6 +24,17 @@ STORED_GENTRY_HALEVI = ROOT / "tests/data/gentry-halevi-0.1.pickle"
 def old():
     """The file must never be made again: it stands for what users have stored."""
     return pickle.loads(STORED.read_bytes())
+
+
+def test_a_fresh_process_loads_an_old_pickle():
+    """The first name that it meets is of a module that no longer exists."""
+    script = (
+        "import pickle, sys\n"
+        "key_class = pickle.loads(b'cjax_he._seeds\\nKey\\n.')\n"
+        "old = pickle.load(open(sys.argv[1], 'rb'))\n"
+        "print(type(old['rng']) is key_class, old['ct'].shape)"
+    )
+    assert run_python("-c", script, STORED) == "True (2,)\n"
 
 
 def test_old_keys_and_ciphertexts_compute(old):
@@ -52,6 +67,20 @@ def test_the_other_old_values_are_whole(old):
     assert same_bits(old["transformed"], bigint.transform(bigint.from_int(2**64 - 1), terms=2))
     assert old["ntt"] == transforms.Ntt(4, [17], cyclic=True)
     assert old["ntt"].multiply([[0, 1, 0, 0]], [[1, 2, 3, 4]]).tolist() == [[4, 1, 2, 3]]
+
+
+def test_old_values_get_every_leaf_and_claim_no_history(old):
+    values = jax.tree.leaves(old, is_leaf=lambda x: isinstance(x, Batched))
+    for value in (x for x in values if isinstance(x, Batched)):
+        assert vars(value).keys() == {*value._static, *value._leaves}
+    assert old["pk"]._fingerprint == old["keys"]._fingerprint == 0
+    assert np.array_equal(old["ct"]._tag, tag.no_history((2,)))
+    assert np.array_equal(old["matrix"]._norm, tag.largest_norm((1, 2), 16, 65537))
+
+
+def test_new_values_keep_their_history():
+    values = [toy().encrypt([1]), toy().pk, toy().keys, he.integers([2**40])]
+    assert same_bits(require_only_public_names(values), values)
 
 
 def test_what_old_parameters_had_cached_is_dropped():

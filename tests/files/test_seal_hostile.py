@@ -239,7 +239,11 @@ def test_what_seal_cannot_take_is_refused(values, files):
     fields = {"degree": 16, "plain_modulus": 97, "security": None}
     hybrid = bfv.Parameters(moduli=PRIMES[:1], special_moduli=PRIMES[1:], **fields)
     invalid = jax.jit(lambda x: bfv.encode(PARAMS, x))(np.array([1000]))
+    mixed = values["ct"] + bfv.encrypt(bfv.secret_key(PARAMS), values["pt"])
+    beyond = jax.jit(lambda xs, index: xs[index])(values["ct"][None], 1)
     cases = [
+        (lambda: seal.dumps(mixed), "invalid.*different secret keys"),
+        (lambda: seal.dumps(beyond), "invalid.*index out of range"),
         (lambda: seal.dumps(both), 'part="relin"'),
         (lambda: seal.dumps(values["relin"], part="galois"), "no galois key"),
         (lambda: seal.dumps(values["ct"], part="relin"), "does not apply"),

@@ -1,7 +1,6 @@
 """A scheme gets files by declaring its parameters and classes. This one has a scale."""
 
 import dataclasses
-from typing import ClassVar
 
 import pytest
 from support import same_bits, toy
@@ -9,12 +8,11 @@ from support import same_bits, toy
 import jax_he as he
 from files.test_files_hostile import Forgery, load
 from jax_he import bfv
+from jax_he._circuits import matrices
 from jax_he._files import kinds, parameter_sets
 from jax_he._files.scheme_kinds import Scheme
-from jax_he._ring.batched import Batched
-from jax_he._rlwe import keys
+from jax_he._rlwe import ciphertext, encryption, keys
 from jax_he._rlwe.parameters import RlweParameters
-from jax_he.bfv._matrix import step_counts
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,18 +21,16 @@ class Parameters(RlweParameters):
     forgotten: int = 0
 
 
-class Ciphertext(Batched):
-    _leaves: ClassVar = bfv.Ciphertext._leaves
+class Ciphertext(ciphertext.Ciphertext):
     _static = ("params", "ntt_form", "scale")
+    _works_in_ntt_form = True
 
 
-class SeededCiphertext(Batched):
-    _leaves: ClassVar = bfv.SeededCiphertext._leaves
+class SeededCiphertext(encryption.SeededCiphertext):
     _static = ("params", "scale")
 
 
-class Matrix(Batched):
-    _leaves: ClassVar = bfv.Matrix._leaves
+class Matrix(matrices.Matrix):
     _static = ("params", "rows", "columns", "scale")
 
 
@@ -44,8 +40,6 @@ SCHEME = Scheme(
     seeded_ciphertext=SeededCiphertext,
     matrix=Matrix,
     parameter_types={"toy": {"scale": float}},
-    max_size=3,
-    step_counts=step_counts,
     read_own_static=lambda fields: {"scale": fields.value("scale", float)},
 )
 
@@ -86,7 +80,7 @@ def test_both_schemes_share_a_file(declared, params, seeded):
 def test_a_seeded_ciphertext_loads_as_the_schemes_own(declared, params):
     x = bfv.encrypt_seeded(toy().sk, bfv.encode(toy().params, [1]))
     loaded = load(he.dumps(borrowed(SeededCiphertext, x, params)))
-    assert same_bits(loaded, borrowed(Ciphertext, x.expand(), params))
+    assert same_bits(loaded, borrowed(Ciphertext, he.ntt(x.expand()), params))
 
 
 def test_a_value_cannot_take_the_parameters_of_another_scheme(declared, params):
