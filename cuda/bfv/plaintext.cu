@@ -37,20 +37,6 @@ void run(const LiftMessage& work, Stream stream) {
            });
 }
 
-// There is almost never anything to do, so few threads look.
-void run(const Spoil& work, Stream stream) {
-  constexpr int kLogThreads = 7;
-  copy_unless_in_place(work.ciphertext, stream);
-  for_each({work, stream}, work.batch, 1, kLogThreads, [=] __device__(i64 item, int, u32 thread) {
-    if (*work.valid.at<u32>(item)) return;
-    const i64 words = i64(work.size * work.plain.limbs) << work.log_degree;
-    u64* const out = work.ciphertext.data + item * words;
-    for (i64 i = thread; i < words; i += 1 << kLogThreads)
-      out[i] =
-          spoilt_residue(out[i], i, work.plain.row((i >> work.log_degree) % work.plain.limbs).limb);
-  });
-}
-
 void run(const RoundPhase& work, Stream stream) {
   for_each({work, stream}, work.batch, 1, work.log_degree,
            [=] __device__(i64 item, int, u32 place) {

@@ -8,6 +8,7 @@ test, as launches.py lists them.
 `compute-sanitizer python -m pytest -m sanitize` checks each kind of kernel.
 """
 
+import dataclasses
 import functools
 
 import jax
@@ -268,7 +269,7 @@ def test_buffers_of_more_than_2_to_the_31_words(paths):
         x, y, *key = case.operands
         side = int((words / (np.prod(x.core) * x.words)) ** 0.5) + 2
         operands = [x._replace(batch=(side, 1)), y._replace(batch=(side,)), *key]
-        a, b, *key = case._replace(operands=operands).fill()
+        a, b, *key = dataclasses.replace(case, operands=operands).fill()
         expected = CPU.run(corners(function), a[[0, -1]], b[[0, -1]], *key)
         lines += differences(name, paths[:1], corners(function), [a, b, *key], expected)
     assert_none(lines)
@@ -277,7 +278,7 @@ def test_buffers_of_more_than_2_to_the_31_words(paths):
 @pytest.mark.parametrize("degree", [256, 8192, 32768])
 def test_replayed_graphs(paths, degree):
     named = bfv_cases(degree, "49-bit", 3) | ring_cases(degree, "60-bit", 3)
-    named = {name: case for name, case in named.items() if "," not in name and name != "spoil"}
+    named = {name: case for name, case in named.items() if "," not in name}
 
     def everything(operands):
         return [case.run(*operands[name]) for name, case in named.items()]
