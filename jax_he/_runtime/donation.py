@@ -1,7 +1,7 @@
 """Custom calls that overwrite their operand only if the program's caller donated it.
 
-XLA copies an operand that a call must overwrite but that is not the program's to spoil, and
-copies a result that belongs in a donated buffer that the call did not ask for. Either doubles a
+A call that overwrites an operand which was not donated makes XLA copy the operand first. A call
+that leaves a donated operand alone makes XLA copy the result into it afterwards. Either doubles a
 transform's time. Donation is not known while tracing, so this primitive chooses when it is lowered.
 """
 

@@ -233,7 +233,10 @@ def _is_fresh_in_loops() -> bool:
     def loss(weight: jax.Array) -> Any:
         return jax.lax.scan(lambda x, _: (jnp.sin(x), _trial_draw()), weight, length=2)
 
-    traced = jax.make_jaxpr(jax.grad(loss, has_aux=True))(np.float32(1))
+    try:
+        traced = jax.make_jaxpr(jax.grad(loss, has_aux=True))(np.float32(1))
+    except NotImplementedError:  # With `jax_scan3` set, no loop can be differentiated at all.
+        return True
     loops = ("scan", "call_hi_primitive")  # The second is JAX's coming form of the first.
     return DRAW.name not in primitives_used(e for e in traced.eqns if e.primitive.name not in loops)
 

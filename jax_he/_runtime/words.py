@@ -61,7 +61,8 @@ def split_on_host(values: np.ndarray, count: int = 2) -> np.ndarray:
 def make_constant(make: Callable[[], jax.Array], device: Any) -> jax.Array:
     """Makes an array that any program can use, whatever is being traced and under whichever mesh.
 
-    JAX keeps that state per thread, and offers no other way to leave a mesh while tracing.
+    It is made on a new thread. JAX keeps the current trace and mesh for each thread, and offers no
+    other way to leave a mesh while tracing.
     """
 
     def on_device() -> jax.Array:

@@ -9,8 +9,14 @@ import jax_he as he
 
 
 @pytest.mark.parametrize("donate", [(), (0,)])
-@pytest.mark.parametrize(("degree", "bits"), [(64, 30), (4096, 49), (32768, 60)])
-@pytest.mark.parametrize("function", [he.ntt, he.intt, jax.vmap(he.ntt)])
+@pytest.mark.parametrize(
+    ("function", "degree", "bits"),
+    [
+        pytest.param(function, degree, bits, marks=[] if i == j else pytest.mark.slow)
+        for i, function in enumerate([he.ntt, he.intt, jax.vmap(he.ntt)])
+        for j, (degree, bits) in enumerate([(32768, 60), (4096, 49), (64, 30)])
+    ],
+)
 def test_transforms_copy_nothing(function, degree, bits, donate):
     ring = he.Ring(degree, he.primes(degree, [bits]))
     residues = np.random.default_rng(0).integers(0, ring.moduli[0], (24, 1, degree))

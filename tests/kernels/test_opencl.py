@@ -62,7 +62,9 @@ def all_three(a, b):
     )
 
 
-@pytest.mark.parametrize("ring", [NARROW, WIDE], ids=["32 bits", "64 bits"])
+@pytest.mark.parametrize(
+    "ring", [pytest.param(NARROW, marks=pytest.mark.slow), WIDE], ids=["32 bits", "64 bits"]
+)
 def test_against_python_integers(device, ring):
     @given(testing.polys(ring), testing.polys(ring))
     def check(a, b):
@@ -101,6 +103,7 @@ def test_a_transformed_operand(device):
     assert names == ["product_tiles"]
 
 
+@pytest.mark.slow
 def test_a_small_device_takes_passes_and_chunks(device):
     """Two passes over global memory for each transform, and two polynomials at a time."""
     ring = he.Ring(1024, he.primes(1024, [62, 40]))
@@ -161,6 +164,7 @@ def test_a_sharded_batch(device, kind):
     assert names.count("product_tiles") == 2 + 2
 
 
+@pytest.mark.slow
 def test_a_large_operand_on_one_core(device):
     """A callback that waits for XLA's only thread would never return."""
     script = """
@@ -209,6 +213,7 @@ def test_a_bad_device_is_refused(device, monkeypatch):
         pass
 
 
+@pytest.mark.slow
 def test_no_device_is_a_clear_error(device, tmp_path):
     """The OpenCL loader finds its drivers through these variables. NVIDIA's then needs a card."""
     script = """

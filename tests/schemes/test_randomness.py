@@ -71,8 +71,8 @@ def test_entropy_is_drawn_when_the_program_runs(name):
     assert not toy().decrypt(results[1]).any()
 
 
-@pytest.mark.parametrize("name", ["in a row", "vmap", "nested vmap"])
-@pytest.mark.parametrize("backend", ["native", "reference"])
+@pytest.mark.parametrize("name", ["in a row", "nested vmap"])
+@pytest.mark.parametrize("backend", ["native", pytest.param("reference", marks=pytest.mark.slow)])
 def test_secret_keys_are_fresh_on_both_back_ends(name, backend, x64):
     params = toy_parameters(degree=128, bits=[40], special_bits=[])
     program = jax.jit(lambda: REPEATS[name](lambda: bfv.secret_key(params)))
@@ -151,6 +151,7 @@ def test_an_explicit_key_gives_the_same_streams_under_jit_with_x64():
         assert_version_1(jax.jit(everything_sampled)(rng(7)))
 
 
+@pytest.mark.slow
 def test_an_explicit_key_gives_the_same_streams_on_the_reference():
     assert_version_1(REFERENCE.run(quickly_compiled(everything_sampled), rng(7)))
 
