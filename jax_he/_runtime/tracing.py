@@ -49,7 +49,8 @@ def is_staging(*operands: object) -> bool:
         trace = getattr(trace, "parent_trace", None)
     if trace is None:
         return False
-    return not jax.config.eager_constant_folding or is_traced(*operands)
+    settings: Any = jax.config
+    return not settings.eager_constant_folding or is_traced(*operands)
 
 
 def abstract_primitive(

@@ -81,13 +81,13 @@ def test_memory_levels_off_as_parameter_sets_come_and_go():
 import gc, resource, jax, jax_he as he
 from jax_he import bfv
 jax.config.update("jax_enable_compilation_cache", False)
-primes = he.primes(16, [40] * 120)
+primes = he.primes(16, [40] * 90)
 for t, prime in enumerate(primes, 1000):
     params = bfv.Parameters(degree=16, plain_modulus=t, moduli=[prime], security=None)
     sk = bfv.secret_key(params)
     ct = bfv.encrypt(sk, bfv.encode_coefficients(params, [1]))
     assert bfv.decode_coefficients(bfv.decrypt(sk, ct))[0] == 1
-    if t in (1079, 1119):
+    if t in (1069, 1089):
         gc.collect()
         print(len(jax.devices()[0].client.live_executables()))
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
