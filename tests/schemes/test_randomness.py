@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -220,11 +219,10 @@ def test_a_repr_shows_no_secret():
         lambda sk: bfv.noise_budget(sk, toy().encrypt([1])),
     ],
 )
-def test_closing_over_a_secret_key_warns(use):
+def test_closing_over_a_secret_key_is_refused(use):
     sk = toy().sk
-    with pytest.warns(UserWarning, match="closes over a secret key"):
+    with pytest.raises(he.ParameterError, match="closes over a SecretKey"):
         jax.jit(lambda: use(sk)).trace()
-    with warnings.catch_warnings(action="error"):
-        jax.jit(use).trace(sk)
-        jax.vmap(lambda: use(sk), axis_size=1)()
-        use(sk)
+    jax.jit(use).trace(sk)
+    jax.vmap(lambda: use(sk), axis_size=1)()
+    use(sk)
