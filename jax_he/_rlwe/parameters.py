@@ -5,18 +5,12 @@ import functools
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Literal, get_args
 
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._ops.rlwe import Chain
-from jax_he._ops.sampling import Generator
 from jax_he._primes import as_ints, check_degree, check_moduli
 
 MAX_PRIME_BITS = 60
-
-ErrorName = Literal["binomial", "gaussian"]
-# The values of each field of BFV's parameters that chooses a sampler, the default first.
-SAMPLING_CHOICES = {"error": get_args(ErrorName), "generator": get_args(Generator)}
 
 # Both tables give the most bits of modulus, special primes included, for a uniform ternary secret
 # against classical attacks, by security level and degree.

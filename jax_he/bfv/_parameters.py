@@ -4,14 +4,18 @@ import dataclasses
 import functools
 import math
 from collections import Counter
+from typing import Literal, get_args
 
 from jax_he._errors import ParameterError
 from jax_he._ops.rlwe import Chain
 from jax_he._ops.sampling import Distribution, Generator
 from jax_he._primes import as_int, check_degree, largest_primes
-from jax_he._rlwe.parameters import MAX_PRIME_BITS, SAMPLING_CHOICES, ErrorName, RlweParameters
+from jax_he._rlwe.parameters import MAX_PRIME_BITS, RlweParameters
 from jax_he.bfv._ops.plaintext import Level
 
+ErrorName = Literal["binomial", "gaussian"]
+# The values of each field that chooses a sampler.
+_SAMPLING_CHOICES = {"error": get_args(ErrorName), "generator": get_args(Generator)}
 _ERRORS = {"binomial": Distribution.ERROR, "gaussian": Distribution.GAUSSIAN}
 
 # The bit sizes of each preset's primes, the special one last. They add up to the recommended limit,
@@ -70,7 +74,7 @@ class Parameters(RlweParameters):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, choices in SAMPLING_CHOICES.items():
+        for name, choices in _SAMPLING_CHOICES.items():
             if not isinstance(choice := getattr(self, name), str) or choice not in choices:
                 listed = " or ".join(map(repr, choices))
                 raise ParameterError(f"There is no {name}={choice!r:.40}. Use {listed}.")
@@ -152,7 +156,7 @@ class Parameters(RlweParameters):
         return [
             field
             for field in dataclasses.fields(self)
-            if field.name not in SAMPLING_CHOICES or getattr(self, field.name) != field.default
+            if field.name not in _SAMPLING_CHOICES or getattr(self, field.name) != field.default
         ]
 
     @property
