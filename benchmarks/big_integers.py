@@ -123,7 +123,7 @@ def key_pair(dimension: int, directory: pathlib.Path | None) -> tuple[gh.SecretK
     if path and path.exists():
         return he.load(path, security=None)
     start = time.perf_counter()
-    keys = gh.keygen(gh.Parameters(dimension=dimension))
+    keys = gh.keygen(gh.Parameters(dimension=dimension, security=None))
     print(f"{f'dimension {dimension}: keygen':30}{1e3 * (time.perf_counter() - start):12.0f}")
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)

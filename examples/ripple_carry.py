@@ -37,7 +37,7 @@ def main() -> None:
         parser.error(f"{min(x, y)} is negative, and the circuit adds unsigned numbers.")
     width = max(x, y, 1).bit_length()
 
-    sk, pk = gh.keygen(gh.Parameters(dimension=options.dimension))
+    sk, pk = gh.keygen(gh.Parameters(dimension=options.dimension, security=None))
     xs, ys = (gh.encrypt(pk, [number >> i & 1 for i in range(width)]) for number in (x, y))
     carry, bits = add(pk, xs, ys)
     total = sum(int(gh.decrypt(sk, bit)) << i for i, bit in enumerate([*bits, carry]))

@@ -7,14 +7,18 @@ from typing import Any, ClassVar
 
 import jax
 import numpy as np
+from jax import lax
 
 from jax_he._errors import MismatchError, OperandTypeError, RangeError, require_type
 from jax_he._ops import convolution, digits
 from jax_he._ops.digits import DIGIT_BITS, count
 from jax_he._primes import as_int
-from jax_he._ring.batched import Batched
+from jax_he._ring.batched import Batched, is_value
+from jax_he._ring.integer_array import IntegerArray, may_be_cut
 from jax_he._ring.integers import as_integers, is_clear_operand, is_signed, to_words
+from jax_he._runtime.failure import fail_if
 from jax_he._runtime.mechanism import broadcast_batches
+from jax_he._runtime.tracing import is_staging
 from jax_he._runtime.words import Array, is_traced
 
 MAX_INPUT_BITS = 1 << 25
@@ -44,6 +48,11 @@ def shown(value: int) -> str:
     return f"a {'negative ' * (value < 0)}number of {value.bit_length()} bits"
 
 
+def first_index(flags: Array) -> str:
+    """For a message: where the first flag is set."""
+    return f" at index {np.argwhere(np.asarray(flags))[0].tolist()}" if flags.ndim else ""
+
+
 def _operator(function: Callable[[Any, Any], Any], *, reflected: bool = False) -> Any:
     def method(self: "Integer", other: Any) -> Any:
         if not isinstance(other, Integer) and not is_clear_operand(other):
@@ -64,9 +73,22 @@ def _add(a: "Integer", b: "Integer") -> "Integer":
     return wrap(digits.add(a._digits, b._digits, bits), bits)
 
 
-def _subtract(a: "Integer", b: "Integer") -> "Integer":
+def wrapping_difference(a: "Integer", b: "Integer") -> "Integer":
+    """a - b modulo 2^bits, for a caller that knows that b is no larger."""
     bits = max(a.bits, b.bits)
     return wrap(digits.subtract(a._digits, b._digits, bits), bits)
+
+
+def _subtract(a: "Integer", b: "Integer") -> "Integer":
+    fault = (
+        "would be negative, which an Integer cannot be. Order the operands with < and he.where, "
+        "or subtract modulo d with bigint.Modulus(d).subtract."
+    )
+    if is_traced(negative := a < b):
+        return fail_if(negative, wrapping_difference(a, b), f"A difference {fault}")
+    if np.asarray(negative).any():
+        raise RangeError(f"The difference{first_index(negative)} {fault}")
+    return wrapping_difference(a, b)
 
 
 def _multiply(a: "Integer", b: "Integer") -> "Integer":
@@ -77,8 +99,9 @@ class Integer(Batched):
     """Non-negative integers below 2^bits. The width `bits` is static, like a dtype.
 
     A sum is one bit wider than its wider operand, and a product as wide as both together, so
-    neither overflows. A difference has the wider operand's width, and wraps modulo 2^bits where it
-    would be negative. Comparisons give boolean arrays. Either operand may be what `from_int` takes.
+    neither overflows. A difference has the wider operand's width. One that would be negative raises
+    `he.RangeError`, or when traced fails the call. Comparisons give boolean arrays. Either operand
+    may be what `from_int` takes.
     """
 
     _leaves: ClassVar = {"_digits": 2}
@@ -141,18 +164,33 @@ def as_operand(value: Any) -> Integer:
     return value if isinstance(value, Integer) else from_int(value)
 
 
-def _from_traced(values: jax.Array, bits: int | None) -> Integer:
-    if is_signed(values):
+def _traced_words(values: Any, bits: int, role: str) -> tuple[Array, bool]:
+    """Traced integers as 64-bit words in two's complement, and whether they are signed."""
+    is_bare = isinstance(values, jax.Array) and may_be_cut(values)
+    if is_bare and not is_staging():
+        # Plain `vmap` shows a 64-bit NumPy array as 32 bits wide, but has not yet cut it.
+        with jax.enable_x64(True):
+            array = lax.convert_element_type(values, np.int64 if is_signed(values) else np.uint64)
+        return to_words(array), is_signed(array)
+    array = as_integers(values, role)
+    wrapped = [x for x in jax.tree.leaves(values, is_value) if isinstance(x, IntegerArray)]
+    if bits > 32 and (may_be_cut(array) or any(x._may_be_cut for x in wrapped)):
         raise OperandTypeError(
-            f"Traced integers must be unsigned, since a negative one could not be refused, but "
-            f"these are {values.dtype}. Convert them with .astype('uint32')."
+            f"{role} are traced 32-bit integers. With x64 off, JAX cuts 64-bit ones unseen when "
+            "they enter jit or vmap. Wrap them in bigint.from_int or he.integers before that, or "
+            "if they are known to be short, in bigint.from_int(values, bits=32)."
         )
-    if bits is not None and bits < (own := 1 if values.dtype == bool else 8 * values.itemsize):
-        raise RangeError(
-            f"Traced {values.dtype} values may need {own} bits, but bits={bits}. Leave bits out, "
-            "and narrow the result with .resize(bits)."
-        )
-    return window(wrap(to_words(values)[..., None, :], DIGIT_BITS), 0, bits or DIGIT_BITS)
+    return to_words(array), is_signed(array)
+
+
+def from_traced(values: Any, bits: int, role: str) -> Integer:
+    """The call fails at run time if a value is negative or does not fit."""
+    words, signed = _traced_words(values, bits, role)
+    whole = wrap(words[..., None, :], DIGIT_BITS)
+    if (room := min(bits, DIGIT_BITS - signed)) < DIGIT_BITS:
+        excess = window(whole, room, DIGIT_BITS - room)._digits.any((-2, -1))
+        whole = fail_if(excess, whole, f"{role} must be from 0 to below 2^{bits}, but one is not.")
+    return window(whole, 0, bits)
 
 
 def from_python(values: Sequence[int], shape: tuple[int, ...], bits: int) -> Integer:
@@ -165,17 +203,16 @@ def from_int(values: Any, bits: int | None = None) -> Integer:
     """Integers on the default device.
 
     Args:
-      values: a non-negative integer of up to 2^25 bits, or nested lists or an array of them. A
-        traced array must be unsigned.
+      values: a non-negative integer of up to 2^25 bits, or nested lists or an array of them. If
+        they are traced, a negative or oversized one fails the call.
       bits: the width. By default it is the least multiple of 64 that holds every value. Each width
         compiles its own programs, so give one when values vary in length.
     """
     if bits is not None:
         bits = checked_width(bits, "bits", MAX_INPUT_BITS)
+    if is_traced(*jax.tree.leaves(values)):
+        return from_traced(values, bits or DIGIT_BITS, "from_int's values")
     array = as_integers(values, "from_int's values")
-    if is_traced(array):
-        assert isinstance(array, jax.Array)
-        return _from_traced(array, bits)
     flat = [int(value) for value in np.asarray(array).flat]
     for position, value in enumerate(flat):
         if value < 0:

@@ -27,6 +27,7 @@ from jax_he.bigint._integer import (
     to_int,
     window,
     wrap,
+    wrapping_difference,
 )
 
 # A quotient is estimated from this many more bits than it has.
@@ -189,7 +190,7 @@ def _add(m: Modulus, a: Integer, b: Integer) -> Integer:
 @jax.jit
 def _subtract(m: Modulus, a: Integer, b: Integer) -> Integer:
     shift = max(b.bits - m.bits + 1, 0)  # Makes a multiple of d that exceeds b.
-    return _reduce(m, a + (window(m.value, -shift, m.bits + shift) - b))
+    return _reduce(m, a + wrapping_difference(window(m.value, -shift, m.bits + shift), b))
 
 
 @jax.jit

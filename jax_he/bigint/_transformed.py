@@ -9,11 +9,11 @@ import jax.numpy as jnp
 
 from jax_he._errors import MismatchError, RangeError, require_type
 from jax_he._ops import convolution, ring
-from jax_he._ops.digits import DIGIT_BITS, count
+from jax_he._ops.digits import count
 from jax_he._ring.batched import Batched
 from jax_he._runtime.mechanism import broadcast_batches
 from jax_he._runtime.words import Array
-from jax_he.bigint._integer import Integer, checked_width, from_python, result_width, wrap
+from jax_he.bigint._integer import Integer, checked_width, result_width, wrap
 
 MAX_TERMS = 1 << 32
 
@@ -145,31 +145,6 @@ def inverse_transform(x: Transformed) -> Integer:
     require_type(x, Transformed, "inverse_transform's argument")
     bits = result_width(x._term_bits + (x._terms - 1).bit_length())
     return wrap(_inverse(x._domain.plan, x._words, bits), bits)
-
-
-def sum_from_python(
-    values: Sequence[int],
-    shape: tuple[int, ...],
-    domain: Domain,
-    bits: int,
-    terms: int,
-    is_product: bool,
-) -> Transformed:
-    """Takes values that are known to be sums of `terms` numbers of `bits` bits.
-
-    A sum may have one digit more than its terms, for which a product would have no room. As
-    terms * quotient + remainder it has not, and each coefficient stays below terms * 2^64.
-    """
-
-    def forward(numbers: Sequence[int], batch: tuple[int, ...], width: int) -> Array:
-        return _forward(domain.plan, from_python(numbers, batch, width)._digits)
-
-    basis, quotients = domain.plan.basis, forward([x // terms for x in values], shape, bits)
-    multiples = ring.pointwise(basis, quotients, forward([terms], (), DIGIT_BITS))
-    words = ring.add(basis, multiples, forward([x % terms for x in values], shape, DIGIT_BITS))
-    return Transformed._make(
-        _domain=domain, _term_bits=bits, _terms=terms, _is_product=is_product, _words=words
-    )
 
 
 def subset_sums(chosen: jax.Array, x: Transformed) -> Transformed:

@@ -8,28 +8,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_he._errors import RangeError
-from jax_he._ring.batched import Batched
+from jax_he._ring.batched import Batched, Value
 from jax_he._ring.integers import as_integers, first_where, is_clear_operand
-from jax_he._runtime.words import is_traced
+from jax_he._runtime.words import Array, is_traced
 from jax_he.bigint import Integer, Modulus
-from jax_he.bigint._integer import wrap
+from jax_he.bigint._integer import from_python, from_traced
+from jax_he.gentry_halevi import _noise
 from jax_he.gentry_halevi._parameters import Ideal, Parameters
 
 
 def as_bits(values: Any, role: str) -> Integer:
-    """Traced integers cannot be refused, so they count modulo 2."""
-    array = as_integers(values, role)
-    if is_traced(array):
-        odd = array.astype(np.uint32) & 1
-    else:
-        array = np.asarray(array)
-        if (faulty := np.asarray((array != 0) & (array != 1))).any():
-            raise RangeError(
-                f"{role} must be 0 or 1, but one is {first_where(array, faulty)}. Split numbers "
-                "into bits."
-            )
-        odd = array.astype(np.uint32)
-    return wrap(jnp.pad(odd[..., None, None], [(0, 0)] * (odd.ndim + 1) + [(0, 1)]), 1)
+    if is_traced(*jax.tree.leaves(values)):
+        return from_traced(values, 1, role)
+    array = np.asarray(as_integers(values, role))
+    if (faulty := np.asarray((array != 0) & (array != 1))).any():
+        raise RangeError(
+            f"{role} must be 0 or 1, but one is {first_where(array, faulty)}. Split numbers into "
+            "bits."
+        )
+    return from_python(list(map(int, array.flat)), array.shape, 1)
+
+
+def take(values: Value, indices: jax.Array) -> Value:
+    """`values[indices]` without the run-time check, for indices that are in range by design."""
+    return values._map(lambda _, leaf: jnp.asarray(leaf)[indices])
 
 
 class OfKeyPair(Batched):
@@ -50,24 +52,49 @@ class OfKeyPair(Batched):
 class Ciphertext(OfKeyPair):
     """Encrypted bits. `+` is XOR and `*` is AND, with a ciphertext or clear bits on either side."""
 
-    _leaves: ClassVar = {"_value": 2}
+    _leaves: ClassVar = {"_value": 2, "_noise": 0}
     _value: Integer
+    _noise: Array  # the estimate of `_noise.py`
 
-    def _gate(self, function: Callable[[Modulus, Integer, Integer], Integer], other: Any) -> Any:
-        if isinstance(other, Ciphertext):
-            self._require_compatible(other)
-            operand = other._value
-        elif is_clear_operand(other):
-            operand = as_bits(other, "Clear operands")
-        else:
+    @classmethod
+    def _of(cls, ideal: Ideal, value: Integer, noise: int) -> "Ciphertext":
+        """With one estimate for the whole batch, which is sharded like the values."""
+        estimates = jnp.full_like(value._digits[..., 0, 0], np.uint32(noise))
+        return cls._make(_ideal=ideal, _value=value, _noise=estimates)
+
+    @classmethod
+    def _without_history(cls, ideal: Ideal, value: Integer) -> "Ciphertext":
+        """What release 0.1 stored has no estimate. It counts as recrypted: one more AND fits."""
+        estimates = np.full(value.shape, _noise.recrypted(ideal.params), np.uint32)
+        return cls._make(_ideal=ideal, _value=value, _noise=jax.device_put(estimates))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_noise" not in state:
+            state = vars(self._without_history(state["_ideal"], state["_value"]))
+        vars(self).update(state)
+
+    def _gate(
+        self,
+        function: Callable[[Modulus, Integer, Integer], Integer],
+        estimate: Callable[[Array, Array], Array],
+        other: Any,
+    ) -> Any:
+        if is_clear_operand(other):
+            bits = as_bits(other, "Clear operands")
+            other = self._replace(_value=bits, _noise=np.full(bits.shape, _noise.CLEAR_BIT))
+        elif not isinstance(other, Ciphertext):
             return NotImplemented
-        return self._replace(_value=function(self._ideal.modulus, self._value, operand))
+        self._require_compatible(other)
+        return self._replace(
+            _value=function(self._ideal.modulus, self._value, other._value),
+            _noise=estimate(self._noise, other._noise),
+        )
 
     def __add__(self, other: Any) -> "Ciphertext":
-        return self._gate(Modulus.add, other)
+        return self._gate(Modulus.add, _noise.of_sum, other)
 
     def __mul__(self, other: Any) -> "Ciphertext":
-        return self._gate(Modulus.multiply, other)
+        return self._gate(Modulus.multiply, _noise.of_product, other)
 
     __radd__, __rmul__ = __add__, __mul__
 

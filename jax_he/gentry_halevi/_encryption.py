@@ -11,14 +11,24 @@ from jax_he._errors import DecryptionError, require_type
 from jax_he._ops import sampling
 from jax_he._ring import seeds as _seeds
 from jax_he._ring.seeds import Key, Nonce, Purpose
+from jax_he._runtime.failure import fail_if
 from jax_he._runtime.words import Array, is_traced
 from jax_he.bigint import Integer, inverse_transform
-from jax_he.bigint._integer import product_window
-from jax_he.gentry_halevi._ciphertext import Ciphertext, as_bits, map_in_chunks, on_automatic_axes
+from jax_he.bigint._integer import first_index, product_window
+from jax_he.gentry_halevi import _noise
+from jax_he.gentry_halevi._ciphertext import (
+    Ciphertext,
+    as_bits,
+    map_in_chunks,
+    on_automatic_axes,
+    take,
+)
 from jax_he.gentry_halevi._keys import PublicKey, SecretKey
 
-# Decryption wants |[c * w]| below d / 2^(this + 1), so garbage passes once in 2^this times.
-_MARGIN_BITS = 12
+# Decryption wants |[c * w]| below d / 2^(margin + 1), which garbage meets once in 2^margin times.
+# The wide margin is for a ciphertext whose estimate allows that it is garbage.
+_MARGIN_BITS, _WIDE_MARGIN_BITS = 12, 28
+_REMEDY = "Recrypt sooner: only one AND of recrypted bits fits before the next recryption."
 
 
 def stream(seed: Array, index: int, count: int) -> jax.Array:
@@ -36,7 +46,7 @@ def encrypt_one(pk: PublicKey, bit: Integer, seed: Key) -> Integer:
     """
     params, window = pk.params, len(pk._low_powers)
     exponents = stream(seed._seed, 0, params._noise_weight) % (2 * params.dimension)
-    noise = pk._low_powers[exponents % window] @ pk._high_powers[exponents // window]
+    noise = take(pk._low_powers, exponents % window) @ take(pk._high_powers, exponents // window)
     return pk._ideal.modulus.add(inverse_transform(noise), bit)
 
 
@@ -52,41 +62,42 @@ def encrypt(pk: PublicKey, bits: Any, *, rng: Key | None = None) -> Ciphertext:
     """Encrypts a bit, or each of an array of them with its own randomness.
 
     Without `rng`, that comes from the operating system each time the program runs, also under
-    `jit`, `vmap` and `scan`. With it, the result is reproducible. Traced integers count modulo 2.
+    `jit`, `vmap` and `scan`. With it, the result is reproducible.
     """
     require_type(pk, PublicKey, "encrypt's first argument")
     pk._require_single()
     message = as_bits(bits, "encrypt's bits")
     seeds = _seeds.seeds(rng, Purpose.PUBLIC_ENCRYPTION, pk._ideal.label, [(message._digits, 2)])
     value = on_automatic_axes(_encrypt, pk, message, Key._make(_seed=seeds))
-    return Ciphertext._make(_ideal=pk._ideal, _value=value)
+    return Ciphertext._of(pk._ideal, value, _noise.fresh(pk.params))
 
 
 @jax.jit
-def _decrypt(fraction: Integer, value: Integer) -> jax.Array:
+def _decrypt(fraction: Integer, ct: Ciphertext) -> tuple[jax.Array, jax.Array]:
+    """The bits, and whether each is refused."""
     # c * w / d modulo 2, with 31 bits after the point.
-    phase = product_window(value, fraction, fraction.bits - 32, 32)._digits[..., 0, 0]
-    raised = phase + np.uint32(1 << 30 - _MARGIN_BITS)
-    is_near_integer = (raised << 1) >> (32 - _MARGIN_BITS) == 0
-    bit = (raised >> 31).astype(jnp.int32)
-    return jnp.where(is_near_integer, bit, np.int32(np.iinfo(np.int32).min))
+    phase = product_window(ct._value, fraction, fraction.bits - 32, 32)._digits[..., 0, 0]
+    is_doubtful = ct._noise > np.uint32(_noise.limit(ct.params))
+    margin = jnp.where(is_doubtful, np.uint32(_WIDE_MARGIN_BITS), np.uint32(_MARGIN_BITS))
+    raised = phase + (np.uint32(1 << 30) >> margin)
+    return (raised >> 31).astype(jnp.int32), (raised << 1) >> (32 - margin) != 0
 
 
 def decrypt(sk: SecretKey, ct: Ciphertext) -> jax.Array:
     """The bits, as int32.
 
-    A ciphertext with too much noise raises `he.DecryptionError`, or when traced gives the least
-    int32.
+    A ciphertext with too much noise raises `he.DecryptionError`, or when traced fails the call.
     """
     require_type(sk, SecretKey, "decrypt's first argument")
     require_type(ct, Ciphertext, "decrypt's second argument")
     sk._require_single()
     sk._ideal.require_same(ct._ideal)
-    bits = _decrypt(sk._use(), ct._value)
-    if not is_traced(bits) and (refused := np.asarray(bits) < 0).any():
-        where = f" at index {np.argwhere(refused)[0].tolist()}" if ct.shape else ""
+    sk._refuse_closure()
+    bits, refused = _decrypt(sk._fraction, ct)
+    if is_traced(refused):
+        return fail_if(refused, bits, f"A ciphertext has too much noise to decrypt. {_REMEDY}")
+    if np.asarray(refused).any():
         raise DecryptionError(
-            f"The ciphertext{where} has too much noise to decrypt. Recrypt sooner: only one AND of "
-            "recrypted bits fits before the next recryption."
+            f"The ciphertext{first_index(refused)} has too much noise to decrypt. {_REMEDY}"
         )
     return bits

@@ -1,7 +1,6 @@
 """Key generation: the lattice on the host, and the encrypted form of its secret on the device."""
 
 import itertools
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -62,7 +61,7 @@ def _squash(
 def keygen(
     params: Parameters, *, rng: Key | None = None, progress: bool = True
 ) -> tuple[SecretKey, PublicKey]:
-    """A new key pair, with a warning that the scheme is insecure.
+    """A new key pair.
 
     Args:
       params: the dimension.
@@ -77,11 +76,6 @@ def keygen(
         raise MismatchError(
             f"keygen makes one key pair, but rng is shaped {seed.shape[:-2]}. Index it."
         )
-    warnings.warn(
-        "The Gentry-Halevi scheme has known attacks, and is here only to reproduce published "
-        "results. Use jax_he.bfv to protect data.",
-        stacklevel=2,
-    )
     with tqdm(desc="Lattice", total=1, disable=not progress, leave=False) as bar:
         lattice = _draw_lattice(params, draws := _draws(params, seed))
         multipliers, choices = _squash(params, lattice, draws)

@@ -13,7 +13,7 @@ import numpy as np
 from gmpy2 import mpz
 
 from jax_he._errors import MismatchError
-from jax_he._ring.seeds import warn_if_closed_over
+from jax_he._ring.batched import Secret
 from jax_he.bigint import Integer, Transformed, transform
 from jax_he.bigint._integer import from_python, wrap
 from jax_he.gentry_halevi._ciphertext import OfKeyPair
@@ -39,20 +39,15 @@ class _Key(OfKeyPair):
             raise MismatchError(f"{self!r} is a batch of keys, but one is needed. Index it.")
 
 
-class SecretKey(_Key):
+class SecretKey(_Key, Secret):
     """An odd coefficient w of the secret polynomial's scaled inverse."""
 
     _leaves: ClassVar = {"_secret": 2, "_fraction": 2}
     _secret: Integer
-    _fraction: Integer
+    _fraction: Integer  # w / d
 
     def _describe(self) -> str:
         return f"{self._ideal!r}, secret=<hidden>"
-
-    def _use(self) -> Integer:
-        """w / d."""
-        warn_if_closed_over(self._fraction._digits)
-        return self._fraction
 
 
 class PublicKey(_Key):

@@ -10,6 +10,7 @@ from gmpy2 import mpz
 from jax_he._files.fields import Fields
 from jax_he._files.kinds import Kind, declare
 from jax_he.bigint import Integer, to_int
+from jax_he.gentry_halevi import _noise
 from jax_he.gentry_halevi._ciphertext import Ciphertext, OfKeyPair
 from jax_he.gentry_halevi._keys import PublicKey, SecretKey, public_key, secret_key
 from jax_he.gentry_halevi._parameters import BLOCKS, DIMENSIONS, Ideal, Parameters
@@ -17,6 +18,14 @@ from jax_he.gentry_halevi._parameters import BLOCKS, DIMENSIONS, Ideal, Paramete
 
 def _write(value: OfKeyPair, /, **integers: Integer) -> dict[str, Any]:
     return {"parameters": value.params, "modulus": value._ideal.modulus.value, **integers}
+
+
+def _write_parameters(params: Parameters) -> dict[str, Any]:
+    return {"dimension": params.dimension}
+
+
+def _write_ciphertext(ct: Ciphertext) -> dict[str, Any]:
+    return _write(ct, value=ct._value) | {"noise": ct._noise}
 
 
 def _write_secret_key(sk: SecretKey) -> dict[str, Any]:
@@ -30,7 +39,7 @@ def _write_public_key(pk: PublicKey) -> dict[str, Any]:
 
 
 def _read_parameters(fields: Fields) -> Parameters:
-    return Parameters(dimension=fields.integer("dimension", DIMENSIONS))
+    return Parameters(dimension=fields.integer("dimension", DIMENSIONS), security=None)
 
 
 def _read_ideal(fields: Fields) -> Ideal:
@@ -75,18 +84,18 @@ def _read_public_key(fields: Fields) -> PublicKey:
 
 def _read_ciphertext(fields: Fields) -> Ciphertext:
     ideal = _read_ideal(fields)
-    return Ciphertext._make(_ideal=ideal, _value=_residues(fields, "value", ideal, None))
+    value = _residues(fields, "value", ideal, None)
+    if "noise" not in fields:  # as in format version 1
+        return Ciphertext._without_history(ideal, value)
+    noise = fields.array("noise", (), value.shape)
+    fields.require(np.all(np.asarray(noise) <= _noise.MOST), "has a 'noise' beyond any estimate")
+    return Ciphertext._make(_ideal=ideal, _value=value, _noise=noise)
 
 
 _kind = functools.partial(Kind.of_fields, broken=True)
 declare(
-    _kind("gentry_halevi.parameters", Parameters, vars, _read_parameters),
+    _kind("gentry_halevi.parameters", Parameters, _write_parameters, _read_parameters),
     _kind("gentry_halevi.secret_key", SecretKey, _write_secret_key, _read_secret_key, secret=True),
     _kind("gentry_halevi.public_key", PublicKey, _write_public_key, _read_public_key),
-    _kind(
-        "gentry_halevi.ciphertext",
-        Ciphertext,
-        lambda ct: _write(ct, value=ct._value),
-        _read_ciphertext,
-    ),
+    _kind("gentry_halevi.ciphertext", Ciphertext, _write_ciphertext, _read_ciphertext),
 )

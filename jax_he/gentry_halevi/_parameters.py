@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 import math
+from typing import Any
 
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._primes import as_int
@@ -24,9 +25,12 @@ class Parameters:
 
     The published settings are 512 (toy), 2048 (small), 8192 (medium) and 32768 (large). The powers
     of two from 16 to 256 are for tests.
+
+    `security` must be given as None, so that no program uses the scheme unawares.
     """
 
     dimension: int
+    security: int | None = 128
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dimension", as_int(self.dimension, "The dimension"))
@@ -36,6 +40,16 @@ class Parameters:
                 f"{DIMENSIONS[0]} to {DIMENSIONS[-1]}. The published ones are 512, 2048, 8192 and "
                 "32768."
             )
+        if self.security is not None:
+            raise ParameterError(
+                f"The Gentry-Halevi scheme has known attacks, so no dimension has "
+                f"security={self.security!r}. Use jax_he.bfv to protect data, or pass "
+                "security=None to reproduce published results."
+            )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of release 0.1 have no `security`."""
+        vars(self).update(state, security=None)
 
     # Stored keys depend on the sizes below.
 

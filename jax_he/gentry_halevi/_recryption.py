@@ -15,12 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_he._errors import require_type
+from jax_he._errors import DecryptionError, require_type
 from jax_he._ring.batched import concatenate, where
+from jax_he._runtime.failure import fail_if
+from jax_he._runtime.words import is_traced
 from jax_he.bigint import Integer, Modulus, inverse_transform, transform
-from jax_he.bigint._integer import product_window
+from jax_he.bigint._integer import first_index, product_window
 from jax_he.bigint._transformed import subset_sums
-from jax_he.gentry_halevi._ciphertext import Ciphertext, map_in_chunks, on_automatic_axes
+from jax_he.gentry_halevi import _noise
+from jax_he.gentry_halevi._ciphertext import Ciphertext, map_in_chunks, on_automatic_axes, take
 from jax_he.gentry_halevi._keys import PublicKey
 from jax_he.gentry_halevi._parameters import BLOCKS, Parameters
 
@@ -84,8 +87,8 @@ def _round_sum(m: Modulus, numbers: Integer) -> Integer:
     def absorb(state: Integer, sources: jax.Array) -> tuple[Integer, None]:
         inputs = where(
             sources < zero,
-            state[jnp.minimum(sources, zero - 1)],
-            fixed[jnp.maximum(sources - zero, 0)],
+            take(state, jnp.minimum(sources, zero - 1)),
+            take(fixed, jnp.maximum(sources - zero, 0)),
         ).resize(m.bits)
         higher = m.add(state[lower:], state[previous] * inputs[columns])
         return concatenate([(state[:lower] + inputs).resize(width), higher.resize(width)], -1), None
@@ -113,13 +116,30 @@ def _recrypt(pk: PublicKey, value: Integer) -> Integer:
     return map_in_chunks(functools.partial(_recrypt_one, pk), bytes_each, value)
 
 
+def _unless_spent(ct: Ciphertext) -> Integer:
+    limit = _noise.limit(ct.params)
+    remedy = "Recrypt sooner: only one AND of recrypted bits fits between two recryptions."
+    if is_traced(ct._noise):
+        message = f"A ciphertext has too much noise to recrypt. {remedy}"
+        return fail_if(ct._noise > np.uint32(limit), ct._value, message)
+    if (spent := (estimates := np.asarray(ct._noise)) > limit).any():
+        raise DecryptionError(
+            f"The ciphertext{first_index(spent)} has too much noise to recrypt: an estimated "
+            f"{_noise.whole_bits(int(estimates[spent][0]))} bits, where {_noise.whole_bits(limit)} "
+            f"fit. {remedy}"
+        )
+    return ct._value
+
+
 def recrypt(pk: PublicKey, ct: Ciphertext) -> Ciphertext:
     """The same bits with a fixed amount of noise, which leaves room for one AND and many XORs.
 
-    It cannot see whether `ct` already has too much, and then gives a clean but random bit.
+    A ciphertext that may already have too much would give a clean but random bit. So it raises
+    `he.DecryptionError`, or when traced fails the call.
     """
     require_type(pk, PublicKey, "recrypt's first argument")
     require_type(ct, Ciphertext, "recrypt's second argument")
     pk._require_single()
     pk._ideal.require_same(ct._ideal)
-    return ct._replace(_value=on_automatic_axes(_recrypt, pk, ct._value))
+    value = on_automatic_axes(_recrypt, pk, _unless_spent(ct))
+    return Ciphertext._of(ct._ideal, value, _noise.recrypted(ct.params))

@@ -20,6 +20,10 @@ from jax_he.bigint import _modulus
 gmpy2 = need("gmpy2")
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def edges(bits):
     """Zero, all ones, and values whose carries and borrows run far and then stop."""
     draw, ones = random.Random(bits).getrandbits, (1 << bits) - 1
@@ -34,6 +38,11 @@ def all_pairs(a_bits, b_bits):
     return a, b, bigint.from_int(a, a_bits), bigint.from_int(b, b_bits)
 
 
+def fails(message):
+    """What a check raises at run time depends on the back end."""
+    return pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=message)
+
+
 def equal(x, expected):
     """Without printing millions of digits when it fails."""
     return bool(np.array_equal(np.array(bigint.to_int(x), object), np.array(expected, object)))
@@ -44,28 +53,77 @@ def test_a_case_to_work_by_hand(x64):
     assert (x.shape, x.bits, repr(x)) == ((2,), 64, "Integer(shape=(2,), bits=64)")
     assert bigint.to_int(1 + x).tolist() == [2**64, 8]
     assert bigint.to_int(np.array([2, 3]) * x).tolist() == [2**65 - 2, 21]
-    assert bigint.to_int(8 - x).tolist() == [9, 1]
+    assert bigint.to_int(2**64 - x).tolist() == [1, 2**64 - 7]
     assert bigint.to_int(x % m).tolist() == [5, 7]
     assert (x > 7).tolist() == [True, False]
     assert type(bigint.to_int(x[1])) is int
 
 
-@pytest.mark.parametrize(("a_bits", "b_bits"), [(1, 1), (64, 191), (8192, 8192), (4097, 130)])
+@pytest.mark.parametrize(
+    ("a_bits", "b_bits"), [(1, 1), (4097, 130), slow(64, 191), slow(8192, 8192)]
+)
 def test_arithmetic(a_bits, b_bits):
     relations = [getattr(operator, name) for name in ("lt", "le", "eq", "ne", "ge", "gt")]
 
     def everything(x, y):
-        return x + y, x - y, x * y, y.sum(), y.resize(65), [r(x, y) for r in relations]
+        u, v = (z.resize(max(a_bits, b_bits)) for z in (x, y))
+        distance = he.where(x < y, v, u) - he.where(x < y, u, v)
+        return x + y, distance, x * y, y.sum(), y.resize(65), [r(x, y) for r in relations]
 
     a, b, x, y = all_pairs(a_bits, b_bits)
     *numbers, verdicts = quickly_compiled(everything)(x, y)
     wider = max(a_bits, b_bits)
     assert [n.bits for n in numbers] == [wider + 1, wider, a_bits + b_bits, b_bits + 4, 65]
-    expected = [a + b, (a - b) % 2**wider, a * b, b.sum(), b % 2**65]
+    expected = [a + b, abs(a - b), a * b, b.sum(), b % 2**65]
     assert list(map(equal, numbers, expected)) == [True] * 5
     assert all(np.array_equal(v, r(a, b)) for v, r in zip(verdicts, relations, strict=True))
 
 
+def test_a_negative_difference_is_refused():
+    x, y = bigint.from_int([2**70, 3]), bigint.from_int([1, 5])
+    with pytest.raises(he.RangeError, match=r"difference at index \[1\] would be negative"):
+        x - y
+    with pytest.raises(he.RangeError, match="difference would be negative"):
+        3 - y[1]
+    for subtract in (jax.jit(operator.sub), jax.vmap(operator.sub)):
+        assert equal(subtract(x, bigint.from_int([1, 3])), [2**70 - 1, 0])
+        with fails("would be negative"):
+            bigint.to_int(subtract(x, y))
+
+
+def test_plain_vmap_keeps_every_bit_of_numpy_integers(x64):
+    values, m = np.array([[2**62 + 1, 2**40], [7, 0]]), bigint.Modulus(d := 2**61 - 1)
+
+    def everything(v):
+        x = bigint.from_int(v)
+        return x, x * v, v + x, (x + 1) - v, v % m, m.multiply(v, v), m.subtract(1, v), x == v
+
+    *numbers, same = jax.vmap(everything)(values)
+    a = values.astype(object)
+    assert all(map(equal, numbers, [a, a * a, 2 * a, a * 0 + 1, a % d, a * a % d, (1 - a) % d]))
+    assert same.all()
+    unsigned = np.full((2, 2), 2**64 - 1, np.uint64)
+    assert equal(jax.vmap(jax.vmap(bigint.from_int), 1)(unsigned), unsigned.astype(object))
+
+
+def test_integers_enter_jit_whole_or_not_at_all():
+    wide, convert = np.array([2**40 + 5, 3]), jax.jit(bigint.from_int, static_argnums=1)
+    assert equal(convert(he.integers(wide)), wide)
+    assert equal(bigint.from_int(he.integers(wide)), wide)
+    assert equal(convert(np.uint32([5, 2**32 - 1]), 32), [5, 2**32 - 1])
+    assert equal(convert(7), 7)
+    with jax.enable_x64(True):
+        assert equal(convert(wide), wide)
+    for values in (wide, wide.astype(np.uint64)):
+        for function in (convert, jax.vmap(convert), jax.jit(lambda v: convert(he.integers(v)))):
+            with pytest.raises(he.OperandTypeError, match=r"cuts 64-bit ones.*he\.integers"):
+                function(values)
+    for values, bits in ((he.integers(-wide), 64), (he.integers(wide), 40), (np.int32([-1]), 32)):
+        with fails(rf"from 0 to below 2\^{bits}"):
+            bigint.to_int(convert(values, bits))
+
+
+@pytest.mark.slow
 def test_the_widest_inputs():
     """Nine rows of transforms, the largest coefficients, and a carry through every digit."""
     bits = 1 << 25
@@ -76,7 +134,7 @@ def test_the_widest_inputs():
     assert equal(bigint.from_int(ones) + 1, ones + 1)
 
 
-@pytest.mark.parametrize(("rows", "primes"), [(1, 4), (3, 3), (5, 4), (7, 3)])
+@pytest.mark.parametrize(("rows", "primes"), [(3, 3), slow(1, 4), slow(5, 4), slow(7, 3)])
 def test_every_shape_of_transform(rows, primes):
     plan = convolution.Plan(rows, Basis(8, convolution.PRIMES[:primes]))
     a, b, x, y = all_pairs(64 * (plan.length - 2), 64 * 3)
@@ -104,7 +162,7 @@ def moduli(bits):
     return np.array(list(map(gmpy2.mpz, values)), object).reshape(4, 1, 1), batch
 
 
-@pytest.mark.parametrize(("bits", "a_bits", "b_bits"), [(1, 1, 3), (640, 640, 701)])
+@pytest.mark.parametrize(("bits", "a_bits", "b_bits"), [slow(1, 1, 3), (640, 640, 701)])
 def test_modular_arithmetic(bits, a_bits, b_bits):
     def everything(m, x, y):
         return x % m, m.add(x, y), m.subtract(x, y), m.multiply(x, y)
@@ -125,6 +183,7 @@ def test_reducing_next_to_multiples_of_the_modulus(bits):
     assert equal(quickly_compiled(operator.mod)(bigint.from_int(values, bits), m), values % d)
 
 
+@pytest.mark.slow
 def test_the_reciprocal_without_gmpy2(monkeypatch):
     values = [1 << 4999, (1 << 5000) - 1, random.Random(0).getrandbits(5000) | 1 << 4999, 3]
     expected = [bigint.Modulus(d) for d in values]
@@ -148,7 +207,7 @@ def test_sums_of_products_in_the_transform_domain():
     assert all(map(equal, results, [a @ b, a @ b, (a[2] + a[3]) * (b[2] + b[8]) + a[8]]))
 
 
-@pytest.mark.parametrize("doublings", [19, 20])
+@pytest.mark.parametrize("doublings", [slow(19), 20])
 def test_a_full_budget_of_all_ones_is_exact(doublings):
     """Four digits times 2^20 terms is the first power of two that three primes cannot hold."""
 
@@ -175,7 +234,6 @@ def test_transformations_and_the_reference():
     with he.backend("reference"):
         assert equal(quickly_compiled(operator.mul)(x, y), a * b)
     assert equal(pickle.loads(pickle.dumps(jax.device_get(x))), a)
-    assert equal(jax.jit(bigint.from_int)(np.uint32([5, 2**32 - 1])), [5, 2**32 - 1])
     assert equal(x[:0] * y, (a * b)[:0])
 
 
@@ -204,8 +262,6 @@ MISUSES = {
     "33554433 bits, is beyond the limit": lambda: bigint.from_int(1 << 2**25),
     "bits is 0, but must be from 1": lambda: bigint.from_int(0, 0),
     "must be integers, but one is 1.5": lambda: bigint.from_int(1) * 1.5,
-    "must be unsigned": lambda: jax.jit(bigint.from_int)(1),
-    "may need 32 bits": lambda: jax.jit(lambda x: bigint.from_int(x, 8))(np.uint32(1)),
     "cannot read a traced": lambda: jax.jit(bigint.to_int)(bigint.from_int(1)),
     "result would be 134217728 bits": while_tracing(
         lambda: (wide := bigint.from_int(1).resize(2**26)) * wide
