@@ -24,6 +24,7 @@ from figures import SEAL_BITS
 
 import jax_he as he
 from jax_he import bfv
+from jax_he.seal import default_parameters
 
 PLAIN_MODULUS = 65537
 OPERATIONS = ("multiply+relinearize", "rotate", "encrypt", "decrypt")
@@ -41,17 +42,12 @@ class Case(NamedTuple):
 
 
 def default_primes(degree: int) -> list[int]:
-    """SEAL's defaults are the largest primes of each size, in descending order."""
-    sizes = SEAL_BITS[degree]
-    groups = [he.primes(degree, [bits] * sizes.count(bits)) for bits in sorted(set(sizes))]
-    return [prime for group in groups for prime in sorted(group, reverse=True)]
+    params = default_parameters(degree, PLAIN_MODULUS)
+    return [*params.moduli, *params.special_moduli]
 
 
 def our_cases(degree: int, a: np.ndarray, b: np.ndarray) -> list[Case]:
-    *moduli, special = default_primes(degree)
-    params = bfv.Parameters(
-        degree=degree, moduli=moduli, special_moduli=[special], plain_modulus=PLAIN_MODULUS
-    )
+    params = default_parameters(degree, PLAIN_MODULUS)
     sk = bfv.secret_key(params)
     pk, keys = bfv.public_key(sk), bfv.evaluation_keys(sk, rotations=[1])
     message = bfv.encode(params, a)

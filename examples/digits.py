@@ -89,11 +89,12 @@ def main() -> None:
     images, labels = load_digits(return_X_y=True)
     known, held_out, known_labels, labels = train_test_split(images, labels, random_state=0)
     network = quantise(train(known.T / BRIGHTEST, known_labels))
+    weights = Network(*map(he.integers, network))  # so that jit keeps all 64 bits
     pixels = held_out.T.astype(np.int64)
 
     # The plan holds for every possible image: no logit can wrap, and the noise stays in budget.
     any_images = bfv.Encrypted(pixels.shape, 0, BRIGHTEST)
-    plan = bfv.plan(under_encryption, network, any_images, bfv.EvaluationKeys)
+    plan = bfv.plan(under_encryption, weights, any_images, bfv.EvaluationKeys)
     params = plan.params
     print(plan, end="\n\n")
     print(f"Device        {jax.devices()[0].device_kind}, {he.active_backend()} back end")
@@ -104,7 +105,7 @@ def main() -> None:
 
     sk, pk, keys = timed("Make keys", jax.jit(make_keys))
     query = timed("Encrypt", lambda: bfv.encrypt(pk, bfv.encode(params, pixels)))
-    answer = timed("Evaluate", under_encryption, network, query, keys)
+    answer = timed("Evaluate", under_encryption, weights, query, keys)
     slots = timed("Decrypt", lambda: bfv.decode(bfv.decrypt(sk, answer)))
 
     logits = np.asarray(slots)[:, : len(labels)]

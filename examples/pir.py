@@ -103,14 +103,16 @@ def transform(layout: Layout, blocks: list[memoryview]) -> bfv.NttPlaintext:
     def with_row(grid: bfv.NttPlaintext, row: int, values: Any) -> bfv.NttPlaintext:
         return jax.tree.map(lambda all_rows, one: all_rows.at[row].set(one), grid, encode(values))
 
-    shape = layout.rows, layout.block_plaintexts, layout.columns, DEGREE
-    grid = jax.tree.map(jnp.zeros_like, jax.eval_shape(encode, jax.ShapeDtypeStruct(shape, "i4")))
+    shape = layout.rows, layout.block_plaintexts, layout.columns
+    one = jax.eval_shape(encode, he.integers([0]))
+    grid = jax.tree.map(lambda leaf: jnp.zeros(shape + leaf.shape, leaf.dtype), one)
     for row in range(layout.rows):
         padded = np.zeros((layout.columns, layout.block_plaintexts * PLAINTEXT_BYTES), np.uint8)
         for cell, block in zip(padded, blocks[row * layout.columns :], strict=False):
             cell[: len(block)] = block
         values = padded.view("<i4").reshape(layout.columns, -1, DEGREE).swapaxes(0, 1)
-        grid = jax.block_until_ready(with_row(grid, row, values))
+        # Under a t above 2^32, traced integers must be he.integers, which jit cannot cut.
+        grid = jax.block_until_ready(with_row(grid, row, he.integers(values)))
         print(f"\rTransforming row {row + 1} of {layout.rows}", end="", file=sys.stderr, flush=True)
     print(file=sys.stderr)
     return grid
