@@ -100,6 +100,10 @@ struct Kernels {
   // `round_phase` of each coefficient, for rows `stride` words apart.
   void (*round_phases)(const PlainTable&, const u64* phase, i64 stride, u64* message, u32* distance,
                        i64 count);
+  // Those of jax_he/tags.h.
+  void (*norm)(const u64* x, int degree, i64 modulus, u32* out);
+  void (*judge)(const u32* distance, int log_degree, const u32* tag, u32 key, const u64* constants,
+                u32* out);
 
   JAX_HE_INLINE const RowKernels<u64>& of(const Basis& basis) const {
     return basis.arithmetic == Arithmetic::kFloat ? floating : wide;

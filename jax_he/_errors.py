@@ -1,5 +1,7 @@
 """The library's exceptions. Each is also the built-in that fits."""
 
+import enum
+
 
 class Error(Exception):
     """Base of every error that jax-he raises on purpose."""
@@ -47,6 +49,14 @@ class FormatError(Error, ValueError):
 
 class BackendError(Error, RuntimeError):
     """The requested back end is not available."""
+
+
+class Fault(enum.IntFlag):
+    """Why a value is invalid. Traced code cannot raise, so it records one of these instead."""
+
+    MIXED_KEYS = 1
+    INVALID_OPERAND = 2
+    INDEX_OUT_OF_RANGE = 4
 
 
 def require_type(value: object, expected: type | tuple[type, ...], role: str) -> None:

@@ -8,7 +8,7 @@ import pyopencl as cl
 from measure import require
 
 import jax_he as he
-from jax_he._ops.opencl.device import Device, open_device
+from jax_he._runtime.opencl.device import Device, open_device
 from reproduction.bench import Bench, random_residues, require_transform
 
 

@@ -6,6 +6,7 @@
 #include "cpu/kernels/rounding.h"
 #include "cpu/kernels/samplers.h"
 #include "cpu/kernels/shoup_field.h"
+#include "cpu/kernels/tags.h"
 #include "cpu/kernels/transform.h"
 
 #if JAX_HE_VECTOR_BYTES
@@ -59,6 +60,8 @@ constexpr Kernels JAX_HE_KERNELS = {
     sample_small,
     sample_uniform,
     round_phases,
+    norm,
+    judge,
 };
 
 }  // namespace jax_he::cpu

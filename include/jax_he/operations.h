@@ -13,6 +13,7 @@
 #include "jax_he/modular.h"
 #include "jax_he/plaintext.h"
 #include "jax_he/sampling.h"
+#include "jax_he/tags.h"
 #include "jax_he/work.h"
 
 namespace jax_he {
@@ -295,6 +296,36 @@ struct HoistedSwitch : Work {
   }
 };
 
+// ---- Tags: 32-bit words, but for a Norm's input. Constants are a table [tags::kConstants] ----
+
+struct UpdateTag : Work {
+  tags::Step step;
+  Operand tag;    // [tags::kWords], or for kFresh a seed, which is not read
+  Operand other;  // [tags::other_words(step)]
+  const u64* constants;
+  u32* out;  // [tags::kWords]
+};
+
+struct SumTags : Work {
+  i64 terms;
+  Operand tag, norm;  // [terms, tags::kWords], [terms, tags::kNormWords]
+  u32* out;           // [tags::kWords]
+};
+
+struct Norm : Work {
+  int log_degree;
+  Operand in;  // u64 [N], below the first constant
+  const u64* constants;
+  u32* out;  // [tags::kNormWords]
+};
+
+struct Judge : Work {
+  int log_degree;
+  Operand distance, tag, key;  // [N], [tags::kWords], [1]
+  const u64* constants;
+  u32* out;  // [1]
+};
+
 // ---- BFV ----
 
 // BEHZ multiplication, relinearized when `switching.special` is not 0 (both sizes are then 2).
@@ -437,6 +468,10 @@ struct Collect : ConvolutionWork {
   X(Phase, phase)                  \
   X(KeySwitch, key_switch)         \
   X(HoistedSwitch, hoisted_switch) \
+  X(UpdateTag, update_tag)         \
+  X(SumTags, sum_tags)             \
+  X(Norm, norm)                    \
+  X(Judge, judge)                  \
   X(Multiply, multiply)            \
   X(AddMessage, add_message)       \
   X(LiftMessage, lift_message)     \

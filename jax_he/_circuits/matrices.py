@@ -36,7 +36,7 @@ class Matrix(Encoded):
     _leaves: ClassVar = {"_words": 5, "valid": 0, "_norm": 4}
     _static = ("params", "rows", "columns")
     _words: Array  # [*batch, giant steps, baby steps, level, N, 2]
-    _norm: Array  # of each diagonal; see `tag.norm`
+    _norm: Array  # of each diagonal; see `_ops.tags.norm`
     rows: int
     columns: int
 

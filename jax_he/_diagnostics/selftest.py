@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_he._diagnostics.catalogue import integers, rings, schemes
+from jax_he._diagnostics.catalogue import integers, rings, schemes, tags
 from jax_he._diagnostics.catalogue.case import Case, Cases
 from jax_he._ops import convolution
 from jax_he._ops.chain import Chain
@@ -33,6 +33,8 @@ def _fixed_groups() -> Iterator[tuple[str, Cases]]:
         | integers.carry_cases(600, 600)
         | integers.convolution_cases(rows=5, primes=3, degree=128),
     )
+    # Large enough for the GPU's reductions to take several warps.
+    yield "Tags", tags.tag_cases(degree=1024, terms=200)
     # Two of the GPU's tiles, for each size of word.
     sizes = {2**31 - 1: 8192, 2**61 - 1: 4096}
     products = {p: rings.dgt_cases(degree, (p,))["product"] for p, degree in sizes.items()}

@@ -1,7 +1,6 @@
 """What all of the library's values share: immutable pytrees with leading batch axes."""
 
 import contextlib
-import enum
 import math
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 
 from jax_he._errors import (
     BatchIndexError,
+    Fault,
     MismatchError,
     OperandTypeError,
     ParameterError,
@@ -24,14 +24,6 @@ from jax_he._runtime.failure import fail_if
 from jax_he._runtime.mechanism import Shape, broadcast_batches
 from jax_he._runtime.tracing import is_staging
 from jax_he._runtime.words import Array, is_traced
-
-
-class Fault(enum.IntFlag):
-    """Why a value is invalid. Traced code cannot raise, so it records one of these instead."""
-
-    MIXED_KEYS = 1
-    INVALID_OPERAND = 2
-    INDEX_OUT_OF_RANGE = 4
 
 
 class Batched:

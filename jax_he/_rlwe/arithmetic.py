@@ -4,14 +4,17 @@ Each step computes the polynomials, and updates the tag. Stand-ins replace these
 checks and algorithms that are built on them.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 
+from jax_he._errors import Fault
 from jax_he._ops import conversion, hoisting, ring, rlwe
+from jax_he._ops.tags import total as total_tag
 from jax_he._ring import integers
-from jax_he._ring.batched import Batched, Fault
+from jax_he._ring.batched import Batched
 from jax_he._rlwe import noise, tag
 from jax_he._rlwe.keys import SwitchingKey
 from jax_he._rlwe.plaintext import NttPlaintext, Plaintext
@@ -23,7 +26,7 @@ class Residues(NamedTuple):
     """Clear polynomials in coefficient form, with one coefficient if they are constants."""
 
     words: Array  # [*batch, level, N or 1, 2]
-    norm: Array  # see `tag.norm`
+    norm: Array  # see `_ops.tags.norm`
 
 
 class Arithmetic(Batched):
@@ -114,12 +117,13 @@ class Arithmetic(Batched):
         return self._replace(_words=words, _tag=tag.add(self._tag, other._tag))
 
     def _plus_message(self, pt: Plaintext, subtract: bool) -> Self:
-        tags = tag.noisier(self._tag, (pt._words, pt._leaves["_words"]), noise.MESSAGE_ROUNDING)
+        tags = tag.noisier(self._tag, noise.MESSAGE_ROUNDING)
+        tags = tag.repeated(tags, (pt._words, pt._leaves["_words"]))
         return self._replace(_words=self._add_message(pt, subtract), _tag=tags)
 
     def _total(self, axes: tuple[int, ...]) -> Self:
         words = ring.total(self._basis, self._words, axes)
-        return self._replace(_words=words, _tag=tag.total(self._tag, axes))
+        return self._replace(_words=words, _tag=total_tag(self._tag, axes))
 
     def _times_constants(self, constants: Plaintext) -> Self:
         factor = self._residues(constants)
@@ -135,11 +139,8 @@ class Arithmetic(Batched):
         words = ring.matrix_product(
             self._basis, weights.words[..., 0, :], self._words.reshape(columns, -1, *polys)
         )
-        tags = tag.matrix_product(weights.norm, self._tag.reshape(columns, -1, *tag.SHAPE))
-        return self._replace(
-            _words=words.reshape(rows, *self._words.shape[1:]),
-            _tag=tags.reshape(rows, *self._tag.shape[1:]),
-        )
+        tags = tag.matrix_product(weights.norm, self._tag)
+        return self._replace(_words=words.reshape(rows, *self._words.shape[1:]), _tag=tags)
 
     def _factor(self, pt: Plaintext | NttPlaintext) -> tuple[Array, Array]:
         """A plaintext as a polynomial [..., 1, level, N, 2] in NTT form, and the products' tags."""
@@ -162,7 +163,7 @@ class Arithmetic(Batched):
         """Over the last batch axis, which is not empty."""
         factor, tags = self._factor(pt)
         words = ring.inner_product(self._basis, self._in_form(True)._words, factor)
-        tags = tag.total(tags, (tags.ndim - tag.RANK - 1,))
+        tags = tag.sum_over_last_axis(tags)
         return self._replace(_words=words, _tag=tags, ntt_form=True)._in_form(self.ntt_form)
 
     def _sum_of_products(self, other: Self) -> Self:
@@ -197,7 +198,7 @@ class Arithmetic(Batched):
         *kept, last = self.params.moduli[: self.level]
         x = self._in_form(False)
         words = conversion.divide(tuple(kept), (last,), x._words)
-        tags = tag.divided(self._tag, last, noise.mod_down(self.params.degree, 1))
+        tags = tag.noisier(self._tag, noise.mod_down(self.params.degree, 1), -math.log2(last))
         return x._replace(_words=words, _tag=tags)._in_form(self.ntt_form)
 
     def _shifted(self, power: Array) -> Self:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
-from jax_he._errors import MismatchError, ParameterError
+from jax_he._errors import Fault, MismatchError, ParameterError
 from jax_he._primes import as_int
-from jax_he._ring.batched import Fault, broadcast, concatenate
+from jax_he._ring.batched import broadcast, concatenate
 from jax_he._ring.integers import is_clear_operand
 from jax_he._ring.planning import plannable
 from jax_he._rlwe.arithmetic import Arithmetic

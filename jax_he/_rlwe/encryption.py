@@ -5,10 +5,10 @@ from typing import Any, ClassVar, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jax_he._errors import OperandTypeError, require_type
+from jax_he._errors import Fault, OperandTypeError, require_type
 from jax_he._ops import ring, rlwe
 from jax_he._ring import seeds
-from jax_he._ring.batched import Batched, Fault
+from jax_he._ring.batched import Batched
 from jax_he._ring.seeds import Key, Purpose
 from jax_he._rlwe import keys, noise, tag
 from jax_he._rlwe.ciphertext import Ciphertext, Encrypted
@@ -60,9 +60,11 @@ def _encrypt(
     else:
         secret = key._use()
         seed = seeds.seeds(rng, Purpose.SECRET_ENCRYPTION, label, [(secret, 3), message])
-        zero, error = keys.encrypt_zero(chain, secret, seed), noise.secret_encryption()
+        zero, error = keys.encrypt_zero(chain, secret, seed), noise.SECRET_ENCRYPTION
+    pt._require_valid()
     tags = tag.fresh(key._fingerprint, seed, error)
-    return kind._make(params=pt.params, _words=zero, _tag=tags) + pt, seed
+    ct = kind._make(params=pt.params, _words=zero, _tag=tags)
+    return ct._replace(_words=ct._add_message(pt, subtract=False))._as_valid_as(pt), seed
 
 
 def encrypt(

@@ -14,6 +14,7 @@ from jax_he._ops.rlwe import Chain
 _ERROR = 3.24
 # A message is rounded by up to 1/2 when it is scaled.
 MESSAGE_ROUNDING = -1.0
+SECRET_ENCRYPTION = math.log2(_ERROR + 2**MESSAGE_ROUNDING)
 
 
 def secret_norm(degree: int) -> float:
@@ -35,18 +36,13 @@ def _bits(primes: tuple[int, ...]) -> float:
     return sum(map(math.log2, primes))
 
 
-def secret_encryption() -> float:
-    """Of zero."""
-    return math.log2(_ERROR)
-
-
 @functools.lru_cache(maxsize=64)
 def public_encryption(chain: Chain) -> float:
-    """Of zero. The special primes divide most of it away."""
+    """The special primes divide most of it away."""
     error = math.log2(_ERROR * math.sqrt(2) * secret_norm(chain.degree)) - _bits(chain.special)
-    if not chain.special:
-        return error
-    return float(np.logaddexp2(error, mod_down(chain.degree, len(chain.special))))
+    if chain.special:
+        error = np.logaddexp2(error, mod_down(chain.degree, len(chain.special)))
+    return float(np.logaddexp2(error, MESSAGE_ROUNDING))
 
 
 @functools.lru_cache(maxsize=256)

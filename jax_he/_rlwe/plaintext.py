@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._errors import DecryptionError, MismatchError, ParameterError
+from jax_he._errors import DecryptionError, Fault, MismatchError, ParameterError
 from jax_he._primes import as_int
-from jax_he._ring.batched import Batched, Fault
+from jax_he._ring.batched import Batched
 from jax_he._rlwe.parameters import RlweParameters
 from jax_he._runtime.words import Array, is_traced
 
@@ -64,7 +64,7 @@ class NttPlaintext(Encoded):
 
     _leaves: ClassVar = {"_words": 3, "valid": 0, "_norm": 2}
     _words: Array  # [*batch, level, N, 2]
-    _norm: Array  # see `tag.norm`
+    _norm: Array  # see `_ops.tags.norm`
 
     @property
     def level(self) -> int:

@@ -73,7 +73,7 @@ class Ciphertext(ciphertext.Ciphertext):
     def _sum_of_products(self, other: Self) -> Self:
         chain, t = self.params._chain, self.params.plain_modulus
         words = behz.inner_product(chain, t, self._words, other._words)
-        tags = tag.total(self._product_tag(other), (words.ndim - 4,))
+        tags = tag.sum_over_last_axis(self._product_tag(other))
         return self._replace(_words=words, _tag=tags)
 
     def _aligned(self, other: Self) -> tuple[Self, Self]:

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 
+from jax_he._errors import Fault
 from jax_he._ops import mixed_radix, ring
 from jax_he._primes import has_transform, largest_primes
 from jax_he._ring import integers as _integers
-from jax_he._ring.batched import Fault
 from jax_he._rlwe.keys import RELINEARIZATION, SwitchingKey
 from jax_he._rlwe.stand_in import StandIn
 from jax_he._runtime.basis import CACHED_BASES, Basis

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._errors import DecryptionError, ParameterError, require_type
+from jax_he._errors import DecryptionError, Fault, ParameterError, require_type
+from jax_he._ops.tags import UNVOUCHED_MARGIN, Refusal, judge
 from jax_he._primes import as_int
-from jax_he._ring.batched import Fault
 from jax_he._ring.planning import plannable
 from jax_he._ring.seeds import Key
 from jax_he._rlwe import encryption, tag
@@ -60,13 +60,13 @@ def noise_budget(sk: SecretKey, ct: Ciphertext) -> jax.Array:
 def _cause(verdict: int, budget: int, min_budget: int) -> str:
     if faults := Fault(verdict & sum(Fault)):
         return f"is invalid: {tag.explain(faults)}"
-    if verdict == _noise.OTHER_KEY:
+    if verdict == Refusal.OTHER_KEY:
         return "belongs to another key: this is the wrong secret key for it."
-    if verdict == _noise.NOT_VOUCHED_FOR:
+    if verdict == Refusal.NOT_VOUCHED_FOR:
         return (
             f"has a noise budget of {budget} bits, but its noise sits in a few coefficients, as "
             "after sum_slots, where it may have wrapped. Its history does not rule that out, so "
-            f"it needs {_noise.UNVOUCHED_MARGIN} bits. Either the circuit is too deep (bfv.plan "
+            f"it needs {UNVOUCHED_MARGIN} bits. Either the circuit is too deep (bfv.plan "
             "finds parameters), the ciphertext is damaged, or it or a key came with no history, "
             "from SEAL or a file of format 1: make those keys again from the secret key."
         )
@@ -92,7 +92,7 @@ def decrypt(sk: SecretKey, ct: Ciphertext, min_budget: int = 1) -> Plaintext:
     if not min_budget:
         valid = jnp.ones_like(distance[..., 0, 0], bool)
         return Plaintext._make(params=ct.params, _words=message, valid=valid)
-    verdicts = _noise.verdict(ct._level, distance, ct._tag, sk._fingerprint)[..., 0]
+    verdicts = judge(*_noise.limits(ct._level), distance, ct._tag, sk._fingerprint)[..., 0]
     valid = verdicts == 0
     if min_budget > 1:
         valid &= _budget(ct, phase) >= min(min_budget, 1 << 30)

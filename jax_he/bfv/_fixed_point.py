@@ -1,7 +1,7 @@
 """Real numbers as scaled integers."""
 
 import dataclasses
-import functools
+import math
 from typing import Any, NoReturn
 
 import jax
@@ -36,18 +36,14 @@ def _refuse_derivative(_primals: Any, _tangents: Any) -> NoReturn:
     )
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _rounded(values: jax.Array, scale: int, may_be_narrowed: bool) -> tuple[jax.Array, jax.Array]:
+@jax.jit
+def _rounded(values: jax.Array, scale: float, limit: float) -> tuple[jax.Array, jax.Array]:
     """The scaled values, and whether each is right."""
     if jnp.iscomplexobj(values):
         raise OperandTypeError(f"Fixed-point values must be real numbers, not {values.dtype}.")
     values = _without_derivative(values)
-    scaled = jnp.round(values.astype(jnp.float64) * float(scale))
-    valid = abs(scaled) < _TOO_LARGE
-    if may_be_narrowed:
-        # From this power of two on, neighbouring float32s are more than 1 / scale apart. So the
-        # float64 that entered jit may have been nearer to another integer.
-        valid &= abs(values) < 2.0 ** (24 - (scale - 1).bit_length())
+    scaled = jnp.round(values.astype(jnp.float64) * scale)
+    valid = (abs(scaled) < _TOO_LARGE) & (abs(values) < limit)
     return jnp.where(valid, scaled, 0).astype(jnp.int64), valid
 
 
@@ -89,9 +85,13 @@ class FixedPoint:
             else:
                 traced = settled(jnp.asarray(values))
                 known, cut = np.True_, may_be_cut(traced)
-            narrowed = traced.dtype == np.float32 and not jax.enable_x64.value
+            limit = math.inf
+            if traced.dtype == np.float32 and not jax.enable_x64.value:
+                # From this power of two on, neighbouring float32s are more than 1 / scale apart. So
+                # the float64 that entered jit may have been nearer to another integer.
+                limit = 2.0 ** (24 - (self.scale - 1).bit_length())
             with jax.enable_x64(True):
-                scaled, valid = _rounded(traced, self.scale, narrowed)
+                scaled, valid = _rounded(traced, float(self.scale), limit)
             return IntegerArray._of(scaled, valid & known, cut)
         try:
             if np.iscomplexobj(values) or np.ma.is_masked(values):

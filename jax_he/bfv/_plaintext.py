@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from jax_he._ops import mixed_radix, ring
+from jax_he._ops import mixed_radix, ring, tags
 from jax_he._ring.planning import plannable
 from jax_he._rlwe import plaintext as shared
 from jax_he._rlwe import tag
@@ -31,7 +31,7 @@ class Plaintext(shared.Plaintext):
     def _residues(self, level: int) -> Residues:
         """The centred message modulo each prime."""
         lifted = plaintext.lift(self.params._level(level), self._words)
-        return Residues(lifted, tag.norm(self._words, self.params.plain_modulus))
+        return Residues(lifted, tags.norm(self.params.plain_modulus, self._words))
 
     def _transformed(self, level: int) -> "NttPlaintext":
         return _transform(self, level)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jax_he._errors import MismatchError, OperandTypeError, PlanError, RangeError
+from jax_he._ops.tags import UNVOUCHED_MARGIN
 from jax_he._ring import integers as _integers
 from jax_he._ring.batched import is_value
 from jax_he._ring.integer_array import IntegerArray
@@ -24,7 +25,6 @@ from jax_he._tracing.intervals import Interval
 from jax_he._tracing.steps import Site, Step
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import _slot_basis
-from jax_he.bfv._noise import UNVOUCHED_MARGIN
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._planning import noise, tracing
 from jax_he.bfv._planning.cancellation import MAX_BATCH, Follower

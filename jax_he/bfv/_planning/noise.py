@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jax_he._ops.tags import LOUDEST_MASK
 from jax_he._rlwe import noise as rlwe
 from jax_he._rlwe.tag import gathered_spread
-from jax_he.bfv._noise import LOUDEST_MASK
 from jax_he.bfv._parameters import Parameters
 
 # A Gaussian exceeds this many deviations once in 2^145, and a ciphertext has at most 2^17 of them.
@@ -84,8 +84,7 @@ def _error(params: Parameters, level: int, bits: float = 0) -> Noise:
 
 def fresh(params: Parameters) -> Noise:
     """Of an encryption with the public key. One with the secret key has less."""
-    level = len(params.moduli)
-    return plus_message(_error(params, level, rlwe.public_encryption(params._chain)), params, level)
+    return _error(params, len(params.moduli), rlwe.public_encryption(params._chain))
 
 
 def plus_message(noise: Noise, params: Parameters, level: int) -> Noise:

@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._errors import MismatchError, OperandTypeError
+from jax_he._errors import Fault, MismatchError, OperandTypeError
 from jax_he._ring import integers as _integers
-from jax_he._ring.batched import Fault
 from jax_he._rlwe import tag
 from jax_he._rlwe.keys import SwitchingKey
 from jax_he._rlwe.stand_in import KEY_RANK, StandIn

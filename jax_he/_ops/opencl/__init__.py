@@ -1,1 +1,0 @@
-"""The OpenCL back end is in jax_he/_runtime/opencl/."""
