@@ -12,7 +12,6 @@ position (counter, nonce). An explicit key becomes seeds by a chain of derivatio
 import enum
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -25,7 +24,7 @@ from jax_he._ops import sampling
 from jax_he._ring.batched import Secret
 from jax_he._runtime import entropy
 from jax_he._runtime.mechanism import Operand, Shape, broadcast_batches
-from jax_he._runtime.words import Array, is_traced
+from jax_he._runtime.words import Array
 
 
 class Nonce(enum.IntEnum):
@@ -133,13 +132,3 @@ def seeds(rng: Key | None, purpose: Purpose, label: bytes, inputs: Sequence[Oper
     for x, rank in inputs:
         seed = _bind(seed, x, rank)
     return derive(seed, position(Nonce.ELEMENT, np.arange(math.prod(batch)).reshape(batch)))
-
-
-def warn_if_closed_over(secret: Array) -> None:
-    """For a key's `_use`. A concrete secret in a traced function is compiled into its program."""
-    if not is_traced(secret) and is_traced(jax.lax.neg(np.int32(0))):
-        warnings.warn(
-            "A traced function closes over a secret key, which puts the key into the compiled "
-            "program and so into its dumps and caches. Pass the key as an argument.",
-            stacklevel=4,
-        )

@@ -46,8 +46,6 @@ class Arithmetic(Batched):
 
     @classmethod
     def _make(cls, ntt_form: bool = False, **fields: Any) -> Self:
-        if "_tag" in cls._leaves and "_tag" not in fields:  # TEMPORARY
-            fields["_tag"] = tag.no_history(fields["_words"].shape[:-4])
         return super()._make(ntt_form=ntt_form, **fields)
 
     @property

@@ -31,11 +31,6 @@ class SeededCiphertext(Batched):
     # The scheme's class of ordinary ciphertexts.
     _ciphertext: ClassVar[type[Ciphertext]]
 
-    @classmethod
-    def _make(cls, **fields: Any) -> Any:  # TEMPORARY
-        fields.setdefault("_tag", tag.no_history(fields["_body"].shape[:-3]))
-        return super()._make(**fields)
-
     def _invalid_unless(self, valid: Array, fault: Fault) -> "SeededCiphertext":
         return self._replace(_tag=tag.invalid_unless(self._tag, valid, fault))
 

@@ -67,12 +67,6 @@ class SecretKey(Secret):
     def _of(cls, params: RlweParameters, words: Array) -> "SecretKey":
         return cls._make(params=params, _words=words, _fingerprint=_fingerprint(words))
 
-    @classmethod
-    def _make(cls, **fields: Any) -> Any:  # TEMPORARY
-        if "_fingerprint" not in fields:
-            fields["_fingerprint"] = _fingerprint(fields["_words"])
-        return super()._make(**fields)
-
     def _describe(self) -> str:
         return f"degree={self.params.degree}, secret=<hidden>"
 
@@ -91,12 +85,6 @@ class PublicKey(Batched):
     _fingerprint: Array
     params: Any
 
-    @classmethod
-    def _make(cls, **fields: Any) -> Any:  # TEMPORARY
-        if cls._leaves and "_fingerprint" not in fields:
-            fields["_fingerprint"] = unknown_fingerprints(fields["_words"].shape[:-4])
-        return super()._make(**fields)
-
     def _describe(self) -> str:
         return f"degree={self.params.degree}"
 
@@ -110,13 +98,6 @@ class EvaluationKeys(Batched):
     _mask_seeds: dict[int, Array]  # [dnum, 8, 1] for each element
     _fingerprint: Array
     params: Any
-
-    @classmethod
-    def _make(cls, **fields: Any) -> Any:  # TEMPORARY
-        if cls._leaves and "_fingerprint" not in fields:
-            batch = next((x.shape[:-5] for x in fields["_switching"].values()), ())
-            fields["_fingerprint"] = unknown_fingerprints(batch)
-        return super()._make(**fields)
 
     def _key(self, element: int) -> SwitchingKey:
         return SwitchingKey(element, self._switching[element], self._fingerprint)

@@ -15,7 +15,6 @@ from jax_he._errors import ParameterError, require_type
 from jax_he._ops import ring
 from jax_he._ring import integers
 from jax_he._ring.planning import plannable
-from jax_he._rlwe import tag
 from jax_he._rlwe.evaluation import check_operands
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he._rlwe.plaintext import all_valid, checked_level
@@ -38,15 +37,6 @@ class Matrix(matrices.Matrix):
 
     _diagonal: ClassVar = NttPlaintext
     params: Parameters
-
-    @classmethod
-    def _make(cls, **fields: Any) -> Any:  # TEMPORARY
-        params, shape = fields["params"], fields["_words"].shape
-        fields.setdefault(
-            "_norm", tag.largest_norm(shape[:-3], params.degree, params.plain_modulus)
-        )
-        fields.setdefault("valid", np.ones(shape[:-5], bool))
-        return super()._make(**fields)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))

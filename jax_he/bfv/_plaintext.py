@@ -1,11 +1,10 @@
 """Plaintexts, as polynomials modulo t and made ready to multiply by."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from jax_he._ops import mixed_radix, ring, tags
 from jax_he._ring.planning import plannable
 from jax_he._rlwe import plaintext as shared
-from jax_he._rlwe import tag
 from jax_he._rlwe.arithmetic import Residues
 from jax_he._runtime.words import Array
 from jax_he.bfv._ops import plaintext
@@ -44,13 +43,6 @@ class NttPlaintext(shared.NttPlaintext):
     """
 
     params: Parameters
-
-    @classmethod
-    def _make(cls, **fields: Any) -> Any:  # TEMPORARY
-        params = fields["params"]
-        batch = fields["_words"].shape[:-3]
-        fields.setdefault("_norm", tag.largest_norm(batch, params.degree, params.plain_modulus))
-        return super()._make(**fields)
 
     def _describe(self) -> str:
         return (
