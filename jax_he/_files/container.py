@@ -23,8 +23,8 @@ FORMAT = "jax-he"
 VERSION = 2
 
 _MAX_HEADER_BYTES = 16 << 20
-# Parsed JSON takes up to 300 bytes for each item, however short its text.
-_MAX_HEADER_ITEMS = 1 << 20
+# Parsed JSON takes up to 300 bytes for each item, however short its text. A ciphertext has 21.
+_MAX_HEADER_ITEMS = 1_250_000
 _MAX_TENSOR_BYTES = 1 << 48
 _MAX_RANK = 32
 _PIECE_BYTES = 16 << 20

@@ -339,6 +339,12 @@ def test_a_sharded_batch_is_saved(tree):
 
 
 @pytest.mark.slow
+def test_a_header_has_room_for_50_000_separate_ciphertexts(tree):
+    many = [jax.device_get(tree["square"])] * 50_000
+    assert_identical(he.load(he.dumps(many), security=None)[-1], many[-1])
+
+
+@pytest.mark.slow
 def test_keys_of_over_2_gb_stream():
     params = bfv.Parameters.preset(32768, 65537)
     shape = (17, 2, 18, 32768, 2)
@@ -375,7 +381,7 @@ def test_what_cannot_be_saved_is_named_before_anything_is_written(tree):
         (np.ma.array([1]), "MaskedArray"),
         (jax.random.key(0), "dtype key"),
         (cycle, "contains itself"),
-        ([[]] * 300_000, "he.stack"),
+        ([[]] * 350_000, "he.stack"),
         ("x" * (16 << 20), "he.stack"),
         ([toy_parameters(t) for t in range(2, 259)], "at most 256"),
         (jax.eval_shape(lambda: tree["square"]), "leaves of the Ciphertext"),
