@@ -1,4 +1,4 @@
-"""Parameters, keys and ciphertexts in files. What a key precomputes is rebuilt when it loads."""
+"""Parameters, keys and ciphertexts in files and pickles. Files leave out a key's tables."""
 
 import functools
 from typing import Any
@@ -9,6 +9,7 @@ from gmpy2 import mpz
 
 from jax_he._files.fields import Fields
 from jax_he._files.kinds import Kind, declare
+from jax_he._pickles import State, publish
 from jax_he.bigint import Integer, to_int
 from jax_he.gentry_halevi import _noise
 from jax_he.gentry_halevi._ciphertext import Ciphertext, OfKeyPair
@@ -92,6 +93,24 @@ def _read_ciphertext(fields: Fields) -> Ciphertext:
     return Ciphertext._make(_ideal=ideal, _value=value, _noise=noise)
 
 
+def _pack(state: State) -> State:
+    return state | {"_ideal": (state["_ideal"].params, state["_ideal"].modulus.value)}
+
+
+def _unpack(state: State) -> State:
+    if isinstance(state["_ideal"], Ideal):  # as release 0.1 pickled it
+        return state
+    params, modulus = state["_ideal"]
+    return state | {"_ideal": Ideal(params, to_int(modulus))}
+
+
+def _unpack_ciphertext(state: State) -> State:
+    state = _unpack(state)
+    if "_noise" in state:
+        return state
+    return vars(Ciphertext._without_history(state["_ideal"], state["_value"]))
+
+
 _kind = functools.partial(Kind.of_fields, broken=True)
 declare(
     _kind("gentry_halevi.parameters", Parameters, _write_parameters, _read_parameters),
@@ -99,3 +118,6 @@ declare(
     _kind("gentry_halevi.public_key", PublicKey, _write_public_key, _read_public_key),
     _kind("gentry_halevi.ciphertext", Ciphertext, _write_ciphertext, _read_ciphertext),
 )
+publish("jax_he.gentry_halevi", Parameters, unpack=lambda state: state | {"security": None})
+publish("jax_he.gentry_halevi", PublicKey, SecretKey, pack=_pack, unpack=_unpack)
+publish("jax_he.gentry_halevi", Ciphertext, pack=_pack, unpack=_unpack_ciphertext)

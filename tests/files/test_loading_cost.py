@@ -71,7 +71,7 @@ def in_version_1(file):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("batch", [(0, 2**30), (3, 0, 5), (7,), (2, 1, 9), (70,)])
+@pytest.mark.parametrize("batch", [(2**30, 0), (0, 2**30), (3, 0, 5), (7,), (2, 1, 9), (70,)])
 def test_a_new_batch_shape_costs_no_program(singles, batch, version):
     file = rebatched(singles, batch)
     data, start = (in_version_1(file) if version == 1 else file).signed(), time.process_time()

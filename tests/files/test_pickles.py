@@ -9,7 +9,7 @@ import pickletools
 import jax
 import numpy as np
 import pytest
-from support import ROOT, run_python, same_bits, toy
+from support import ROOT, need, run_python, same_bits, toy
 
 import jax_he as he
 from jax_he import bfv, bigint, transforms
@@ -119,3 +119,13 @@ def test_every_public_class_is_named_by_a_public_module():
         for item in map(vars(module).get, module.__all__):
             if isinstance(item, type):
                 assert "._" not in item.__module__, item
+
+
+def test_gentry_halevi_pickles():
+    need("gmpy2")
+    gentry_halevi = importlib.import_module("jax_he.gentry_halevi")
+    old = pickle.loads(STORED_GENTRY_HALEVI.read_bytes())
+    stored = he.load(ROOT / "tests/data/gentry-halevi-1.safetensors", security=None)
+    assert same_bits(old, {name: stored[name] for name in old})
+    assert same_bits(require_only_public_names(stored), stored)
+    assert np.array_equal(gentry_halevi.decrypt(old["sk"], old["ct"]), [0, 1, 1, 0])
