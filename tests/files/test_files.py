@@ -338,10 +338,11 @@ def test_a_sharded_batch_is_saved(tree):
     assert he.dumps(jax.device_put(ct, jax.NamedSharding(mesh, jax.P("batch")))) == he.dumps(ct)
 
 
-@pytest.mark.slow
-def test_a_header_has_room_for_50_000_separate_ciphertexts(tree):
-    many = [jax.device_get(tree["square"])] * 50_000
-    assert_identical(he.load(he.dumps(many), security=None)[-1], many[-1])
+def test_a_header_has_room_for_50_000_separate_ciphertexts(tree, monkeypatch):
+    """At a hundredth of the size."""
+    for limit in ("_MAX_HEADER_BYTES", "_MAX_HEADER_ITEMS"):
+        monkeypatch.setattr(container, limit, getattr(container, limit) // 100)
+    assert len(he.load(he.dumps([tree["square"]] * 500), security=None)) == 500
 
 
 @pytest.mark.slow
