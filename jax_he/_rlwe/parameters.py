@@ -5,6 +5,7 @@ import functools
 import hashlib
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._ops.rlwe import Chain
@@ -69,6 +70,9 @@ class RlweParameters:
     special_moduli: Sequence[int] = ()
     # A requirement that the rest has met, so no part of the value.
     security: int | None = dataclasses.field(default=128, compare=False)
+
+    # How many rows of N / 2 slots a message has; see slots.py.
+    _slot_rows: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "degree", check_degree(self.degree))

@@ -20,15 +20,11 @@ def conjugation_element(degree: int) -> int:
     return 2 * degree - 1
 
 
-def slot_count(params: RlweParameters) -> int:
-    return getattr(params, "_slot_rows", 2) * params.degree // 2
-
-
 def doubling_elements(params: RlweParameters) -> list[int]:
     """The rotations by 1, 2, 4, ... and then any row swap. Their products reach every slot."""
     degree = params.degree
     rotations = [rotation_element(1 << k, degree) for k in range(degree.bit_length() - 2)]
-    return rotations + [conjugation_element(degree)] * (getattr(params, "_slot_rows", 2) - 1)
+    return rotations + [conjugation_element(degree)] * (params._slot_rows - 1)
 
 
 @functools.cache

@@ -109,6 +109,11 @@ def _why_not_native() -> str | None:
     return f"it has none for {home_platform()}. Set JAX_PLATFORMS=cpu to use those for the CPU"
 
 
+def has_kernels() -> bool:
+    """Whether native targets can run on the default device, whichever back end is active."""
+    return _why_not_native() is None
+
+
 @functools.cache
 def _default_backend() -> Literal["native", "reference"]:
     reason = _why_not_native()

@@ -44,7 +44,7 @@ def _zero_or_failure(message: str, native: bool) -> Callable[[Any], jax.Array]:
 
 def fail_if(flags: Any, value: Tree, message: str) -> Tree:
     """`value`, a pytree of arrays. If any flag is set, the call that computes it fails instead."""
-    zero = _zero_or_failure(message, backend._why_not_native() is None)(flags)
+    zero = _zero_or_failure(message, backend.has_kernels())(flags)
     # XLA would drop a check whose result is not used.
     with jax.enable_x64(True):
         return jax.tree.map(lambda leaf: leaf + zero.astype(leaf.dtype), value)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections import Counter
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 from jax_he._errors import ParameterError
 from jax_he._ops.rlwe import Chain
@@ -71,6 +71,8 @@ class Parameters(RlweParameters):
     error: ErrorName = "binomial"
     generator: Generator = "chacha20"
     plain_modulus: int
+
+    _slot_rows: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -63,7 +63,7 @@ def test_every_kind_of_integer_input_encodes_alike():
     assert bfv.decode(bfv.encode(params, [])).tolist() == [0] * 16
 
 
-def test_a_traced_value_out_of_range_spoils_only_its_own_plaintext():
+def test_a_traced_value_out_of_range_invalidates_only_its_own_plaintext():
     client = toy()
     values = client.values(3)
     values[1, 5] = 40_000
@@ -73,19 +73,18 @@ def test_a_traced_value_out_of_range_spoils_only_its_own_plaintext():
         pt = bfv.encode(client.params, values)
         fresh = bfv.encrypt(sk, bfv.encode(client.params, [1] * 16))
         uses = [bfv.encrypt(sk, pt), fresh * pt, fresh + pt - 1]
-        return pt, bfv.decode(pt), *(bfv.decode(bfv.decrypt(sk, ct)) for ct in uses)
+        return pt, *(bfv.decrypt(sk, ct) for ct in uses)
 
     pt, *results = round_trip(client.sk, values)
-    assert pt.valid.tolist() == [True, False, True]
-    values[1] = np.iinfo(np.int32).min
-    for result in results:
-        np.testing.assert_array_equal(result, values)
+    for result in (pt, *results):
+        assert result.valid.tolist() == [True, False, True]
+        np.testing.assert_array_equal(bfv.decode(result[::2]), values[::2])
     for use in (bfv.decode, lambda pt: bfv.encrypt(client.pk, pt)):
         with pytest.raises(he.DecryptionError, match=r"batch index \[1\]"):
             use(pt)
 
 
-def test_two_spoilt_ciphertexts_do_not_cancel():
+def test_two_invalid_ciphertexts_do_not_cancel():
     client = toy()
 
     @jax.jit

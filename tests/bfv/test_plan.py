@@ -71,7 +71,7 @@ def test_a_rotated_vector_stays_within_a_row():
     def degree(length):
         return bfv.plan(lambda x, keys: bfv.rotate(x, 1, keys), Encrypted(length, 0, 1), KEYS)
 
-    assert [degree(n).params.degree for n in (2048, 2049, 32768)] == [4096, 8192, 32768]
+    assert [degree(n).params.degree for n in (2048, 2049, 32768)] == [4096, 8192, 65536]
 
 
 def test_the_keys_are_exactly_those_used_and_the_bytes_those_written():
@@ -157,8 +157,8 @@ def test_noise_failures_blame_the_first_product_too_many():
     params = bfv.Parameters.preset(4096, 1032193)
     with pytest.raises(he.PlanError, match=r"(?s)is multiply: its noise budget.*lack \d+ bits"):
         bfv.plan(twice, Encrypted(4, 0, 3), KEYS, params=params)
-    with pytest.raises(he.PlanError, match="At degree 32768"):
-        bfv.plan(lambda x, keys: bfv.power(x, 2**40, keys), Encrypted(4, 0, 1), KEYS)
+    with pytest.raises(he.PlanError, match="At degree 131072"):
+        bfv.plan(lambda x, keys: bfv.power(x, 2**200, keys), Encrypted(4, 0, 1), KEYS)
     with pytest.raises(he.PlanError, match="No plain modulus holds"):
         bfv.plan(lambda x, keys: bfv.power(x, 8, keys), Encrypted(4, 0, 1000), KEYS)
 
@@ -223,7 +223,8 @@ def test_known_values_are_followed_exactly(name):
         weighted = PROGRAMS[name](x, keys) * bfv.encode(x.params, np.arange(16) ** 2 - 70)
         return bfv.sum_slots(weighted.sum(), keys)
 
-    result = program(clear.ciphertext(bfv.encode(WIDE, values)), clear.evaluation_keys(WIDE))
+    with jax.enable_x64(True):
+        result = program(clear.ciphertext(bfv.encode(WIDE, values)), clear.evaluation_keys(WIDE))
     wanted = int(bfv.decode(clear.plaintext(result))[0])
     found = bounds(jax.jit(program), Encrypted((3, 16), values, values), KEYS)
     assert wanted and found == (min(wanted, 0), max(wanted, 0))
@@ -308,8 +309,8 @@ MISTAKES = {
     "not encrypted": lambda: bfv.plan(lambda x: bfv.decrypt(toy().sk, x), X, params=TOY),
     "needs the t": lambda: bfv.plan(lambda x: x, X, wrap=True),
     "already fixes": lambda: bfv.plan(lambda x: x, X, params=TOY, degree=4096),
-    "from 1024 to 32768": lambda: bfv.plan(lambda x: x, X, degree=100),
-    "holds at most 32768": lambda: bfv.plan(lambda x: x, Encrypted(40_000, 0, 1)),
+    "from 1024 to 131072": lambda: bfv.plan(lambda x: x, X, degree=100),
+    "holds at most 131072": lambda: bfv.plan(lambda x: x, Encrypted(140_000, 0, 1)),
     "Slots need a plain modulus": lambda: bfv.plan(lambda x: x, X, plain_modulus=256),
     "run longest": lambda: bfv.plan(doubled_until, X, Integers((), 0, 3), params=TOY),
     "JAX's add": lambda: bfv.plan(lambda x: jax.tree.map(jnp.add, x, x), X, params=TOY),

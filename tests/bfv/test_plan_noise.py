@@ -1,14 +1,16 @@
 """The planned noise budget against the measured one."""
 
 import functools
+import math
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from support import rng, toy_parameters
+from support import rng, same_bits, toy_parameters
 
 import jax_he as he
 from jax_he import bfv, testing
+from jax_he._ops.logarithms import BIT, ONE
 
 
 @functools.cache
@@ -16,6 +18,12 @@ def client(params, seed):
     sk = bfv.secret_key(params, rng=rng(seed))
     keys = bfv.evaluation_keys(sk, sum_slots=True, rng=rng(seed))
     return sk, bfv.public_key(sk, rng=rng(seed)), keys
+
+
+def estimated_bits(x):
+    """log2 of the deviation that a ciphertext's tag gives, in steps between two messages."""
+    room = math.log2(math.prod(x.params.moduli[: x.level])) - math.log2(x.params.plain_modulus)
+    return (np.asarray(x._tag)[..., 2, 0].astype(np.int64) - ONE) / BIT - room
 
 
 def each_spare_bits(function, params, shape, seed, coefficients=False):
@@ -26,7 +34,14 @@ def each_spare_bits(function, params, shape, seed, coefficients=False):
     values = np.random.default_rng(seed).integers(0, 2, inputs.shape)
     pt = (bfv.encode_coefficients if coefficients else bfv.encode)(params, values)
     result = function(bfv.encrypt(pk, pt, rng=rng(seed)), keys)
-    return np.ravel(bfv.noise_budget(sk, result)) - plan.budget
+    measured = np.ravel(bfv.noise_budget(sk, result))
+    # The running estimate covers the noise at 8 deviations, or 2^-3 would not vouch for enough.
+    estimate = np.ravel(estimated_bits(result))
+    most = math.prod(params.moduli[: result.level]).bit_length() - 1
+    assert (measured >= np.minimum(np.floor(-estimate - 3 - 1), most)).all()
+    if plan.budget > 0:
+        bfv.decrypt(sk, result)
+    return measured - plan.budget
 
 
 def spare_bits(*arguments, **options):
@@ -109,6 +124,38 @@ def test_other_parameters(special_bits, t):
     ones = repeated(lambda y, x, keys: y * bfv.encode_coefficients(x.params, [1] * 16), 2)
     for function, levels in (CHAINS["squares"], CHAINS["copies"], (ones, 2)):
         assert 0 <= spare_bits(function, params, (4,), 0, coefficients=True) <= 10 + 3 * levels
+
+
+@pytest.mark.parametrize("name", ["squares", "Horner", "mask", "matrices", "sums", "cancelling"])
+def test_what_a_plan_barely_approves_decrypts(name):
+    """The noise is doubled until the plan refuses, and then sits in one coefficient."""
+    params = toy_parameters(1024, [49] * 7)
+    sk, pk, keys = client(params, 0)
+    inputs = bfv.Encrypted((4, 3), 0, 1)
+
+    def cancelling(x, keys):
+        noisy = bfv.power(x, 16, keys)
+        return (x + noisy) - noisy
+
+    def function(doublings, x, keys):
+        y = (CHAINS[name][0] if name in CHAINS else cancelling)(x, keys)
+        for step in [14] * (doublings // 14) + [doublings % 14]:
+            y = 2**step * y
+        return bfv.sum_slots(y, keys)
+
+    def plan(doublings):
+        return bfv.plan(
+            functools.partial(function, doublings), inputs, keys, params=params, wrap=True
+        )
+
+    doublings = plan(0).budget - (21 if name == "cancelling" else 1)
+    with pytest.raises(he.PlanError, match="margin" if name == "cancelling" else "noise budget"):
+        plan(doublings + 1)
+    plan(doublings)
+    pt = bfv.encode(params, np.ones((4, 3), int))
+    result = function(doublings, bfv.encrypt(pk, pt, rng=rng()), keys)
+    expected = function(doublings, bfv.clear.ciphertext(pt), keys)
+    assert same_bits(bfv.decrypt(sk, result), bfv.clear.plaintext(expected))
 
 
 def test_without_a_special_prime():

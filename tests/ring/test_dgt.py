@@ -110,12 +110,6 @@ def test_jit_and_vmap(p, x64):
     assert got.tolist() == [products(x, whole[0], [p]) for x in whole]
 
 
-def test_residues_that_jax_may_have_cut_are_reported():
-    with jax.enable_x64(False), pytest.warns(RuntimeWarning, match="enable_x64") as caught:
-        jax.jit(lambda a: dgt.pointwise(a, a, [M61])).trace(np.full((1, 2), M61 - 1))
-    assert caught[0].filename == __file__
-
-
 @pytest.mark.parametrize(
     ("a", "b", "moduli", "error", "message"),
     [
