@@ -170,8 +170,8 @@ def _traced_words(values: Any, bits: int, role: str) -> tuple[Array, bool]:
     if is_bare and not is_staging():
         # Plain `vmap` shows a 64-bit NumPy array as 32 bits wide, but has not yet cut it.
         with jax.enable_x64(True):
-            array = lax.convert_element_type(values, np.int64 if is_signed(values) else np.uint64)
-        return to_words(array), is_signed(array)
+            wide = lax.convert_element_type(values, np.int64 if is_signed(values) else np.uint64)
+        return to_words(wide), is_signed(wide)
     array = as_integers(values, role)
     wrapped = [x for x in jax.tree.leaves(values, is_value) if isinstance(x, IntegerArray)]
     if bits > 32 and (may_be_cut(array) or any(x._may_be_cut for x in wrapped)):

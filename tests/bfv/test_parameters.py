@@ -203,6 +203,7 @@ def test_parameters_compare_by_value():
     assert preset == rebuilt
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_as_parameter_sets_come_and_go():
     def live_bytes_after(primes):
         for q, p in zip(primes[::2], primes[1::2], strict=True):

@@ -116,6 +116,7 @@ def test_each_edge_of_the_gaussian_table():
     assert places.tolist() == [place for place in range(59) for _ in range(2)]
 
 
+@pytest.mark.slow
 def test_distributions():
     primes = (he.primes(DEGREE, [60])[0], he.primes(DEGREE, [30])[0])
     seeds = he.random.split(rng(), 32)._seed
@@ -156,7 +157,11 @@ def error(params, seed, index=0):
 
 @pytest.mark.parametrize(
     ("choices", "special_bits"),
-    [(BOTH, [49]), ({"error": "gaussian"}, []), ({"generator": "salsa20"}, [49])],
+    [
+        pytest.param(BOTH, [49], marks=pytest.mark.slow),
+        ({"error": "gaussian"}, []),
+        ({"generator": "salsa20"}, [49]),
+    ],
     ids=["both", "gaussian", "salsa20"],
 )
 def test_public_key_encryption_equals_its_definition(choices, special_bits):
@@ -205,10 +210,17 @@ def test_a_stored_file_keeps_its_samplers():
     y = bfv.encrypt(pk, bfv.encode(PARAMS, [4, 5, -6]))
     assert bfv.decode(bfv.decrypt(sk, bfv.multiply(x, y, keys)))[:3].tolist() == [4, 10, -18]
     *fresh, seeded = job()
-    assert same_bits((*fresh, seeded.expand()), stored)
+    # The file is older than tags and fingerprints.
+    for ours, theirs in zip((*fresh, seeded.expand()), stored, strict=True):
+        for name in ours._leaves.keys() - {"_tag", "_fingerprint"}:
+            assert same_bits(getattr(ours, name), getattr(theirs, name)), name
     data = he.dumps((*fresh, seeded), seeded=True, allow_secret=True)
-    assert len(data) < 0.7 * len(he.dumps(stored, allow_secret=True))
-    assert same_bits(he.load(data, security=None), stored)
+    short, whole = (
+        len(file) - int.from_bytes(file[:8], "little")  # without the header
+        for file in (data, he.dumps(stored, allow_secret=True))
+    )
+    assert short < 0.7 * whole
+    assert same_bits(he.load(data, security=None), (*fresh, seeded.expand()))
 
 
 def test_under_jit_and_vmap():

@@ -151,6 +151,7 @@ def test_a_given_decimal_mark_settles_a_doubt(tmp_path):
     assert [read_column(path, "price", mark) for mark in ".,"] == [[1234], [Decimal("1.234")]]
 
 
+@pytest.mark.slow
 def test_client_and_server_exchange_only_files(tmp_path):
     def run(folder, *arguments):
         command = python_command(ROOT / "examples/column_statistics.py", *arguments)

@@ -67,6 +67,7 @@ def test_pir_names_what_is_wrong(pir, tmp_path, content, options, message):
         call(pir, tmp_path / "records", *options)
 
 
+@pytest.mark.slow
 def test_a_seal_client_gets_its_inner_product():
     need("tenseal")
     output = run_python(EXAMPLES / "seal_client.py", "-x", 300_000, -2, "-y", -400_000, 7)
@@ -101,6 +102,7 @@ def operands():
     return [he.Poly(ring, values) for values in residues]
 
 
+@pytest.mark.slow
 def test_the_fused_kernel_under_jit_and_vmap(fused, operands, x64):
     x, y = operands
     assert ("CUDA" in fused.kernel.handlers) >= bool(shutil.which("nvcc"))
@@ -109,6 +111,7 @@ def test_the_fused_kernel_under_jit_and_vmap(fused, operands, x64):
     assert np.array_equal(grid(x, y).residues, ((x * x)[:, None] + y * y).residues)
 
 
+@pytest.mark.slow
 def test_the_fused_kernel_s_script(fused, capsys):
     fused.main()
     assert "All 8 results equal" in capsys.readouterr().out
@@ -118,6 +121,7 @@ def test_the_fused_kernel_s_script(fused, capsys):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs ucontext and a GNU linker")
+@pytest.mark.slow
 def test_the_fused_kernel_s_cuda_code_on_the_emulator(fused, operands, tmp_path):
     emulator, library = ROOT / "tests/emulator", tmp_path / "emulated.so"
     # The linker drops the emulator's calls of the library's own kernels.
