@@ -307,7 +307,7 @@ def test_randomness_is_fresh_under_replay(paths):
 
     def twice_in_a_loop(pk, pt):
         def body(*_):
-            return None, [bfv.encrypt(pk, pt), bfv.encrypt(pk, pt)]
+            return None, [bfv.encrypt(pk, pt)._words, bfv.encrypt(pk, pt)._words]
 
         return jax.lax.scan(body, None, length=3)[1]
 
