@@ -236,7 +236,8 @@ JAX_HE_INLINE void judge(const u32* distance, int log_degree, const u32* tag, u3
   const bool vouched = estimate <= kOne - 3 * kBit && measured <= estimate + 4 * kBit;
   if (gap > kBit / 2)
     loud = least(loud, most(to_integer(kOne + (log_degree - 4) * kBit - 2 * gap), 1));
-  const bool unlikely = loud * (kOne - kBit - measured) > kUnvouchedMargin * kBit;
+  const bool unlikely =
+      loud * (kOne - kBit - measured) > kUnvouchedMargin * kBit || 4 * loud >= most(degree, 8);
 
   const u32 noisy = largest >= farthest ? kNoiseSpent : !(vouched || unlikely) * kNotVouchedFor;
   *out = x.faults ? u32(x.faults) : x.key && x.key != key ? u32{kOtherKey} : noisy;

@@ -270,6 +270,8 @@ def _judge(room: int, farthest: int, distance: jax.Array, tags: jax.Array, key: 
     left = logarithms.to_integer(ONE + (degree.bit_length() - 5) * BIT - 2 * gap)
     loud = jnp.where(gap > BIT // 2, jnp.clip(left, 1, loud), loud)
     unlikely = loud * (ONE - BIT - measured) > UNVOUCHED_MARGIN * BIT
+    # A toy ring has too few coefficients for such odds. There a quarter of them counts as all.
+    unlikely |= 4 * loud >= max(degree, 8)
 
     verdict = ~(vouched | unlikely) * int(Refusal.NOT_VOUCHED_FOR)
     verdict = jnp.where(largest >= farthest, int(Refusal.NOISE_SPENT), verdict)

@@ -217,8 +217,8 @@ class Secret(Batched):
     Constants go into a program's text, its exports and the compilation cache.
     """
 
-    _leaves: ClassVar = {}
-    _static = ()
+    _leaves: ClassVar[dict[str, int]] = {}
+    _static: ClassVar[tuple[str, ...]] = ()
 
     def _refuse_closure(self) -> None:
         if is_staging():

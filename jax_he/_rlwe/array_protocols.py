@@ -11,6 +11,8 @@ from jax_he._runtime.conversion_protocol import is_asked_by_operator
 
 _OPERATORS = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.matmul: "matmul"}
 
+_COMPARISONS = {np.equal: "__eq__", np.not_equal: "__ne__"}
+
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.concatenate: batched.concatenate,
     np.ndim: lambda a: a.ndim,
@@ -85,6 +87,8 @@ class ArrayProtocols:
                 if first is self:
                     return getattr(self, f"__{name}__")(*rest)
                 return getattr(self, f"__r{name}__")(first)
+            if name := _COMPARISONS.get(ufunc):
+                return getattr(self, name)(rest[0] if first is self else first)
             if ufunc is np.negative:
                 return -own
             if ufunc is np.square or (ufunc is np.power and first is self):

@@ -68,11 +68,6 @@ class Ciphertext(OfKeyPair):
         estimates = np.full(value.shape, _noise.recrypted(ideal.params), np.uint32)
         return cls._make(_ideal=ideal, _value=value, _noise=jax.device_put(estimates))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_noise" not in state:
-            state = vars(self._without_history(state["_ideal"], state["_value"]))
-        vars(self).update(state)
-
     def _gate(
         self,
         function: Callable[[Modulus, Integer, Integer], Integer],

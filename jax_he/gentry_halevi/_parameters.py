@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import itertools
 import math
-from typing import Any
 
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._primes import as_int
@@ -46,10 +45,6 @@ class Parameters:
                 f"security={self.security!r}. Use jax_he.bfv to protect data, or pass "
                 "security=None to reproduce published results."
             )
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of release 0.1 have no `security`."""
-        vars(self).update(state, security=None)
 
     # Stored keys depend on the sizes below.
 

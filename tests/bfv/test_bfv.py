@@ -180,8 +180,8 @@ def test_the_wrong_key_is_refused():
     ct, stranger = Client(params).encrypt([1]), Client(params)
     with pytest.raises(he.DecryptionError, match="wrong secret key"):
         stranger.decrypt(ct)
-    traced = jax.jit(lambda sk, ct: bfv.decode(bfv.decrypt(sk, ct)))(stranger.sk, ct)
-    assert (traced == np.iinfo(np.int32).min).all()
+    assert not jax.jit(bfv.decrypt)(stranger.sk, ct).valid
+    assert stranger.budget(ct) == 0
 
 
 def test_min_budget_is_a_sharp_threshold():
@@ -194,7 +194,7 @@ def test_min_budget_is_a_sharp_threshold():
 
 
 def test_the_default_check_accepts_exactly_the_positive_budgets():
-    client = Client(toy_parameters(bits=[40], special_bits=[40]))
+    client = Client(toy_parameters(256, bits=[42], special_bits=[42]))
     scales = np.unique(np.geomspace(1, 32768, 200).astype(int))
     cts = scales * (512 * client.encrypt([1]))
     budgets = client.budget(cts)

@@ -147,8 +147,9 @@ def test_fixed_point_refuses_what_it_cannot_hold():
     with pytest.raises(he.Error, match="scale must be an integer"):
         bfv.FixedPoint(0.01)
     values = jnp.array([[1.25], [np.nan], [-np.inf], [2.0**32 / 100]])
-    decoded = jax.jit(lambda values: fixed.decode(fixed.encode(PARAMS, values)))(values)
-    np.testing.assert_array_equal(decoded[:, 0], [1.25, np.nan, np.nan, np.nan])
+    pts = jax.jit(lambda values: fixed.encode(PARAMS, values))(values)
+    assert pts.valid.tolist() == [True, False, False, False]
+    assert jax.jit(fixed.decode)(pts[0])[0] == 1.25
 
 
 @pytest.mark.quick

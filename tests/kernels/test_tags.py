@@ -72,7 +72,7 @@ def test_norms(t):
 def test_garbage_in_a_few_coefficients_needs_a_margin_of_20_bits(garbage):
     """All of k uniform distances are below d with a probability of (2d)^k."""
     edge = 2**31 * 2 ** (-20 / garbage)
-    distance = np.zeros((2, 64, 1), np.uint32)
+    distance = np.zeros((2, 1024, 1), np.uint32)
     distance[:, :garbage] = np.array([0.98 * edge, 1.02 * edge])[:, None, None]
     unknown, key = with_noise(4000.0, key=0), np.ones(1, np.uint32)
     verdicts = tags.judge(of_bits(60)[0], 3 << 29, distance, unknown, key)

@@ -94,7 +94,9 @@ def test_wide_residues_are_never_truncated(x64):
 def test_traced_integers_are_reduced(ring, x64):
     limits = np.iinfo(np.int64 if x64 else np.int32)
     values = np.array([limits.min, -1, 0, limits.max], limits.dtype)
-    traced = jax.jit(lambda v: he.Poly.from_integers(ring, v))(values)
+    traced = jax.jit(lambda v: he.Poly.from_integers(ring, v))(
+        values if x64 else he.integers(values)
+    )
     assert same_bits(traced, he.Poly.from_integers(ring, values.tolist()))
 
 
