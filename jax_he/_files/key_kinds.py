@@ -11,7 +11,7 @@ from jax_he._files.encode_values import ValueWriter
 from jax_he._files.kinds import Kind, declare
 from jax_he._files.masks import with_masks
 from jax_he._files.ring_kinds import polynomial_axes
-from jax_he._ops.rlwe import Chain
+from jax_he._ops.chain import Chain
 from jax_he._rlwe.keys import (
     RELINEARIZATION,
     EvaluationKeys,

@@ -13,7 +13,7 @@ import numpy as np
 
 from jax_he._files.residues import to_device, to_host
 from jax_he._ops import sampling
-from jax_he._ops.rlwe import Chain
+from jax_he._ops.chain import Chain
 from jax_he._ops.sampling import Distribution, Generator
 from jax_he._rlwe.keys import with_mask
 from jax_he._runtime.words import Array

@@ -48,7 +48,7 @@ class Chain:
         """The fused kernels take only the default digit width."""
         return self.digit_width in (None, len(self.special))
 
-    def plan_lifting(self, limbs: int) -> lifting.Lifting | None:
+    def choose_lifting(self, limbs: int) -> lifting.Lifting | None:
         return lifting.choose(self.degree, self.moduli, self.special, limbs)
 
     def sample(self, distribution: Distribution, limbs: int, seed: Array) -> jax.Array:

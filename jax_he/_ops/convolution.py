@@ -19,9 +19,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._ops import digits, modular, ring
+from jax_he._ops import long_integers, modular, ring
 from jax_he._ops.conversion import cofactor_inverse
-from jax_he._ops.digits import DIGIT_BITS, count, span
+from jax_he._ops.long_integers import WORD_BITS, count, span
 from jax_he._ops.modular import Moduli, column
 from jax_he._primes import MAX_DEGREE, is_prime
 from jax_he._runtime import backend
@@ -54,7 +54,7 @@ def _find_primes() -> tuple[int, ...]:
 PRIMES = _find_primes()
 
 
-class Plan(NamedTuple):
+class Layout(NamedTuple):
     """How a convolution's coefficients are arranged: in rows of N, modulo each prime."""
 
     rows: int
@@ -66,7 +66,7 @@ class Plan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(length: int, terms: int, *, compact: bool = False) -> Plan:
+def choose_layout(length: int, terms: int, *, compact: bool = False) -> Layout:
     """For `length` coefficients, each a sum of up to `terms` products of two words.
 
     Takes a length up to 9 * 2^17, and up to 2^63 terms. Several rows cost about half as much again
@@ -81,8 +81,8 @@ def plan(length: int, terms: int, *, compact: bool = False) -> Plan:
             fitting, key=lambda shape: math.prod(shape) * (_TRANSFORM_COST + shape[0])
         )
     # A coefficient is below terms * 2^128, and must be below 0.99 of the primes' product.
-    three_suffice = 100 * terms << 2 * DIGIT_BITS <= 99 * math.prod(PRIMES[:3])
-    return Plan(rows, Basis(degree, PRIMES[: 3 if three_suffice else 4]))
+    three_suffice = 100 * terms << 2 * WORD_BITS <= 99 * math.prod(PRIMES[:3])
+    return Layout(rows, Basis(degree, PRIMES[: 3 if three_suffice else 4]))
 
 
 @functools.cache
@@ -112,10 +112,10 @@ def _cofactors(primes: tuple[int, ...]) -> Table:
     """`Collect::cofactors`."""
     modulus = math.prod(primes)
     values = [*(modulus // q for q in primes), -modulus]
-    return Table((x >> DIGIT_BITS * k) % (1 << DIGIT_BITS) for x in values for k in range(3))
+    return Table((x >> WORD_BITS * k) % (1 << WORD_BITS) for x in values for k in range(3))
 
 
-def _mix_rows(layout: Plan, x: jax.Array, inverse: bool) -> jax.Array:
+def _mix_rows(layout: Layout, x: jax.Array, inverse: bool) -> jax.Array:
     matrix = column(_row_transform(layout.rows, layout.basis.moduli, inverse))
     return modular.dot(matrix, x[..., None, :, :, :], -3, Moduli.of(layout.basis.moduli))
 
@@ -130,7 +130,7 @@ def _negate_where(odd: jax.Array, x: jax.Array, q: Any) -> jax.Array:
     return jnp.where(odd, modular.fold(q - x, q), x)
 
 
-def _spread(layout: Plan, x: jax.Array) -> jax.Array:
+def _spread(layout: Layout, x: jax.Array) -> jax.Array:
     rows, degree, q = layout.rows, layout.basis.degree, column(layout.basis.moduli)
     grid = span(x, 0, layout.length).reshape(*x.shape[:-1], rows, 1, degree)
     if rows > 1:
@@ -144,7 +144,7 @@ def _spread(layout: Plan, x: jax.Array) -> jax.Array:
     return _mix_rows(layout, _negate_where(j & 1 == 1, residues, q), inverse=False)
 
 
-def spread(layout: Plan, x: Array) -> jax.Array:
+def spread(layout: Layout, x: Array) -> jax.Array:
     """Up to `layout.length` words as residues, transformed across the rows but not along them."""
 
     def target() -> Target:
@@ -155,11 +155,11 @@ def spread(layout: Plan, x: Array) -> jax.Array:
     return run(_spread, (layout,), [(x, 2)], [shape], target)[0]
 
 
-def forward(layout: Plan, x: Array) -> jax.Array:
+def forward(layout: Layout, x: Array) -> jax.Array:
     return ring.forward(layout.basis, spread(layout, x))
 
 
-def inner_product(layout: Plan, a: Array, b: Array) -> jax.Array:
+def inner_product(layout: Layout, a: Array, b: Array) -> jax.Array:
     """The sum over K of products of [K, rows, primes, N]. The kernel sees rows as more primes."""
     basis = Basis(layout.basis.degree, layout.basis.moduli * layout.rows)
     flat = [x.reshape(*x.shape[:-4], 1, len(basis.moduli), *x.shape[-2:]) for x in (a, b)]
@@ -167,7 +167,7 @@ def inner_product(layout: Plan, a: Array, b: Array) -> jax.Array:
     return sums.reshape(*sums.shape[:-4], *a.shape[-4:])
 
 
-def _coefficients(layout: Plan, first: int, last: int, x: jax.Array) -> list[jax.Array]:
+def _coefficients(layout: Layout, first: int, last: int, x: jax.Array) -> list[jax.Array]:
     """For each prime, coefficients `first` to `last` - 1 in their natural order."""
     rows, degree = layout.rows, layout.basis.degree
     if rows > 1:
@@ -212,7 +212,7 @@ def _columns(primes: tuple[int, ...], terms: list[jax.Array], length: int) -> li
     ]
 
 
-def _collect(layout: Plan, first: int, start: int, bits: int, x: jax.Array) -> jax.Array:
+def _collect(layout: Layout, first: int, start: int, bits: int, x: jax.Array) -> jax.Array:
     length, x = count(start + bits), _mix_rows(layout, x, inverse=True)
     terms = _coefficients(layout, first, min(first + length, layout.length), x)
     low, high = _columns(layout.basis.moduli, terms, length)
@@ -220,15 +220,15 @@ def _collect(layout: Plan, first: int, start: int, bits: int, x: jax.Array) -> j
     # it, so it carries only _LOAN - 1 into word 0, and the missing 1 is added here.
     is_lowest = jnp.arange(length, dtype=jnp.int32) == 0
     moved = high[..., 1:] << 32 | (high[..., :-1] >> 32) + is_lowest.astype(jnp.uint64)
-    total = digits.add_reference(start + bits, low[..., 1:], moved)
-    return digits.window_reference(start, bits, total)
+    total = long_integers.add_reference(start + bits, low[..., 1:], moved)
+    return long_integers.window_reference(start, bits, total)
 
 
-def collect(layout: Plan, x: Array, start: int, bits: int) -> jax.Array:
+def collect(layout: Layout, x: Array, start: int, bits: int) -> jax.Array:
     """Undoes `spread` for coefficients within the layout's bound, carries, and keeps a window."""
     # Coefficients are below 2^192, so those left out add up to less than 2^(start - 63).
-    first = max(0, start // DIGIT_BITS - 3)
-    start -= DIGIT_BITS * first
+    first = max(0, start // WORD_BITS - 3)
+    start -= WORD_BITS * first
 
     def target() -> Target:
         return Target(
@@ -245,7 +245,7 @@ def collect(layout: Plan, x: Array, start: int, bits: int) -> jax.Array:
     return run(_collect, (layout, first, start, bits), [(x, 4)], [(count(bits), 2)], target)[0]
 
 
-def inverse(layout: Plan, x: Array, bits: int) -> jax.Array:
+def inverse(layout: Layout, x: Array, bits: int) -> jax.Array:
     return collect(layout, ring.inverse(layout.basis, x), 0, bits)
 
 
@@ -257,8 +257,8 @@ def product(a: jax.Array, b: jax.Array, start: int, bits: int) -> jax.Array:
     """
     shorter, longer = sorted((a.shape[-2], b.shape[-2]))
     if shorter == 1:
-        return digits.scale(a, b, start, bits)
-    layout = plan(shorter + longer - 1, shorter)
+        return long_integers.scale(a, b, start, bits)
+    layout = choose_layout(shorter + longer - 1, shorter)
     b, a = sorted((a, b), key=lambda x: math.prod(x.shape[:-2]))
     # An operand that a batch shares is transformed once.
     shared = a.shape[:-2] != b.shape[:-2]

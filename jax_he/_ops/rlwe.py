@@ -176,7 +176,7 @@ def key_switch(chain: Chain, x: Array, key: Array, element: int = 0) -> jax.Arra
         attributes = {"element": element, "special": special, **lifting.NOT_LIFTED}
         tables, bases = switching_tables(chain, limbs), [chain.basis]
         rows = backend.extension().scratch_rows["key_switch"](limbs, special)
-        if lifted := chain.plan_lifting(limbs):
+        if lifted := chain.choose_lifting(limbs):
             attributes, tables = attributes | lifted.attributes, tables + lifted.tables
             bases.append(lifted.basis)
         return Target("key_switch", attributes, tables, bases, transforms=True, scratch_rows=rows)

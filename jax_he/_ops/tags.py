@@ -144,7 +144,7 @@ def _product(
 def _update(step: Step, constants: tuple[int, ...], *operands: jax.Array) -> jax.Array:
     other = _unpacked(operands[-1])
     if step == Step.FRESH:
-        return _added_by(*other, *constants).words()
+        return _added_by(other[0], *constants).words()
     x = Fields(*_unpacked(operands[0]))
     match step:
         case Step.FLAG:
@@ -160,7 +160,7 @@ def _update(step: Step, constants: tuple[int, ...], *operands: jax.Array) -> jax
         case Step.PRODUCT:
             x = _product(x, Fields(*other), *constants)
         case Step.SWITCH:
-            x = x.plus(_added_by(*other, *constants))
+            x = x.plus(_added_by(other[0], *constants))
         case Step.GATHER:
             x = x._replace(spread=jnp.minimum(x.spread, times(x.deviation, *constants)))
     return x.words()

@@ -49,7 +49,7 @@ def settled(values: Array) -> Array:
 
 
 @plannable
-def _split_traced(values: jax.Array) -> jax.Array:
+def _split_traced(values: Any) -> jax.Array:
     with jax.enable_x64(True):
         return words.split(values.astype(jnp.int64), 2)
 

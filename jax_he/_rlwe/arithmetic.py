@@ -115,8 +115,8 @@ class Arithmetic(Batched):
         return self._replace(_words=words, _tag=tag.add(self._tag, other._tag))
 
     def _plus_message(self, pt: Plaintext, subtract: bool) -> Self:
-        tags = tag.noisier(self._tag, noise.MESSAGE_ROUNDING)
-        tags = tag.repeated(tags, (pt._words, pt._leaves["_words"]))
+        rounded = tag.noisier(self._tag, noise.MESSAGE_ROUNDING)
+        tags = tag.repeated(rounded, (pt._words, pt._leaves["_words"]))
         return self._replace(_words=self._add_message(pt, subtract), _tag=tags)
 
     def _total(self, axes: tuple[int, ...]) -> Self:

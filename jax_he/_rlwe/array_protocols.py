@@ -9,9 +9,14 @@ from jax_he._errors import OperandTypeError
 from jax_he._ring import batched
 from jax_he._runtime.conversion_protocol import is_asked_by_operator
 
-_OPERATORS = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.matmul: "matmul"}
+_OPERATORS: dict[np.ufunc, str] = {
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.matmul: "matmul",
+}
 
-_COMPARISONS = {np.equal: "__eq__", np.not_equal: "__ne__"}
+_COMPARISONS: dict[np.ufunc, str] = {np.equal: "__eq__", np.not_equal: "__ne__"}
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.concatenate: batched.concatenate,

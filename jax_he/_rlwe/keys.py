@@ -15,7 +15,8 @@ import numpy as np
 
 from jax_he._errors import ParameterError, require_type
 from jax_he._ops import ring, sampling
-from jax_he._ops.rlwe import Chain, encrypt_key
+from jax_he._ops.chain import Chain
+from jax_he._ops.rlwe import encrypt_key
 from jax_he._ops.sampling import Distribution
 from jax_he._ring import seeds as _seeds
 from jax_he._ring.batched import Batched, Secret

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from jax_he._ops.rlwe import Chain
+from jax_he._ops.chain import Chain
 
 # The larger standard deviation of the two kinds of error.
 _ERROR = 3.24

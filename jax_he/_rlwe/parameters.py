@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from jax_he._errors import MismatchError, ParameterError
-from jax_he._ops.rlwe import Chain
+from jax_he._ops.chain import Chain
 from jax_he._primes import as_ints, check_degree, check_moduli
 
 MAX_PRIME_BITS = 60

@@ -25,7 +25,7 @@ _SCRATCH_BYTES = 2 << 30
 
 @dataclasses.dataclass(unsafe_hash=True, slots=True)
 class Target:
-    """A native call. ffi/parse.cc has each target's operands, tables and attributes.
+    """A native call. ffi/parse/ has each target's operands, tables and attributes.
 
     Targets are equal if one compiled program serves them. The tables and the moduli of the bases
     are that program's operands, so they are not compared, and rings of one shape share it.

@@ -84,7 +84,7 @@ class FixedPoint:
                 traced, known, cut = values._values(), values.valid, values._may_be_cut
             else:
                 traced = settled(jnp.asarray(values))
-                known, cut = np.True_, may_be_cut(traced)
+                known, cut = np.ones((), bool), may_be_cut(traced)
             limit = math.inf
             if traced.dtype == np.float32 and not jax.enable_x64.value:
                 # From this power of two on, neighbouring float32s are more than 1 / scale apart. So

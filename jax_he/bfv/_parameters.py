@@ -7,7 +7,7 @@ from collections import Counter
 from typing import ClassVar, Literal, get_args
 
 from jax_he._errors import ParameterError
-from jax_he._ops.rlwe import Chain
+from jax_he._ops.chain import Chain
 from jax_he._ops.sampling import Distribution, Generator
 from jax_he._primes import as_int, check_degree, largest_primes
 from jax_he._rlwe.parameters import MAX_PRIME_BITS, RlweParameters

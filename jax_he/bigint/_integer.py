@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 
 from jax_he._errors import MismatchError, OperandTypeError, RangeError, require_type
-from jax_he._ops import convolution, digits
-from jax_he._ops.digits import DIGIT_BITS, count
+from jax_he._ops import convolution, long_integers
+from jax_he._ops.long_integers import WORD_BITS, count
 from jax_he._primes import as_int
 from jax_he._ring.batched import Batched, is_value
 from jax_he._ring.integer_array import IntegerArray, may_be_cut
@@ -65,18 +65,18 @@ def _operator(function: Callable[[Any, Any], Any], *, reflected: bool = False) -
 
 
 def _comparison(relation: Callable[[Any, int], Any]) -> Any:
-    return _operator(lambda a, b: relation(digits.compare(a._digits, b._digits), 0))
+    return _operator(lambda a, b: relation(long_integers.compare(a._digits, b._digits), 0))
 
 
 def _add(a: "Integer", b: "Integer") -> "Integer":
     bits = result_width(max(a.bits, b.bits) + 1)
-    return wrap(digits.add(a._digits, b._digits, bits), bits)
+    return wrap(long_integers.add(a._digits, b._digits, bits), bits)
 
 
 def wrapping_difference(a: "Integer", b: "Integer") -> "Integer":
     """a - b modulo 2^bits, for a caller that knows that b is no larger."""
     bits = max(a.bits, b.bits)
-    return wrap(digits.subtract(a._digits, b._digits, bits), bits)
+    return wrap(long_integers.subtract(a._digits, b._digits, bits), bits)
 
 
 def _subtract(a: "Integer", b: "Integer") -> "Integer":
@@ -106,7 +106,7 @@ class Integer(Batched):
 
     _leaves: ClassVar = {"_digits": 2}
     _static = ("bits",)
-    _digits: Array  # [digits, 2], clear from bit `bits` on
+    _digits: Array  # [words, 2], clear from bit `bits` on
     bits: int
 
     __add__ = __radd__ = _operator(_add)
@@ -133,7 +133,7 @@ class Integer(Batched):
         axes = self._axes(axis)
         terms = math.prod(self.shape[i] for i in axes)
         bits = result_width(self.bits + max(terms - 1, 0).bit_length())
-        return wrap(digits.total(self._digits, axes, bits), bits)
+        return wrap(long_integers.total(self._digits, axes, bits), bits)
 
     def _require_compatible(self, other: "Integer") -> None:
         if self.bits != other.bits:
@@ -152,7 +152,11 @@ def wrap(words: Array, bits: int) -> Integer:
 
 def window(x: Integer, start: int, bits: int) -> Integer:
     """floor(x / 2^start) modulo 2^bits. A negative start shifts left."""
-    return x if (start, bits) == (0, x.bits) else wrap(digits.window(x._digits, start, bits), bits)
+    return (
+        x
+        if (start, bits) == (0, x.bits)
+        else wrap(long_integers.window(x._digits, start, bits), bits)
+    )
 
 
 def product_window(a: Integer, b: Integer, start: int, bits: int) -> Integer:
@@ -186,9 +190,9 @@ def _traced_words(values: Any, bits: int, role: str) -> tuple[Array, bool]:
 def from_traced(values: Any, bits: int, role: str) -> Integer:
     """The call fails at run time if a value is negative or does not fit."""
     words, signed = _traced_words(values, bits, role)
-    whole = wrap(words[..., None, :], DIGIT_BITS)
-    if (room := min(bits, DIGIT_BITS - signed)) < DIGIT_BITS:
-        excess = window(whole, room, DIGIT_BITS - room)._digits.any((-2, -1))
+    whole = wrap(words[..., None, :], WORD_BITS)
+    if (room := min(bits, WORD_BITS - signed)) < WORD_BITS:
+        excess = window(whole, room, WORD_BITS - room)._digits.any((-2, -1))
         whole = fail_if(excess, whole, f"{role} must be from 0 to below 2^{bits}, but one is not.")
     return window(whole, 0, bits)
 
@@ -211,7 +215,7 @@ def from_int(values: Any, bits: int | None = None) -> Integer:
     if bits is not None:
         bits = checked_width(bits, "bits", MAX_INPUT_BITS)
     if is_traced(*jax.tree.leaves(values)):
-        return from_traced(values, bits or DIGIT_BITS, "from_int's values")
+        return from_traced(values, bits or WORD_BITS, "from_int's values")
     array = as_integers(values, "from_int's values")
     flat = [int(value) for value in np.asarray(array).flat]
     for position, value in enumerate(flat):
@@ -226,7 +230,7 @@ def from_int(values: Any, bits: int | None = None) -> Integer:
         index = [int(i) for i in np.unravel_index(position, array.shape)]
         raise RangeError(f"The value{f' at index {index}' * bool(index)}, {shown(value)}, {fault}.")
     widest = max((value.bit_length() for value in flat), default=0)
-    return from_python(flat, array.shape, bits or DIGIT_BITS * count(max(widest, 1)))
+    return from_python(flat, array.shape, bits or WORD_BITS * count(max(widest, 1)))
 
 
 def to_int(x: Integer) -> Any:

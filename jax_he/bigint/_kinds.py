@@ -9,7 +9,7 @@ import numpy as np
 from jax_he._files.fields import Fields
 from jax_he._files.kinds import Kind, declare
 from jax_he._ops import convolution, ring
-from jax_he._ops.digits import DIGIT_BITS, count
+from jax_he._ops.long_integers import WORD_BITS, count
 from jax_he._pickles import publish
 from jax_he._runtime.words import Array
 from jax_he.bigint._integer import (
@@ -24,7 +24,7 @@ from jax_he.bigint._integer import (
 from jax_he.bigint._modulus import Modulus, moduli_from_python
 from jax_he.bigint._transformed import MAX_TERMS, Domain, Transformed, inverse_transform
 
-_DIGITS_AT_ONCE = 1 << 10
+_WORDS_AT_ONCE = 1 << 10
 
 
 def _write_integer(x: Integer) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def _read_integer(fields: Fields) -> Integer:
     bits = fields.integer("bits", range(1, MAX_BITS + 1))
     words = fields.array("digits", (count(bits), 2))
     top = np.asarray(words)[..., -1, :].copy().view("<u8")
-    fields.require(int(top.max(initial=0)) >> (bits - 1) % DIGIT_BITS <= 1, f"exceeds {bits} bits")
+    fields.require(int(top.max(initial=0)) >> (bits - 1) % WORD_BITS <= 1, f"exceeds {bits} bits")
     return wrap(words, bits)
 
 
@@ -78,7 +78,7 @@ def _read_transformed(fields: Fields) -> Transformed:
     fields.require(value.bits == _stored_width(domain), f"cannot have a value of {value.bits} bits")
     numbers, largest = np.array(to_int(value), object).ravel().tolist(), terms * ((1 << bits) - 1)
     fields.require(max(numbers, default=0) <= largest, f"exceeds {terms} terms of {bits} bits")
-    words = _transform_sums(domain.plan, numbers, terms)
+    words = _transform_sums(domain.layout, numbers, terms)
     return Transformed._make(
         _domain=domain,
         _term_bits=bits,
@@ -89,31 +89,33 @@ def _read_transformed(fields: Fields) -> Transformed:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _transform_parts(plan: convolution.Plan, quotients: Array, terms: Array, rests: Array) -> Array:
-    forward = functools.partial(convolution.forward, plan)
-    multiples = ring.pointwise(plan.basis, forward(quotients), forward(terms))
-    return ring.add(plan.basis, multiples, forward(rests))
+def _transform_parts(
+    layout: convolution.Layout, quotients: Array, terms: Array, rests: Array
+) -> Array:
+    forward = functools.partial(convolution.forward, layout)
+    multiples = ring.pointwise(layout.basis, forward(quotients), forward(terms))
+    return ring.add(layout.basis, multiples, forward(rests))
 
 
-def _transform_sums(plan: convolution.Plan, sums: list[int], terms: int) -> np.ndarray:
+def _transform_sums(layout: convolution.Layout, sums: list[int], terms: int) -> np.ndarray:
     """Words [len(sums), rows, primes, N, 2] for sums of that many terms.
 
-    A sum may have one digit more than its terms, for which a product would have no room. As
+    A sum may have one word more than its terms, for which a product would have no room. As
     terms * quotient + rest it has not, and each coefficient stays below terms * 2^64.
 
     Every call has one shape, so a file can cause only one compilation for each length of transform.
     """
-    step, basis = max(1, _DIGITS_AT_ONCE // plan.length), plan.basis
-    words = np.empty((len(sums), plan.rows, len(basis.moduli), basis.degree, 2), np.uint32)
+    step, basis = max(1, _WORDS_AT_ONCE // layout.length), layout.basis
+    words = np.empty((len(sums), layout.rows, len(basis.moduli), basis.degree, 2), np.uint32)
     for start in range(0, len(sums), step):
         some = sums[start : start + step]
         padded = some + [0] * (step - len(some))
         parts = (
-            from_python([x // terms for x in padded], (step,), DIGIT_BITS * plan.length),
-            from_python([terms], (), DIGIT_BITS),
-            from_python([x % terms for x in padded], (step,), DIGIT_BITS),
+            from_python([x // terms for x in padded], (step,), WORD_BITS * layout.length),
+            from_python([terms], (), WORD_BITS),
+            from_python([x % terms for x in padded], (step,), WORD_BITS),
         )
-        transformed = _transform_parts(plan, *(part._digits for part in parts))
+        transformed = _transform_parts(layout, *(part._digits for part in parts))
         words[start : start + step] = np.asarray(transformed)[: len(some)]
     return words
 

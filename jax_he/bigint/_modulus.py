@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_he._errors import MismatchError, RangeError
-from jax_he._ops import digits
-from jax_he._ops.digits import DIGIT_BITS, count
+from jax_he._ops import long_integers
+from jax_he._ops.long_integers import WORD_BITS, count
 from jax_he._primes import as_int
 from jax_he._ring.batched import Batched
 from jax_he._ring.integers import is_clear_operand
@@ -40,7 +40,7 @@ _PYTHON_MULTIPLIES = 1 << 20
 
 def _quotient_bits(bits: int) -> int:
     """The longest quotient of one Barrett step: enough for a sum of many products."""
-    return DIGIT_BITS * count(max(bits + 128, 1 << 12))
+    return WORD_BITS * count(max(bits + 128, 1 << 12))
 
 
 def _times(a: int, b: int) -> int:
@@ -156,7 +156,12 @@ def _barrett(m: Modulus, x: Integer) -> Integer:
     reciprocal = window(wrap(m._reciprocal, most + _GUARD + 1), most - k, k + _GUARD + 1)
     quotient = product_window(window(x, n - _GUARD, k + _GUARD), reciprocal, k + 2 * _GUARD, k + 1)
     multiple = product_window(quotient, m.value, 0, n + 1)
-    return wrap(digits.fold(digits.subtract(x._digits, multiple._digits, n + 1), m._digits, n), n)
+    return wrap(
+        long_integers.fold(
+            long_integers.subtract(x._digits, multiple._digits, n + 1), m._digits, n
+        ),
+        n,
+    )
 
 
 @jax.jit
@@ -165,7 +170,7 @@ def _reduce(m: Modulus, x: Integer) -> Integer:
     m = lax.optimization_barrier(m)
     n, step = m.bits, _quotient_bits(m.bits)
     if x.bits <= n:
-        return wrap(digits.fold(x._digits, m._digits, n), n)
+        return wrap(long_integers.fold(x._digits, m._digits, n), n)
     if x.bits <= n + step:
         return _barrett(m, x)
 
@@ -175,7 +180,7 @@ def _reduce(m: Modulus, x: Integer) -> Integer:
         return _barrett(m, wrap(jnp.concatenate([part, rest], -2), n + step))._digits, None
 
     part_count = -(-x.bits // step)
-    padded = digits.window(x._digits, 0, part_count * step)
+    padded = long_integers.window(x._digits, 0, part_count * step)
     parts = padded.reshape(*x.shape, part_count, count(step), 2)
     # Zeros that `shard_map` and explicit sharding type as they do the result.
     zero = jnp.zeros_like(m._digits ^ x._digits[..., :1, :])

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jax_he._errors import MismatchError, RangeError, require_type
 from jax_he._ops import convolution, ring
-from jax_he._ops.digits import count
+from jax_he._ops.long_integers import count
 from jax_he._ring.batched import Batched
 from jax_he._runtime.mechanism import broadcast_batches
 from jax_he._runtime.words import Array
@@ -25,11 +25,11 @@ class Domain(NamedTuple):
     terms: int
 
     @property
-    def plan(self) -> convolution.Plan:
-        # The factors have at most length + 1 digits together, and a coefficient sums as many
-        # products as the shorter has digits.
+    def layout(self) -> convolution.Layout:
+        # The factors have at most length + 1 words together, and a coefficient sums as many
+        # products as the shorter has words.
         length = count(self.product_bits)
-        return convolution.plan(length, (length + 1) // 2 * self.terms, compact=True)
+        return convolution.choose_layout(length, (length + 1) // 2 * self.terms, compact=True)
 
 
 class Transformed(Batched):
@@ -85,12 +85,12 @@ class Transformed(Batched):
         return self._counting(self._terms + other._terms)._replace(
             _term_bits=max(self._term_bits, other._term_bits),
             _is_product=self._is_product or other._is_product,
-            _words=ring.add(self._domain.plan.basis, self._words, other._words),
+            _words=ring.add(self._domain.layout.basis, self._words, other._words),
         )
 
     def __mul__(self, other: "Transformed") -> "Transformed":
         return self._product_with(other, 1)._replace(
-            _words=ring.pointwise(self._domain.plan.basis, self._words, other._words)
+            _words=ring.pointwise(self._domain.layout.basis, self._words, other._words)
         )
 
     __radd__, __rmul__ = __add__, __mul__
@@ -104,13 +104,15 @@ class Transformed(Batched):
                 f"but their shapes are {self.shape} and {other.shape}. Use * and .sum(axis)."
             )
         result = self._product_with(other, self.shape[-1])
-        return result._replace(_words=_inner_product(self._domain.plan, self._words, other._words))
+        return result._replace(
+            _words=_inner_product(self._domain.layout, self._words, other._words)
+        )
 
     def sum(self, axis: int | Sequence[int] | None = None) -> "Transformed":
         """Adds over batch axes."""
         axes = self._axes(axis)
         counted = self._counting(self._terms * max(1, math.prod(self.shape[i] for i in axes)))
-        return counted._replace(_words=ring.total(self._domain.plan.basis, self._words, axes))
+        return counted._replace(_words=ring.total(self._domain.layout.basis, self._words, axes))
 
     def _describe(self) -> str:
         return (
@@ -134,7 +136,7 @@ def transform(x: Integer, *, product_bits: int | None = None, terms: int = 1) ->
             f"The integers are {x.bits} bits wide, more than product_bits={domain.product_bits}. "
             "Give the widths of both factors together."
         )
-    words = _forward(domain.plan, x._digits)
+    words = _forward(domain.layout, x._digits)
     return Transformed._make(
         _domain=domain, _term_bits=x.bits, _terms=1, _is_product=False, _words=words
     )
@@ -144,12 +146,12 @@ def inverse_transform(x: Transformed) -> Integer:
     """The exact value, as wide as its widest term and the carries of their sum."""
     require_type(x, Transformed, "inverse_transform's argument")
     bits = result_width(x._term_bits + (x._terms - 1).bit_length())
-    return wrap(_inverse(x._domain.plan, x._words, bits), bits)
+    return wrap(_inverse(x._domain.layout, x._words, bits), bits)
 
 
 def subset_sums(chosen: jax.Array, x: Transformed) -> Transformed:
     """The product of uint32 zeros and ones [..., K] with a batch [K]."""
-    basis, flat = x._domain.plan.basis, chosen.reshape(-1, len(x))[..., None, None]
+    basis, flat = x._domain.layout.basis, chosen.reshape(-1, len(x))[..., None, None]
     weights = jnp.tile(jnp.concatenate([flat, jnp.zeros_like(flat)], -1), (len(basis.moduli), 1))
     sums = x._counting(x._terms * len(x))._replace(
         _words=ring.matrix_product(basis, weights, x._words)

@@ -35,7 +35,7 @@ def take(values: Value, indices: jax.Array) -> Value:
 
 
 class OfKeyPair(Batched):
-    _static = ("_ideal",)
+    _static: ClassVar[tuple[str, ...]] = ("_ideal",)
     _ideal: Ideal
 
     @property

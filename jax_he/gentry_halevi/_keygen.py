@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from jax_he import random
 from jax_he._errors import MismatchError, OperandTypeError, require_type
-from jax_he._ops.digits import count
+from jax_he._ops.long_integers import count
 from jax_he._ring import seeds as _seeds
 from jax_he._ring.seeds import Key, Purpose
 from jax_he._runtime.words import is_traced

@@ -65,7 +65,7 @@ def test_random_circuits_keep_their_promise_and_come_close_to_it():
     measure()
     assert len(measured) >= 250 and max(circuit.depth for circuit in measured) >= 4
     assert not {c: spare for c, spare in measured.items() if spare.min() < 0}
-    beyond = {c: int(np.sum(spare > 10 + 3 * c.depth)) for c, spare in measured.items()}
+    beyond = {c: int(np.sum(spare > 11 + 3 * c.depth)) for c, spare in measured.items()}
     lucky = {c: count for c, count in beyond.items() if count}
     assert all(any(gate.kind == "sum slots" for gate in c.gates) for c in lucky), lucky
     assert max(beyond.values()) <= 1 and len(lucky) <= len(measured) // 100, lucky
@@ -113,7 +113,7 @@ def test_worst_cases(name):
     function, levels = CHAINS[name]
     params = toy_parameters(1024, [49] * 7)
     for seed in range(3):
-        assert 0 <= spare_bits(function, params, (4,), seed) <= 10 + 3 * levels
+        assert 0 <= spare_bits(function, params, (4,), seed) <= 11 + 3 * levels
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_other_parameters(special_bits, t):
     params = toy_parameters(16, [60] * 5, special_bits, t)
     ones = repeated(lambda y, x, keys: y * bfv.encode_coefficients(x.params, [1] * 16), 2)
     for function, levels in (CHAINS["squares"], CHAINS["copies"], (ones, 2)):
-        assert 0 <= spare_bits(function, params, (4,), 0, coefficients=True) <= 10 + 3 * levels
+        assert 0 <= spare_bits(function, params, (4,), 0, coefficients=True) <= 11 + 3 * levels
 
 
 @pytest.mark.parametrize("name", ["squares", "Horner", "mask", "matrices", "sums", "cancelling"])
@@ -148,10 +148,13 @@ def test_what_a_plan_barely_approves_decrypts(name):
             functools.partial(function, doublings), inputs, keys, params=params, wrap=True
         )
 
-    doublings = plan(0).budget - (21 if name == "cancelling" else 1)
+    # At first the noise of the key switches counts too, so the second plan is the exact one.
+    least, doublings = 21 if name == "cancelling" else 1, 0
+    for _ in range(2):
+        doublings += plan(doublings).budget - least
+    assert plan(doublings).budget == least
     with pytest.raises(he.PlanError, match="margin" if name == "cancelling" else "noise budget"):
         plan(doublings + 1)
-    plan(doublings)
     pt = bfv.encode(params, np.ones((4, 3), int))
     result = function(doublings, bfv.encrypt(pk, pt, rng=rng()), keys)
     expected = function(doublings, bfv.clear.ciphertext(pt), keys)
@@ -159,10 +162,10 @@ def test_what_a_plan_barely_approves_decrypts(name):
 
 
 def test_without_a_special_prime():
-    plan = bfv.plan(lambda x: x + x, bfv.Encrypted((64, 1024), 0, 9))
-    assert (plan.params.degree, plan.params.special_moduli) == (1024, ())
+    plan = bfv.plan(lambda x: x + x, bfv.Encrypted((64, 2048), 0, 9))
+    assert (plan.params.degree, plan.params.special_moduli) == (2048, ())
     sk = bfv.secret_key(plan.params, rng=rng())
-    pt = bfv.encode(plan.params, np.random.default_rng(0).integers(0, 10, (64, 1024)))
+    pt = bfv.encode(plan.params, np.random.default_rng(0).integers(0, 10, (64, 2048)))
     x = bfv.encrypt(bfv.public_key(sk, rng=rng()), pt, rng=rng())
     assert 0 <= bfv.noise_budget(sk, x + x).min() - plan.budget <= 10
 

@@ -49,8 +49,7 @@ def test_large_shapes_can_be_drawn(values):
 
 def test_one_size_is_a_shape():
     assert find(testing.polys(he.Ring(2, [5]), 3), lambda _: True).shape == (3,)
-    params = bfv.Parameters.preset(4096, 65537)
-    assert find(testing.messages(params, 1), lambda _: True).shape == (1, 4096)
+    assert find(testing.messages(toy().params, 1), lambda _: True).shape == (1, 16)
 
 
 @pytest.mark.parametrize(

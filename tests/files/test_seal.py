@@ -164,7 +164,7 @@ def test_a_batch_equals_seals_on_its_other_default_moduli(tmp_path, degree):
     params = seal.load_parameters(client.dumps(client.parms))
     keys = seal.load_evaluation_keys(params, relin=relin, galois=galois)
     if degree == 32768:
-        assert batch >= params._chain.plan_lifting(len(params.moduli)).attributes["lifted_batch"]
+        assert batch >= params._chain.choose_lifting(len(params.moduli)).attributes["lifted_batch"]
 
     a, b = client.encrypt(client.values(0)), client.encrypt(client.values(1))
     product = client.run(

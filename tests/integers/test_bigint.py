@@ -125,7 +125,7 @@ def test_integers_enter_jit_whole_or_not_at_all():
 
 @pytest.mark.slow
 def test_the_widest_inputs():
-    """Nine rows of transforms, the largest coefficients, and a carry through every digit."""
+    """Nine rows of transforms, the largest coefficients, and a carry through every word."""
     bits = 1 << 25
     ones, other = gmpy2.mpz(2) ** bits - 1, gmpy2.mpz_urandomb(gmpy2.random_state(1), bits)
     product = jax.jit(operator.mul)
@@ -136,14 +136,14 @@ def test_the_widest_inputs():
 
 @pytest.mark.parametrize(("rows", "primes"), [(3, 3), slow(1, 4), slow(5, 4), slow(7, 3)])
 def test_every_shape_of_transform(rows, primes):
-    plan = convolution.Plan(rows, Basis(8, convolution.PRIMES[:primes]))
-    a, b, x, y = all_pairs(64 * (plan.length - 2), 64 * 3)
+    layout = convolution.Layout(rows, Basis(8, convolution.PRIMES[:primes]))
+    a, b, x, y = all_pairs(64 * (layout.length - 2), 64 * 3)
 
     def multiply(x, y):
-        forward = [convolution.forward(plan, value[..., None]._digits) for value in (x, y)]
-        product = convolution.inner_product(plan, *forward)
+        forward = [convolution.forward(layout, value[..., None]._digits) for value in (x, y)]
+        product = convolution.inner_product(layout, *forward)
         bits = x.bits + y.bits
-        return x._replace(bits=bits, _digits=convolution.inverse(plan, product, bits))
+        return x._replace(bits=bits, _digits=convolution.inverse(layout, product, bits))
 
     assert equal(quickly_compiled(multiply)(x, y), a * b)
 
@@ -152,7 +152,7 @@ def test_the_primes_meet_the_bounds_that_the_code_assumes():
     assert all(0 < 2**50 - q < 2**31 and gmpy2.is_prime(q) for q in convolution.PRIMES)
     for length in (1, 3, 2**14 + 1, 2**17, 2**17 + 1, 2**20, bigint._integer.MAX_BITS // 64 + 8):
         for compact in (False, True):
-            assert convolution.plan(length, 1, compact=compact).length >= length
+            assert convolution.choose_layout(length, 1, compact=compact).length >= length
 
 
 def moduli(bits):
@@ -209,7 +209,7 @@ def test_sums_of_products_in_the_transform_domain():
 
 @pytest.mark.parametrize("doublings", [slow(19), 20])
 def test_a_full_budget_of_all_ones_is_exact(doublings):
-    """Four digits times 2^20 terms is the first power of two that three primes cannot hold."""
+    """Four words times 2^20 terms is the first power of two that three primes cannot hold."""
 
     def square_many_times(x):
         total = bigint.transform(x, terms=1 << doublings)
@@ -300,7 +300,7 @@ def test_the_stored_file_opens_and_is_written_again():
 
 
 def test_a_transformed_sum_can_be_multiplied_after_loading():
-    """Its value has three digits, and the domain has room for factors of two."""
+    """Its value has three words, and the domain has room for factors of two."""
     ones = 2**128 - 1
     x = bigint.transform(bigint.from_int([ones, 5]), terms=4)
     same, total, squares = he.load(he.dumps([x, x + x, x * x + x]))

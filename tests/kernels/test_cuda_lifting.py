@@ -31,7 +31,7 @@ def lifted_cases(degree, name, more=1):
     """In a batch of so many `more` than the least for which the key is lifted."""
     bits, special, limbs = CHAINS[name]
     scheme = chain(degree, bits, [special])
-    batch = scheme.plan_lifting(limbs).attributes["lifted_batch"] + more
+    batch = scheme.choose_lifting(limbs).attributes["lifted_batch"] + more
     return cases.evaluation_cases(scheme, 65537, limbs, batch)
 
 

@@ -88,7 +88,7 @@ def test_every_native_target_has_a_case_that_the_selftest_runs(intercept):
 def test_selftest_has_a_batch_for_which_keys_are_lifted():
     (case,) = dict(selftest.groups([], []))["Lifted keys"].values()
     (chain,), (batch,) = case.run.args, case.operands[0].batch
-    assert batch >= chain.plan_lifting(len(chain.moduli)).attributes["lifted_batch"]
+    assert batch >= chain.choose_lifting(len(chain.moduli)).attributes["lifted_batch"]
 
 
 def test_selftest_never_compares_the_reference_with_itself(monkeypatch, capsys):

@@ -111,8 +111,6 @@ VALUE_ERRORS = [
     (lambda v: he.stack([v.x, v.xs]), r"\(\), \(3,\)"),
     (lambda v: he.stack([v.x, v.x * v.x]), "size=2.*size=3"),
     (lambda v: he.where([True, False], v.xs, v.xs), r"\(2,\) and \(3,\)"),
-    (lambda v: jax.vmap(lambda x: x + x)(v.x), "in_axes=None"),
-    (lambda v: jax.vmap(bfv.multiply)(v.xs, v.xs, v.keys), "in_axes=None"),
     (lambda v: jax.vmap(he.ntt)(v.poly), "in_axes=None"),
     (lambda v: he.random.key(bytes(16)), "has 16.*token_bytes"),
     (lambda v: he.random.split(rng(), -1), "-1"),

@@ -16,7 +16,7 @@ import pytest
 
 import jax_he as he
 from jax_he import bfv
-from jax_he._ops.rlwe import Chain
+from jax_he._ops.chain import Chain
 from jax_he._primes import is_prime
 from jax_he._runtime import backend
 from jax_he._runtime.backend import Avoid

@@ -137,7 +137,7 @@ def multiply(chain: Chain, t: int, x: Array, y: Array, key: Array | None = None)
         attributes = {"auxiliary_limbs": extra, "free_moduli": len(base.free), "special": special}
         attributes |= lifting.NOT_LIFTED if special else {}
         switching = rlwe.switching_tables(chain, limbs) if special else []
-        lifted = chain.plan_lifting(limbs) if special else None
+        lifted = chain.choose_lifting(limbs) if special else None
         # Both take their primes from the start of one sequence, so the longer basis serves both.
         if lifted and len(lifted.basis.moduli) <= len(bases[1].moduli):
             attributes, switching = attributes | lifted.attributes, switching + lifted.tables

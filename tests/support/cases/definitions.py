@@ -11,10 +11,10 @@ from jax_he._diagnostics.catalogue import integers, rings, schemes
 from jax_he._ops import (
     conversion,
     convolution,
-    digits,
     gaussian,
     hoisting,
     key_switching,
+    long_integers,
     ring,
     rlwe,
     sampling,
@@ -263,17 +263,17 @@ def _window(value, start, bits):
     return np.frombuffer(kept.to_bytes(8 * -(-bits // 64), "little"), "<u8").astype(object)
 
 
-@defines(digits.add)
+@defines(long_integers.add)
 def _add(a, b, bits, start=0):
     return _window(_number(a) + _number(b), start, bits)
 
 
-@defines(digits.subtract)
+@defines(long_integers.subtract)
 def _subtract(a, b, bits):
     return _window(_number(a) - _number(b), 0, bits)
 
 
-@defines(digits.fold)
+@defines(long_integers.fold)
 def _fold(x, bound, bits):
     x, bound = _number(x), _number(bound)
     return _window(x - bound if x >= bound else x, 0, bits)

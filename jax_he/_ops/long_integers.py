@@ -15,13 +15,13 @@ from jax_he._runtime import backend
 from jax_he._runtime.mechanism import Carried, Target, run
 from jax_he._runtime.words import Array
 
-DIGIT_BITS = 64
-_ONES = np.uint64((1 << DIGIT_BITS) - 1)
+WORD_BITS = 64
+_ONES = np.uint64((1 << WORD_BITS) - 1)
 
 
 def count(bits: int) -> int:
     """The words that hold this many bits."""
-    return -(-bits // DIGIT_BITS)
+    return -(-bits // WORD_BITS)
 
 
 def span(x: jax.Array, start: int, length: int) -> jax.Array:
@@ -33,17 +33,17 @@ def span(x: jax.Array, start: int, length: int) -> jax.Array:
 
 def _cut(x: jax.Array, bits: int) -> jax.Array:
     """Clears what the top word holds beyond `bits`."""
-    if not (spare := -bits % DIGIT_BITS):
+    if not (spare := -bits % WORD_BITS):
         return x
     is_top = jnp.arange(x.shape[-1], dtype=jnp.int32) == x.shape[-1] - 1
     return jnp.where(is_top, x & (_ONES >> np.uint64(spare)), x)
 
 
 def window_reference(start: int, bits: int, x: jax.Array) -> jax.Array:
-    first, shift = divmod(start, DIGIT_BITS)
+    first, shift = divmod(start, WORD_BITS)
     moved = span(x, first, count(bits))
     if shift:
-        moved = moved >> shift | span(x, first + 1, count(bits)) << (DIGIT_BITS - shift)
+        moved = moved >> shift | span(x, first + 1, count(bits)) << (WORD_BITS - shift)
     return _cut(moved, bits)
 
 
@@ -62,15 +62,15 @@ def _look_ahead(a: jax.Array, b: jax.Array) -> jax.Array:
     total, length = a + b, a.shape[-1]
     if length == 1:
         return total
-    groups, places = count(length), np.arange(DIGIT_BITS, dtype=np.uint64)
+    groups, places = count(length), np.arange(WORD_BITS, dtype=np.uint64)
 
     def pack(flags: jax.Array) -> jax.Array:
-        grouped = span(flags, 0, groups * DIGIT_BITS).reshape(*flags.shape[:-1], groups, DIGIT_BITS)
+        grouped = span(flags, 0, groups * WORD_BITS).reshape(*flags.shape[:-1], groups, WORD_BITS)
         return (grouped.astype(jnp.uint64) << places).sum(-1)
 
     generate, propagate = pack(total < a), pack(total == _ONES)
     carries = _look_ahead(generate | propagate, generate) ^ propagate
-    unpacked = (carries[..., None] >> places & 1).reshape(*total.shape[:-1], groups * DIGIT_BITS)
+    unpacked = (carries[..., None] >> places & 1).reshape(*total.shape[:-1], groups * WORD_BITS)
     return total + unpacked[..., :length]
 
 
