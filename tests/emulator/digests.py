@@ -30,6 +30,8 @@ from kernels.test_cuda_integers import LENGTHS, SHAPES
 from kernels.test_cuda_lifting import CHAINS, SWITCHES, lifted_cases
 from support import CUDA_PATHS, cases, chain
 
+from jax_he._diagnostics.catalogue.tags import tag_cases
+
 
 def load_extension(folder):
     """An editable install would win over any search path."""
@@ -97,6 +99,9 @@ def work():
     for shape in SHAPES:
         named = cases.convolution_cases(*shape)
         yield f"long integers {shape}", named, named, default
+    for degree, terms in ((8, 5), (256, 200), (8192, 1100)):  # one warp, two, and the most
+        named = tag_cases(degree, terms)
+        yield f"tags N={degree}", named, named, default
 
 
 # On the CPU, scratch is only for as many elements as there are cores: too little to lift a key.
