@@ -7,7 +7,8 @@ constexpr i64 kTagCost = 64;
 
 void run(const UpdateTag& work, const Workers& workers) {
   Team(workers).for_each(work.batch, kTagCost, [&](i64 element, int) {
-    tags::updated(work.step, work.tag.at<u32>(element), work.other.at<u32>(element), work.constants)
+    tags::updated(work.step, work.tag.at<u32>(element), work.other.at<u32>(element),
+                  work.key.at<u32>(element), work.constants)
         .write(work.out + element * tags::kWords);
   });
 }

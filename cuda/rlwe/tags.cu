@@ -64,7 +64,7 @@ void run(const UpdateTag& work, Stream stream) {
   for_each({work, stream}, work.batch, /*limbs=*/1, /*log_places=*/0,
            [=] __device__(i64 element, int, u32) {
              tags::updated(work.step, work.tag.at<u32>(element), work.other.at<u32>(element),
-                           work.constants)
+                           work.key.at<u32>(element), work.constants)
                  .write(work.out + element * tags::kWords);
            });
 }

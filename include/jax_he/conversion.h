@@ -44,7 +44,8 @@ struct Conversion {
     return reinterpret_cast<const Target*>(table + kSourceWords * sources)[j];
   }
   JAX_HE_INLINE const u64* matrix_row(int j) const {
-    return table + kSourceWords * sources + kTargetWords * targets + j * sources;
+    static_assert(kSourceWords == kTargetWords);
+    return table + kSourceWords * (sources + targets) + j * sources;
   }
   // Tables of one size follow each other, one for each gadget digit of a ModUp.
   JAX_HE_INLINE Conversion operator[](int index) const {

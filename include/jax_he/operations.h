@@ -300,8 +300,9 @@ struct HoistedSwitch : Work {
 
 struct UpdateTag : Work {
   tags::Step step;
-  Operand tag;    // [tags::kWords], or for kFresh a seed, which is not read
+  Operand tag;    // [tags::kWords], or for kFresh the pair, which is not read
   Operand other;  // [tags::other_words(step)]
+  Operand key;    // [1], for kRelinearizedProduct alone
   const u64* constants;
   u32* out;  // [tags::kWords]
 };

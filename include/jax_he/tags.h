@@ -10,9 +10,20 @@
 
 namespace jax_he::tags {
 
-constexpr int kWords = 5, kNormWords = 3, kConstants = 5;
+constexpr int kWords = 5, kNormWords = 3, kConstants = 6;
 
-enum Step { kFresh, kFlag, kAdd, kAffine, kScale, kPolynomial, kProduct, kSwitch, kGather };
+enum Step {
+  kFresh,
+  kFlag,
+  kAdd,
+  kAffine,
+  kScale,
+  kPolynomial,
+  kProduct,
+  kSwitch,
+  kRelinearizedProduct,
+  kGather
+};
 enum Refusal : u32 { kMixedKeys = 1, kOtherKey = 8, kNoiseSpent = 16, kNotVouchedFor = 32 };
 
 // A magnitude m is held as (log2(m) + 64) * kBit, and 0 as 0.
@@ -137,7 +148,8 @@ constexpr int other_words(Step step) {
   return step == kScale || step == kPolynomial ? kNormWords : kWords;
 }
 
-JAX_HE_INLINE Tag updated(Step step, const u32* tag, const u32* other, const u64* constants) {
+JAX_HE_INLINE Tag updated(Step step, const u32* tag, const u32* other, const u32* key,
+                          const u64* constants) {
   if (step == kFresh) return added_by(other[0], constants[0]);
   Tag x = Tag::read(tag);
   switch (step) {
@@ -156,6 +168,8 @@ JAX_HE_INLINE Tag updated(Step step, const u32* tag, const u32* other, const u64
       return product(x, Tag::read(other), constants);
     case kSwitch:
       return x + added_by(other[0], constants[0]);
+    case kRelinearizedProduct:
+      return product(x, Tag::read(other), constants) + added_by(*key, constants[5]);
     default:
       x.spread = least(x.spread, times(x.deviation, constants[0]));
       return x;

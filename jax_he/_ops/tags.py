@@ -37,9 +37,9 @@ UNVOUCHED_MARGIN = 20
 
 
 class Step(enum.IntEnum):
-    """What `update` does with its second operand, and with the constants."""
+    """What `update` does with its other operands, and with the constants."""
 
-    FRESH = 0  # a fingerprint; the noise. The first operand only gives the batch shape.
+    FRESH = 0  # a fingerprint; the noise. In place of a tag, it takes the pair.
     FLAG = 1  # faults to record
     ADD = 2  # another tag
     AFFINE = 3  # nothing; a factor for the noise, and noise to add
@@ -47,7 +47,8 @@ class Step(enum.IntEnum):
     POLYNOMIAL = 5  # the norm of a polynomial; the root of N
     PRODUCT = 6  # another tag; see `_product`
     SWITCH = 7  # the key's fingerprint; the noise that it adds
-    GATHER = 8  # nothing; the spread over the deviation, at most
+    RELINEARIZED_PRODUCT = 8  # a product's, then a switch's
+    GATHER = 9  # nothing; the spread over the deviation, at most
 
 
 class Refusal(enum.IntEnum):
@@ -142,7 +143,7 @@ def _product(
 
 
 def _update(step: Step, constants: tuple[int, ...], *operands: jax.Array) -> jax.Array:
-    other = _unpacked(operands[-1])
+    other = _unpacked(operands[1])
     if step == Step.FRESH:
         return _added_by(other[0], *constants).words()
     x = Fields(*_unpacked(operands[0]))
@@ -161,6 +162,9 @@ def _update(step: Step, constants: tuple[int, ...], *operands: jax.Array) -> jax
             x = _product(x, Fields(*other), *constants)
         case Step.SWITCH:
             x = x.plus(_added_by(other[0], *constants))
+        case Step.RELINEARIZED_PRODUCT:
+            x = _product(x, Fields(*other), *constants[:-1])
+            x = x.plus(_added_by(_unpacked(operands[2])[0], constants[-1]))
         case Step.GATHER:
             x = x._replace(spread=jnp.minimum(x.spread, times(x.deviation, *constants)))
     return x.words()
@@ -168,13 +172,13 @@ def _update(step: Step, constants: tuple[int, ...], *operands: jax.Array) -> jax
 
 @functools.lru_cache(maxsize=1024)
 def _table(constants: tuple[int, ...]) -> Table:
-    """Five words, the most that a step takes. As an operand, it lets parameters share programs."""
-    return Table(constants + (0,) * (5 - len(constants)))
+    """Six words, the most that a step takes. As an operand, it lets parameters share programs."""
+    return Table(constants + (0,) * (6 - len(constants)))
 
 
 def update(step: Step, constants: tuple[int, ...], tags: Array, *other: Array) -> jax.Array:
-    """The tags after a step. The other operand, if there is one, is words [n, 1] as well."""
-    operands = [(tags, 2), (other[0] if other else tags, 2)]
+    """The tags after a step. Any other operands are words [n, 1] as well."""
+    operands = [(tags, 4 if step == Step.FRESH else 2), *((x, 2) for x in other or [tags])]
     target = functools.partial(Target, "update_tag", {"step": step}, [_table(constants)])
     return run(_update, (step, constants), operands, [SHAPE], target)[0]
 

@@ -169,21 +169,22 @@ class Arithmetic(Batched):
         products = self._product(other, None)
         return products._total((products.ndim - 1,))
 
-    def _switched_tag(self, tags: Array, key: SwitchingKey) -> Array:
-        return tag.switched(tags, key.fingerprint, noise.key_switch(self.params._chain, self.level))
+    def _switched_tag(self, key: SwitchingKey) -> Array:
+        added = noise.key_switch(self.params._chain, self.level)
+        return tag.switched(self._tag, key.fingerprint, added)
 
     def _switched(self, key: SwitchingKey) -> Self:
         """The automorphism that the key is for, or the relinearization."""
         x = self._in_form(False)
         words = rlwe.key_switch(self.params._chain, x._words, key.words, key.element)
-        switched = x._replace(_words=words, _tag=self._switched_tag(self._tag, key))
+        switched = x._replace(_words=words, _tag=self._switched_tag(key))
         return switched._in_form(self.ntt_form)
 
     def _hoisted(self, keys: Sequence[SwitchingKey]) -> Self:
         """Several automorphisms with one ModUp, along a new last batch axis."""
         x, elements = self._in_form(False), tuple(key.element for key in keys)
         words = hoisting.switch(self.params._chain, elements, x._words, *(k.words for k in keys))
-        tags = self._switched_tag(self._tag, keys[0])[..., None, :, :]
+        tags = self._switched_tag(keys[0])[..., None, :, :]
         tags = jnp.repeat(tags, len(keys), -1 - tag.RANK)
         return x._replace(_words=words, _tag=tags)._in_form(self.ntt_form)
 

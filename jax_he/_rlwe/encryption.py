@@ -57,9 +57,9 @@ def _encrypt(
         seed = seeds.seeds(rng, Purpose.SECRET_ENCRYPTION, label, [(secret, 3), message])
         zero, error = keys.encrypt_zero(chain, secret, seed), noise.SECRET_ENCRYPTION
     pt._require_valid()
-    tags = tag.fresh(key._fingerprint, seed, error)
-    ct = kind._make(params=pt.params, _words=zero, _tag=tags)
-    return ct._replace(_words=ct._add_message(pt, subtract=False))._as_valid_as(pt), seed
+    words = kind._make(params=pt.params, _words=zero)._add_message(pt, subtract=False)
+    tags = tag.fresh(key._fingerprint, words, error)
+    return kind._make(params=pt.params, _words=words, _tag=tags)._as_valid_as(pt), seed
 
 
 def encrypt(

@@ -73,13 +73,13 @@ def is_sound(tags: Array, fingerprint: Array) -> jax.Array:
     return jnp.broadcast_to(x.faults == 0, key.shape) & ((key == 0) | (key == own))
 
 
-def fresh(fingerprint: Array, seeds: Array, noise: float) -> jax.Array:
-    """Of an encryption for each of the seeds."""
-    return ops.update(Step.FRESH, of_bits(noise), seeds, fingerprint[..., None])
+def fresh(fingerprint: Array, pairs: Array, noise: float) -> jax.Array:
+    """Of encryptions. Their polynomials are not read, but give the batch and its sharding."""
+    return ops.update(Step.FRESH, of_bits(noise), pairs, fingerprint[..., None])
 
 
 def invalid_unless(tags: Array, valid: Array, fault: Fault) -> jax.Array:
-    faults = jnp.where(valid, np.uint32(0), np.uint32(fault))
+    faults = (~valid).astype(jnp.uint32) * np.uint32(fault)
     return ops.update(Step.FLAG, (), tags, faults[..., None, None])
 
 

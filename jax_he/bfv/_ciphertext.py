@@ -60,15 +60,14 @@ class Ciphertext(ciphertext.Ciphertext):
             self._basis, self._words, jnp.pad(ring.forward(self._basis, scaled), padding)
         )
 
-    def _product_tag(self, other: Self) -> Array:
-        sizes = self.size, other.size
-        return _noise.product_tag(self._level, self._tag, other._tag, sizes)
+    def _product_tag(self, other: Self, key: SwitchingKey | None = None) -> Array:
+        tags, sizes = (self._tag, other._tag), (self.size, other.size)
+        return _noise.product_tag(self.params, self.level, tags, sizes, key)
 
     def _product(self, other: Self, key: SwitchingKey | None) -> Self:
         chain, t = self.params._chain, self.params.plain_modulus
         words = behz.multiply(chain, t, self._words, other._words, key.words if key else None)
-        tags = self._product_tag(other)
-        return self._replace(_words=words, _tag=self._switched_tag(tags, key) if key else tags)
+        return self._replace(_words=words, _tag=self._product_tag(other, key))
 
     def _sum_of_products(self, other: Self) -> Self:
         chain, t = self.params._chain, self.params.plain_modulus

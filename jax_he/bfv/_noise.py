@@ -7,20 +7,32 @@ import jax
 
 from jax_he._ops import tags
 from jax_he._ops.logarithms import of_bits
+from jax_he._ops.tags import Step
 from jax_he._rlwe import noise
+from jax_he._rlwe.keys import SwitchingKey
 from jax_he._runtime.words import Array
 from jax_he.bfv._ops.plaintext import Level
+from jax_he.bfv._parameters import Parameters
 
 
-def product_tag(level: Level, first: Array, second: Array, sizes: tuple[int, int]) -> jax.Array:
+def product_tag(
+    params: Parameters,
+    limbs: int,
+    factors: tuple[Array, Array],
+    sizes: tuple[int, int],
+    key: SwitchingKey | None,
+) -> jax.Array:
     """Each noise is multiplied by t times the other's c(s) / Q, whose terms are uniform fractions.
 
     Each polynomial of the result is then rounded down, by up to one for each prime.
     """
-    gain = level.t * math.sqrt(level.degree / 12)
-    factors = gain, noise.secret_norm(level.degree), noise.residue_sum(len(level.primes))
-    constants = (*of_bits(*map(math.log2, factors)), sizes[0] - 1, sizes[1] - 1)
-    return tags.update(tags.Step.PRODUCT, constants, first, second)
+    gain = params.plain_modulus * math.sqrt(params.degree / 12)
+    magnitudes = gain, noise.secret_norm(params.degree), noise.residue_sum(limbs)
+    constants = (*of_bits(*map(math.log2, magnitudes)), sizes[0] - 1, sizes[1] - 1)
+    if key is None:
+        return tags.update(Step.PRODUCT, constants, *factors)
+    constants += of_bits(noise.key_switch(params._chain, limbs))
+    return tags.update(Step.RELINEARIZED_PRODUCT, constants, *factors, key.fingerprint[..., None])
 
 
 @functools.lru_cache(maxsize=256)

@@ -59,7 +59,7 @@ class Ciphertext(OfKeyPair):
     @classmethod
     def _of(cls, ideal: Ideal, value: Integer, noise: int) -> "Ciphertext":
         """With one estimate for the whole batch, which is sharded like the values."""
-        estimates = jnp.full_like(value._digits[..., 0, 0], np.uint32(noise))
+        estimates = value._digits[..., 0, 0] * np.uint32(0) + np.uint32(noise)
         return cls._make(_ideal=ideal, _value=value, _noise=estimates)
 
     @classmethod

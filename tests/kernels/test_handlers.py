@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import cases, chain
 
+from jax_he._diagnostics.catalogue.tags import tag_cases
 from jax_he._ops import hoisting
 from jax_he._primes import MAX_DEGREE, MAX_MODULI
 from jax_he._runtime import backend, basis
@@ -73,6 +74,7 @@ def valid_calls():
         "collect": cases.convolution_cases(3, 3, 512, 11)["collect"]
     }
     named |= cases.word_cases(scheme.basis, 11)
+    named |= tag_cases(512, terms=13, batch=11)
     named["dgt"] = cases.dgt_cases(512, scheme.moduli, 11)["product"]
     twiddles = SPEC((7, 8, 2), np.uint32), 512, 47, basis.Arithmetic.WIDE
     calls = recorded(

@@ -73,9 +73,18 @@ def test_a_sharded_batch_needs_no_communication(group, mode):
         function = jax.shard_map(function, mesh=mesh, **specs)
     a, b, s = operands()
     result, collectives = run(function, place(a, mesh, "i"), place(b, mesh, "i"), place(s, mesh))
-    assert not collectives
+    # The devices share whether a value fails the call, so that none is left waiting for another.
+    may_fail = group in ("messages", "composites", "integers", "Gentry-Halevi")
+    assert collectives <= ({"all-reduce"} if may_fail and mode != "shard_map" else set())
     assert is_split(result)
     assert same_bits(result, on_one_device(group))
+
+
+@axis_types
+def test_one_invalid_plaintext_fails_the_call_on_every_device(kind):
+    values = place(np.array([[1]] * 7 + [[40_000]], np.int32), make_mesh(kind), "i")
+    with pytest.raises(jax.errors.JaxRuntimeError, match="invalid"):
+        run(lambda v: bfv.decode(bfv.encode(toy().params, v)).sum(), values)[0].block_until_ready()
 
 
 def test_gentry_halevi_encrypts_a_batch_on_explicit_axes():

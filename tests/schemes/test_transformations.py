@@ -146,7 +146,7 @@ def test_nested_vmap_makes_one_call_and_copies_nothing():
     nested = jax.vmap(jax.vmap(step, (None, 0, None)), (0, None, None))
     lowered = jax.jit(nested).lower(items(3).ct, items(5).ct, toy().keys)
     calls = re.findall(r"custom_call @jax_he_v2_(\w+).*: \((.*)\) ->", lowered.as_text())
-    assert sorted(name for name, _ in calls) == ["key_switch", "multiply", *["update_tag"] * 3]
+    assert sorted(name for name, _ in calls) == ["key_switch", "multiply", *["update_tag"] * 2]
     x, y, key, *tables = re.findall(r"tensor<(\w+)xui32>", dict(calls)["multiply"])
     assert (x, y, key) == ("3x1x2x3x16x2", "1x5x2x3x16x2", "1x1x3x2x4x16x2")
     assert max(table.count("x") for table in tables) <= 2
@@ -250,7 +250,7 @@ def test_threads_trace_and_run_every_operation_at_once():
 def test_another_process_finds_every_operation_in_the_compilation_cache(tmp_path):
     script = """
 import pathlib, pickle, sys, jax
-from public import GROUPS
+from support.public import GROUPS
 from support import quickly_compiled
 folder, hits = pathlib.Path(sys.argv[1]), []
 jax.config.update("jax_compilation_cache_dir", str(folder / "cache"))

@@ -57,11 +57,18 @@ def items(*batch, seed=0):
     return jax.device_get(Item(bfv.encrypt(client.pk, pt), pt, poly, keys, values, values[..., 1]))
 
 
+def short(values):
+    """With x64 off, a wide modulus refuses traced integers that jit may have cut to 32 bits."""
+    return values.astype(np.int16)
+
+
 def on_rings(a, b, _shared):
     p, q = a.poly, b.poly
     transformed = he.intt(he.automorphism(he.ntt(p), 3) * he.ntt(q))
-    result = he.automorphism(p * q - transformed, 5) * a.scalar + b.scalar
-    return he.Poly(p.ring, (-result).residues) + he.Poly.from_integers(p.ring, b.values[..., :9])
+    result = he.automorphism(p * q - transformed, 5) * short(a.scalar) + short(b.scalar)
+    return he.Poly(p.ring, (-result).residues) + he.Poly.from_integers(
+        p.ring, short(b.values[..., :9])
+    )
 
 
 def on_bases(a, b, _shared):
@@ -134,8 +141,8 @@ def on_other_transforms(a, b, _shared):
 
 
 def on_integers(a, b, s):
-    x, y = (bigint.from_int(item.scalar.astype(np.uint32)) for item in (a, b))
-    wide, t, m = (x * y + x - y).resize(128), bigint.transform(x), s.modulus
+    x, y = (bigint.from_int(item.scalar.astype(np.uint32), 32) for item in (a, b))
+    wide, t, m = ((x * y + x + y) - y).resize(128), bigint.transform(x), s.modulus
     reduced = m.subtract(m.add(wide % m, x), m.multiply(x, y))
     return reduced, x < y, bigint.inverse_transform(t * t)
 

@@ -1,7 +1,7 @@
 """The operations on ciphertexts' tags."""
 
 from jax_he._diagnostics.catalogue.case import Case, Cases, case, variants
-from jax_he._diagnostics.catalogue.operands import Operand, Shape
+from jax_he._diagnostics.catalogue.operands import Operand, Shape, polys
 from jax_he._ops import tags
 from jax_he._ops.logarithms import BIT, ONE, of_bits
 from jax_he._ops.tags import Fields, Step
@@ -28,7 +28,7 @@ def tag_cases(degree: int, terms: int, batch: int = 40) -> Cases:
         return case(tags.judge, (ONE + 6 * BIT, 1 << 30), distance, sound, Operand((1,), (), 2, 1))
 
     cases = (
-        update(Step.FRESH, of_bits(3.1), _words((batch,), *[1 << 32] * 8), key)
+        update(Step.FRESH, of_bits(3.1), polys((batch,), (2,), [5], 2), key)
         | update(Step.FLAG, (), x, key)
         | update(Step.ADD, (), x, x)
         | update(Step.AFFINE, of_bits(-36.5, 3.9), x)
@@ -36,6 +36,7 @@ def tag_cases(degree: int, terms: int, batch: int = 40) -> Cases:
         | update(Step.POLYNOMIAL, of_bits(6), x, norm)
         | update(Step.PRODUCT, product, x, x)
         | update(Step.SWITCH, of_bits(6.4), x, key)
+        | update(Step.RELINEARIZED_PRODUCT, product + of_bits(33.3), x, x, key)
         | update(Step.GATHER, of_bits(-4), x)
     )
     summed = _words((7,), *usual, leading=(terms,)), _words((3, 1), *[noise] * 3, leading=(terms,))
