@@ -14,8 +14,8 @@ endif
 JAX_HE_CUDA ?= $(if $(and $(DRIVER),$(NVCC)),ON,OFF)
 JAX_HE_CUDA_ARCH ?= native
 
-NATIVE_FILES := $(shell find cuda ffi include stubs -type f 2>/dev/null)
-CXX_FILES := $(shell find benchmarks cuda examples ffi include tests -type f 2>/dev/null \
+NATIVE_FILES := $(shell find cpu cuda ffi include stubs -type f 2>/dev/null)
+CXX_FILES := $(shell find benchmarks cpu cuda examples ffi include tests -type f 2>/dev/null \
                | grep -E '\.(cc|h|cu|cuh)$$')
 
 # What pyproject.toml lists for an extra, or for the package itself.
@@ -24,7 +24,17 @@ requirements = $(BIN)/python -c 'import tomllib; \
   extras = project["optional-dependencies"]; \
   print(*project["dependencies"], *extras.get("$(1)", []), sep="\n")'
 
-.PHONY: demo test lint bench emulate install clean
+# Runs the tests that a marker expression selects. Most of their time goes to compiling thousands of
+# small programs. These settings share them between the workers of one run, and save XLA from
+# splitting each for many cores and from faulting in fresh memory.
+PROGRAMS := $(abspath $(VENV))/programs
+pytest = rm -rf "$(PROGRAMS)" && \
+  JAX_COMPILATION_CACHE_DIR="$(PROGRAMS)" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
+  XLA_FLAGS="--xla_cpu_parallel_codegen_split_count=1 $$XLA_FLAGS" \
+  MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=1073741824 \
+  $(BIN)/python -m pytest -n auto --maxprocesses 12 --durations 20 -m "$(1)" $(PYTEST_ARGS)
+
+.PHONY: demo test test-slow lint bench emulate install clean
 .PRECIOUS: $(VENV)/has-%
 .NOTPARALLEL:
 
@@ -32,7 +42,11 @@ demo: install $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
 
 test: install $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 12 $(PYTEST_ARGS)
+	@$(call pytest,not slow)
+
+# The papers' reproductions, the largest sizes, and every operation under every transformation.
+test-slow: install $(VENV)/has-test
+	@$(call pytest,slow)
 
 lint: $(VENV)/has-lint $(VENV)/has-testing
 	$(BIN)/ruff check .

@@ -32,7 +32,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--rehearse-cuda",
         action="store_true",
-        help="run tests/test_cuda.py on a second CPU device, to check the tests themselves",
+        help="run the CUDA sweeps on a second CPU device, to check the tests themselves",
     )
 
 
