@@ -89,17 +89,16 @@ def throughput(copy_bandwidth: float) -> Iterator[Table]:
     )
     for i, degree in enumerate(table.columns):
         work = Workload(seal_parameters(degree), _BATCH)
-        for name, (peer, target) in figures.BFV.items():
+        for name, peer in figures.BFV_PEER.items():
             table.add(name, work.time(name))
             table.add(f"  peer {name}", peer[i])
-            table.add(f"  target {name}", target[i])
         _add_beside_a_copy(table, work, copy_bandwidth)
     yield table
 
     table = Table(f"BFV on the presets, us per operation in a batch of {_BATCH}", table.columns)
     for degree in table.columns:
         work = Workload(bfv.Parameters.preset(degree, PLAIN_MODULUS), _BATCH)
-        for name in figures.BFV:
+        for name in figures.BFV_PEER:
             table.add(name, work.time(name))
     yield table
 
@@ -121,13 +120,12 @@ def latency() -> Iterator[Table]:
         require_as_on_cpu(result, chain, work.x, work.y, work.keys)
         generation, (work.sk, pk) = timed(functools.partial(key_pair, work.params))
         work.check(jax.jit(bfv.encrypt)(pk, work.plain_a), work.a, "key generation")
-        for name, ours, (peer, target) in (
-            ("multiply+relinearize", microseconds / _CHAIN, figures.ONE_MULTIPLY),
-            ("secret and public key", generation, figures.KEY_GENERATION),
+        for name, ours, peer in (
+            ("multiply+relinearize", microseconds / _CHAIN, figures.ONE_MULTIPLY_PEER),
+            ("secret and public key", generation, figures.KEY_GENERATION_PEER),
         ):
             table.add(name, ours)
             table.add(f"  peer {name}", peer[i])
-            table.add(f"  target {name}", target[i])
     yield table
 
 

@@ -60,11 +60,8 @@ def throughput() -> Iterator[Table]:
         for degree in table.columns:
             for name, time in _per_limb(degree, bits).items():
                 table.add(name, time)
-        factor = figures.PRODUCT_TARGET_FACTOR[bits]
         table.add("peer", *figures.NTT_PEER[bits])
-        table.add("target", *figures.NTT_TARGET[bits])
         table.add("floor", *figures.NTT_FLOOR[bits])
-        table.add("product target", *(factor * time for time in figures.NTT_TARGET[bits]))
         yield table
 
 
@@ -93,8 +90,7 @@ def _chained(degree: int, count: int, length: int) -> float:
 def latency() -> Iterator[Table]:
     table = Table("One 60-bit NTT, chained in one jit, us", figures.LATENCY_DEGREES)
     table.add("ours", *(_chained(degree, 1, _CHAIN) for degree in table.columns))
-    table.add("peer", *figures.ONE_NTT[0])
-    table.add("target", *figures.ONE_NTT[1])
+    table.add("peer", *figures.ONE_NTT_PEER)
     yield table
 
 
