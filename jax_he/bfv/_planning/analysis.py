@@ -15,7 +15,7 @@ from jax_he._errors import MismatchError, OperandTypeError, PlanError, RangeErro
 from jax_he._ops.tags import UNVOUCHED_MARGIN
 from jax_he._ring import integers as _integers
 from jax_he._ring.batched import is_value
-from jax_he._ring.integer_array import IntegerArray
+from jax_he._ring.integer_array import INVALID, IntegerArray
 from jax_he._ring.planning import planning
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey
 from jax_he._rlwe.stand_in import StandInKeys, StandInPublicKey
@@ -249,6 +249,10 @@ class Analysis:
     def _take_step(self, step: Step, operands: list[Any]) -> Any:
         if step.name == "integers":
             return as_interval(operands[0] if operands else step.options["constant"])
+        if step.name == "require_valid":
+            if not as_interval(operands[0]).high.all():
+                raise PlanError(f"{step.site.file}, line {step.site.line}: {INVALID}")
+            return operands[0]
         if step.name == "real_plaintext" and isinstance(operands[0], Interval):
             raise PlanError("A plaintext is chosen by unknown integers. Describe it as Encoded.")
         if step.name == "encode":

@@ -6,8 +6,9 @@ right while every coefficient of v is below 1/2.
 Two choices make the estimate safe whatever the circuit. Deviations add up as if all noise were
 correlated, since it often is. And products are charged for bad luck: polynomials multiply frequency
 by frequency, the same secret is a factor each time, and so the one frequency at which it happens to
-be largest comes to dominate. The constants hold that luck to about one chance in 2^30.
-On top of that, the margin is for a Gaussian tail of 2^-128.
+be largest comes to dominate. The secret's luck, and the Gaussian tail on top of it, are each held
+to one chance in 2^128. Masks and plaintexts count as Gaussian factors, with an allowance for one
+that is used again and again.
 """
 
 import math
@@ -23,9 +24,10 @@ from jax_he.bfv._parameters import Parameters
 
 # A Gaussian exceeds this many deviations once in 2^145, and a ciphertext has at most 2^17 of them.
 _TAIL = 14
-# One frequency of a random polynomial has an exponentially distributed energy. The largest of all
-# exceeds this many times the mean once in 2^30.
+# One frequency of a random polynomial has an exponentially distributed energy. The largest of 2^16
+# exceeds the first figure times the mean once in 2^26, and the second once in 2^128.
 _LOUDEST = 29
+_LOUDEST_EVER = 100
 
 
 class Noise(NamedTuple):
@@ -125,6 +127,21 @@ class Operand(NamedTuple):
     unmasked: Factor | None = None  # its message, if its first polynomial is all that it has
 
 
+def _secret_gain(degree: int, power: int, earlier: int) -> float:
+    """In bits, what s^power multiplies a noise by that has been through `earlier` products.
+
+    Every product is charged as if all frequencies were `_LOUDEST`. A single one that is
+    `_LOUDEST_EVER` holds just 2 / N of the energy, so it overtakes them only after a few products.
+    """
+
+    def luck(products: int) -> float:
+        # Fresh noise already has the secret as a factor once.
+        one_frequency = (products + 1) * math.log2(_LOUDEST_EVER) - math.log2(degree / 2)
+        return max(products * math.log2(_LOUDEST), one_frequency if products else 0) / 2
+
+    return power * math.log2(rlwe.secret_norm(degree)) + luck(earlier + power) - luck(earlier)
+
+
 def product(x: Operand, y: Operand, params: Parameters, level: int) -> Noise:
     """Each noise is multiplied by t times the other's c(s) / Q.
 
@@ -132,7 +149,6 @@ def product(x: Operand, y: Operand, params: Parameters, level: int) -> Noise:
     mask, it is the other's message plus its noise.
     """
     degree, total = params.degree, NONE
-    secret = math.log2(rlwe.secret_norm(degree) * math.sqrt(_LOUDEST))
     for (noise, *_), other in ((x, y), (y, x)):
         if other.unmasked:
             loudest = math.log2(2 * degree * _TAIL) + other.noise.deviation
@@ -142,10 +158,14 @@ def product(x: Operand, y: Operand, params: Parameters, level: int) -> Noise:
         # A ciphertext can have been a factor of a deeper one before, once for each level between.
         repeats = min(max(noise.depth - other.noise.depth, 0) + 1, LOUDEST_MASK)
         gain = params.plain_modulus * math.sqrt(degree * repeats / 12)
-        total += _even(noise.spread + math.log2(gain) + (other.size - 1) * secret)
+        total += _even(
+            noise.spread + math.log2(gain) + _secret_gain(degree, other.size - 1, noise.depth)
+        )
     # Each polynomial of the result is rounded down, by up to one for each prime. Zero is not.
     masks = sum(z.size - 1 for z in (x, y) if not z.unmasked)
-    rounded = _error(params, level).scaled(rlwe.residue_sum(level)).spread + masks * secret
+    rounded = _error(params, level).scaled(rlwe.residue_sum(level)).spread + _secret_gain(
+        degree, masks, 0
+    )
     return (total + _even(rounded))._replace(depth=max(x.noise.depth, y.noise.depth) + 1)
 
 

@@ -54,6 +54,9 @@ class PlannedCiphertext(StandIn, Ciphertext):
         return Plaintext._make(params=self.params, _words=words, valid=valid)
 
     def _invalid_unless(self, valid: Array, fault: Fault) -> Self:
+        # An index may be out of range on purpose, where `he.where` then discards the result.
+        if is_traced(valid) and fault == Fault.INVALID_OPERAND:
+            record("require_valid", (valid, 0))
         return self
 
     def __neg__(self) -> Self:
