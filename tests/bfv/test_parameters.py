@@ -1,7 +1,6 @@
-"""Presets, the security tables, seed labels, and what parameter sets cost to hold."""
+"""Presets, the security tables and seed labels."""
 
 import dataclasses
-import gc
 import math
 
 import jax
@@ -11,10 +10,8 @@ from support import Client, need
 
 import jax_he as he
 from jax_he import bfv, seal
-from jax_he._ops import conversion, rlwe
 from jax_he._rlwe.parameters import RlweParameters
-from jax_he._runtime import basis
-from jax_he.bfv._ops import auxiliary, plaintext
+from jax_he.bfv._ops import auxiliary
 
 DEGREES = (1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072)
 PRESET_DEGREES = DEGREES[2:6]
@@ -201,22 +198,3 @@ def test_parameters_compare_by_value():
     )
     assert len({preset, rebuilt, bfv.Parameters.preset(4096, 40961)}) == 2
     assert preset == rebuilt
-
-
-@pytest.mark.slow
-def test_memory_stays_flat_as_parameter_sets_come_and_go():
-    def live_bytes_after(primes):
-        for q, p in zip(primes[::2], primes[1::2], strict=True):
-            params = bfv.Parameters(
-                degree=16, moduli=[q], special_moduli=[p], plain_modulus=97, security=None
-            )
-            basis.stored_twiddles(params._chain.basis, traced=False)
-            plaintext.plain_table(params._level(1))
-            rlwe.switching_tables(params._chain, 1)
-            conversion.division_table((q,), (p,))
-        gc.collect()
-        return sum(array.nbytes for array in jax.live_arrays())
-
-    primes = he.primes(16, [40] * 2000)
-    settled = live_bytes_after(primes[:400])
-    assert live_bytes_after(primes[400:]) <= settled

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 from support import rng, toy_parameters
+from support.budgets import client, spare_bits
 
 import jax_he as he
-from bfv.test_plan_noise import client, spare_bits
 from jax_he import bfv
 
 PARAMS = toy_parameters(1024, [49] * 7)

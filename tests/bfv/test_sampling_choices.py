@@ -10,10 +10,10 @@ from fractions import Fraction
 import jax
 import numpy as np
 import pytest
-from files.test_files_hostile import Forgery
 from hypothesis import given
 from hypothesis import strategies as st
-from kernels.test_sampling import (
+from support import REFERENCE, ROOT, cases, native_paths, oracle, rng, same_bits, toy_parameters
+from support.distributions import (
     DEGREE,
     assert_follows,
     assert_ternary,
@@ -21,7 +21,7 @@ from kernels.test_sampling import (
     polys,
     small,
 )
-from support import REFERENCE, ROOT, cases, native_paths, oracle, rng, same_bits, toy_parameters
+from support.forgery import Forgery
 
 import jax_he as he
 from jax_he import bfv, seal

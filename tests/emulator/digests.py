@@ -15,20 +15,26 @@ import sys
 
 sys.path.insert(0, str(pathlib.Path(__file__).parent.parent))
 
-from kernels.test_cuda import (
+from support import CUDA_PATHS, cases, chain
+from support.sweeps import (
     ARITHMETICS,
+    CARRY_LENGTHS,
+    CONVOLUTION_SHAPES,
+    DGT_SIZES,
     KEYS,
+    LIFTED_CHAINS,
     SHORT_BASES,
+    SWITCHES,
     TRANSFORMS,
     WITH_SCRATCH,
+    WORD_BASES,
     bfv_cases,
+    dgt_cases,
+    lifted_cases,
     ring_cases,
     short_base_cases,
+    word_cases,
 )
-from kernels.test_cuda_dgt import BASES, SIZES, dgt_cases, word_cases
-from kernels.test_cuda_integers import LENGTHS, SHAPES
-from kernels.test_cuda_lifting import CHAINS, SWITCHES, lifted_cases
-from support import CUDA_PATHS, cases, chain
 
 from jax_he._diagnostics.catalogue.tags import tag_cases
 
@@ -68,7 +74,7 @@ def work():
         yield f"{count} primes of {bits} bits", named, ["multiply"], throughput
     for bits, t in SHORT_BASES:
         yield f"short base {bits}", short_base_cases(512, bits, t), ["tensor"], default
-    for name in CHAINS:
+    for name in LIFTED_CHAINS:
         yield f"lifted key, {name}:", lifted_cases(32, name), SWITCHES, default
     for scheme, degree, path in [
         ("49-bit", 4096, no_fusion),
@@ -85,18 +91,18 @@ def work():
     for degree in (4096, 8192, 16384):  # with no more rows than the emulator has multiprocessors
         named = cases.sampling_cases(chain(degree, [50], [50]), batch=1)
         yield f"two primes N={degree}", named, KEYS, default
-    for size in SIZES:
+    for size in DGT_SIZES:
         named = dgt_cases(*size)
         yield f"dgt {size}", named, named, default
-    for widths in BASES:
+    for widths in WORD_BASES:
         named = word_cases(widths)
         yield f"{len(widths)} primes", named, named, default
-    for lengths in LENGTHS:
+    for lengths in CARRY_LENGTHS:
         named = cases.carry_cases(*lengths)
         yield f"long integers {lengths}", named, named, default
     named = cases.carry_cases(70_000, 69_000, ((7,), (1,)))
     yield "long integers of many tiles", named, ["subtract", "fold"], default
-    for shape in SHAPES:
+    for shape in CONVOLUTION_SHAPES:
         named = cases.convolution_cases(*shape)
         yield f"long integers {shape}", named, named, default
     for degree, terms in ((8, 5), (256, 200), (8192, 1100)):  # one warp, two, and the most

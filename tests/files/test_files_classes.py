@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import ROOT, rng, same_bits, toy
+from support.forgery import Forgery, fuzz, fuzz_cases, load
 
 import jax_he as he
-from files.test_files_hostile import Forgery, fuzz, fuzz_cases, load
 from jax_he import bfv, bigint
 from jax_he._circuits.matrices import step_counts
 from jax_he._rlwe import tag

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import pytest
 from support import same_bits
+from support.forgery import Forgery
 
 import jax_he as he
-from files.test_files_hostile import Forgery
 from jax_he._files import kinds
 
 MODULE = """

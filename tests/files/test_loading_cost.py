@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import pytest
 from support import ROOT, need, same_bits, toy_parameters
+from support.forgery import Forgery, load
 
 import jax_he as he
-from files.test_files_hostile import Forgery, load
 from jax_he import _primes, bfv, bigint
 from jax_he._files import masks
 from jax_he._rlwe.keys import with_mask

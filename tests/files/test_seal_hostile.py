@@ -13,9 +13,9 @@ import jax
 import numpy as np
 import pytest
 from support import need
+from support.forgery import fuzz_cases
 
 import jax_he as he
-from files.test_files_hostile import fuzz_cases
 from jax_he import bfv, seal
 from jax_he.seal import _expansion
 

@@ -8,8 +8,8 @@ import random
 import jax
 import numpy as np
 import pytest
-from files.test_files_hostile import Forgery
-from support import ROOT, need, quickly_compiled, run_python, same_bits
+from support import ROOT, fails, need, quickly_compiled, run_python, same_bits, slow
+from support.forgery import Forgery
 
 import jax_he as he
 from jax_he import bigint
@@ -18,10 +18,6 @@ from jax_he._runtime.basis import Basis
 from jax_he.bigint import _modulus
 
 gmpy2 = need("gmpy2")
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def edges(bits):
@@ -36,11 +32,6 @@ def all_pairs(a_bits, b_bits):
     """Batches [9, 1] and [9], for GMP and for us."""
     a, b = np.array(edges(a_bits), object)[:, None], np.array(edges(b_bits), object)
     return a, b, bigint.from_int(a, a_bits), bigint.from_int(b, b_bits)
-
-
-def fails(message):
-    """What a check raises at run time depends on the back end."""
-    return pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=message)
 
 
 def equal(x, expected):

@@ -14,11 +14,10 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from files.test_files_hostile import Forgery
-from support import ROOT, need, quickly_compiled, rng, same_bits
+from support import ROOT, fails, need, quickly_compiled, rng, same_bits
+from support.forgery import Forgery
 
 import jax_he as he
-from integers.test_bigint import fails
 from jax_he import bigint
 
 need("gmpy2")

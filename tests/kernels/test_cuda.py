@@ -2,7 +2,7 @@
 
 Operands are made on the host and operations run eagerly, so XLA has nothing to compile for the GPU
 but the custom calls. A sweep also fails if a case did not take the kernels that it is meant to
-test, as launches.py lists them.
+test, as support/launches.py lists them.
 
 `pytest --rehearse-cuda` runs this file on a second CPU device, and
 `compute-sanitizer python -m pytest -m sanitize` checks each kind of kernel.
@@ -16,75 +16,35 @@ import numpy as np
 import pytest
 from support import (
     CPU,
-    CUDA_PATHS,
     REFERENCE,
     assert_none,
     cases,
     chain,
     differences,
     has_gpu,
+    launches,
     toy,
+)
+from support.launches import Batch
+from support.sweeps import (
+    ARITHMETICS,
+    CAPTURE,
+    KEYS,
+    SCHEMES,
+    SHORT_BASES,
+    TRANSFORMS,
+    WITH_SCRATCH,
+    bfv_cases,
+    ring_cases,
+    short_base_cases,
+    sweep,
 )
 
 import jax_he as he
 from jax_he import bfv
 from jax_he._ops import ring, rlwe
-from jax_he._runtime import backend, native, programs
+from jax_he._runtime import backend
 from jax_he.bfv._ops import behz
-from kernels import launches
-from kernels.launches import Batch
-
-ARITHMETICS = {
-    "32-bit": [30, 23, 30],
-    "48-bit": [48, 23, 48],
-    "49-bit": [49, 31, 49],
-    "50-bit": [50, 23, 50],
-    "60-bit": [60, 51, 60],
-    "62-bit": [62, 30, 61],
-}
-
-# The bits of the moduli and of the special ones, t, and a lower level if any.
-SCHEMES = {
-    "49-bit": ([49, 36, 48], [49], 65537, None),
-    "50-bit": ([50, 50], [50], 2**33, None),
-    "56-bit": ([55, 55, 55], [56], 65537, None),
-    "60-bit": ([60, 30, 60], [60], 2**60 - 1, None),
-    "hybrid": ([49] * 5, [49, 49], 786433, None),
-    "lower level": ([49] * 4, [49], 65537, 2),
-}
-
-CAPTURE = {"xla_gpu_graph_min_graph_size": 1}
-
-
-@pytest.fixture(scope="module")
-def paths(request):
-    if has_gpu():
-        return CUDA_PATHS
-    if not request.config.getoption("--rehearse-cuda"):
-        pytest.skip("there is no GPU")
-    return [path._replace(platform="cpu", device=1) for path in CUDA_PATHS]
-
-
-def sweep(paths, named_cases, names=None, label="", required=lambda name, path: set()):
-    """`required(name, path)` gives the kernels that a case must launch."""
-    lines = []
-    for name in names or named_cases:
-        case, kernels = named_cases[name], functools.partial(required, name)
-        arrays = case.fill()
-        expected = CPU.run(case.run, *arrays)
-        for path in paths:
-            lines += launches.compare(label + name, path, case.run, arrays, expected, kernels)
-    return lines
-
-
-def ring_cases(degree, arithmetic, batch, limbs=3):
-    primes = he.primes(degree, ARITHMETICS[arithmetic][:limbs])
-    return cases.ring_cases(cases.basis_of(degree, primes), batch)
-
-
-def bfv_cases(degree, scheme, batch):
-    bits, special_bits, t, limbs = SCHEMES[scheme]
-    return cases.bfv_cases(chain(degree, bits, special_bits), t, limbs, batch)
 
 
 def sweep_ring(paths, degree, arithmetic, batch, names=None, size=Batch.ANY, limbs=3):
@@ -96,12 +56,6 @@ def sweep_bfv(paths, degree, scheme, batch, names=None, size=Batch.ANY):
     bits, special_bits, _, limbs = SCHEMES[scheme]
     required = launches.of_scheme(chain(degree, bits, special_bits), limbs, size)
     return sweep(paths, bfv_cases(degree, scheme, batch), names, f"{scheme} ", required)
-
-
-TRANSFORMS = ["forward", "inverse", "product", "broadcast product", "transformed product"]
-WITH_SCRATCH = ["encrypt zero", "phase", "tensor", "relinearize", "rotate", "multiply"]
-WITH_SCRATCH += ["rotate hoisted"]
-KEYS = ["secret key", "public key", "switching key"]
 
 
 @pytest.mark.parametrize("arithmetic", ARITHMETICS)
@@ -131,15 +85,6 @@ def test_mod_up_key_product_and_mod_down(paths, degree, scheme):
     bits, special_bits, _, limbs = SCHEMES[scheme]
     named = cases.key_switching_cases(chain(degree, bits, special_bits), limbs or len(bits))
     assert_none(sweep(paths[:2], named))
-
-
-def short_base_cases(degree, bits, t):
-    return cases.evaluation_cases(chain(degree, bits, [50]), t, len(bits), 5)
-
-
-# One to four primes, with and without a free modulus, and as many auxiliary primes as fit.
-SHORT_BASES = [([49], 2**33), ([36, 36], 65537), ([50, 50], 65537), ([20, 49, 36], 257)]
-SHORT_BASES += [([43, 43, 44, 44], 65537), ([50] * 4, 65537)]
 
 
 @pytest.mark.sanitize
@@ -196,16 +141,6 @@ def test_a_batch_that_fills_the_card(paths, degree):
     for arithmetic in ("32-bit", "49-bit", "60-bit"):
         lines += sweep_ring(paths[:1], degree, arithmetic, 3 * batch, TRANSFORMS[:3], Batch.FILLING)
     assert_none(lines)
-
-
-@pytest.fixture
-def little_scratch(monkeypatch):
-    def limit(size):
-        monkeypatch.setattr(native, "_SCRATCH_BYTES", size)
-        # A compiled program keeps the size of its scratch.
-        monkeypatch.setattr(programs, "cache", programs.ProgramCache(per_operation=64, total=1024))
-
-    return limit
 
 
 @pytest.mark.parametrize("rows", [1, 130])

@@ -6,22 +6,13 @@ import random
 import jax
 import pytest
 from support import CPU, assert_none, cases, differences, has_gpu
+from support.launches import NO_GRAPHS
+from support.sweeps import CAPTURE, CARRY_LENGTHS, CONVOLUTION_SHAPES, sweep
 
 from jax_he import bigint
-from kernels import test_cuda
-from kernels.launches import NO_GRAPHS
-from kernels.test_cuda import CAPTURE, sweep
-
-paths = test_cuda.paths
-
-# Words of two operands: around a warp's first 28, and around tiles of 252.
-LENGTHS = [(1, 1), (28, 27), (3, 29), (251, 251), (252, 253), (504, 504), (1500, 700)]
-# Rows, primes and degree.
-SHAPES = [(1, 3, 2), (1, 3, 1024), (1, 4, 256), (9, 3, 2)]
-SHAPES += [(rows, primes, 128) for rows in (3, 5, 7, 9) for primes in (3, 4)]
 
 
-@pytest.mark.parametrize("lengths", LENGTHS, ids=str)
+@pytest.mark.parametrize("lengths", CARRY_LENGTHS, ids=str)
 def test_carries(paths, lengths):
     assert_none(sweep(paths[:1], cases.carry_cases(*lengths)))
 
@@ -30,7 +21,7 @@ def test_carries_through_more_tiles_than_a_block_has_threads(paths):
     assert_none(sweep(paths[:1], cases.carry_cases(70_000, 70_000)))
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, (1, 3, 32768), (9, 4, 131072)], ids=str)
+@pytest.mark.parametrize("shape", [*CONVOLUTION_SHAPES, (1, 3, 32768), (9, 4, 131072)], ids=str)
 def test_convolutions(paths, shape):
     batch = 7 if shape[2] <= 32768 else 2
     assert_none(sweep(paths[:1], cases.convolution_cases(*shape, batch)))

@@ -5,38 +5,16 @@ import math
 
 import numpy as np
 import pytest
-from support import CPU, assert_none, cases, chain
+from support import CPU, assert_none, cases, chain, launches
+from support.sweeps import LIFTED_CHAINS, SWITCHES, lifted_cases, sweep
 
 import jax_he as he
 from jax_he import bfv
 from jax_he._ops import rlwe
-from kernels import launches, test_cuda
-from kernels.test_cuda import sweep
-
-paths, little_scratch = test_cuda.paths, test_cuda.little_scratch
-
-# The bits of the moduli, those of the special one, and the level.
-CHAINS = {
-    "whole groups": ([55] * 15, 56, 15),
-    "49-bit": ([49] * 17, 49, 17),
-    "lower level": ([55] * 15, 56, 9),
-    "more sums than digits": ([60] * 7, 60, 7),
-    "mixed, the special prime alone": ([60, 25, 50, 60, 30, 60, 49, 60, 58], 40, 9),
-    "most primes": ([60] * 29, 60, 29),
-}
-SWITCHES = ["relinearize", "rotate", "multiply"]
-
-
-def lifted_cases(degree, name, more=1):
-    """In a batch of so many `more` than the least for which the key is lifted."""
-    bits, special, limbs = CHAINS[name]
-    scheme = chain(degree, bits, [special])
-    batch = scheme.choose_lifting(limbs).attributes["lifted_batch"] + more
-    return cases.evaluation_cases(scheme, 65537, limbs, batch)
 
 
 def sweep_lifted(paths, degree, name, more=1, names=SWITCHES, lifts=True):
-    bits, special, limbs = CHAINS[name]
+    bits, special, limbs = LIFTED_CHAINS[name]
     required = launches.of_scheme(chain(degree, bits, [special]), limbs, lifts=lifts)
     return sweep(paths, lifted_cases(degree, name, more), names, required=required)
 
@@ -52,7 +30,7 @@ def largest_sums(bits, count):
     return functools.partial(rlwe.key_switch, scheme), operands
 
 
-@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize("name", LIFTED_CHAINS)
 @pytest.mark.parametrize("degree", [32, 256, 4096])
 def test_lifted_keys(paths, degree, name):
     names = [*SWITCHES, "swap rows, batched keys"]
@@ -88,7 +66,7 @@ def test_scratch_for_no_lifted_key_or_few_elements(paths, little_scratch, rows, 
     assert_none(lines)
 
 
-@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize("name", LIFTED_CHAINS)
 def test_the_key_is_lifted_from_the_least_batch_on(paths, name):
     """A card with slow FP64 never lifts one."""
     lines = sweep_lifted(paths[:1], 256, name, more=-1, lifts=False)

@@ -3,15 +3,12 @@
 import functools
 
 import pytest
-from support import assert_none, cases
+from support import assert_none, cases, launches
+from support.sweeps import sweep
 
 import jax_he as he
 from jax_he._ops import ring
 from jax_he._runtime.backend import Avoid
-from kernels import launches, test_cuda
-from kernels.test_cuda import sweep
-
-paths = test_cuda.paths
 
 # Outputs, inputs, polynomials and N.
 TILINGS = [

@@ -8,8 +8,11 @@ import pytest
 from support import run_python
 
 import jax_he as he
-from jax_he._runtime import programs
+from jax_he import bfv
+from jax_he._ops import conversion, rlwe
+from jax_he._runtime import basis, programs
 from jax_he._runtime.programs import ProgramCache
+from jax_he.bfv._ops import plaintext
 
 
 def live_executables():
@@ -98,3 +101,24 @@ for t, prime in enumerate(primes, 1000):
     executables, mebibytes = after - before
     assert executables <= 0
     assert mebibytes < 40
+
+
+@pytest.mark.slow
+def test_the_tables_of_past_parameter_sets_are_freed():
+    """Tables are too small to show in the process's size, so this counts their own bytes."""
+
+    def live_bytes_after(primes):
+        for q, p in zip(primes[::2], primes[1::2], strict=True):
+            params = bfv.Parameters(
+                degree=16, moduli=[q], special_moduli=[p], plain_modulus=97, security=None
+            )
+            basis.stored_twiddles(params._chain.basis, traced=False)
+            plaintext.plain_table(params._level(1))
+            rlwe.switching_tables(params._chain, 1)
+            conversion.division_table((q,), (p,))
+        gc.collect()
+        return sum(array.nbytes for array in jax.live_arrays())
+
+    primes = he.primes(16, [40] * 2000)
+    settled = live_bytes_after(primes[:400])
+    assert live_bytes_after(primes[400:]) <= settled

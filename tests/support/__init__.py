@@ -29,6 +29,16 @@ def need(module):
     return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
 
 
+def slow(*values):
+    """A case of `parametrize` for the slow tier."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def fails(message):
+    """What a check raises at run time depends on the back end."""
+    return pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=message)
+
+
 class Path(NamedTuple):
     """One way to run an operation."""
 

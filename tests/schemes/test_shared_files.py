@@ -4,9 +4,9 @@ import dataclasses
 
 import pytest
 from support import same_bits, toy
+from support.forgery import Forgery, load
 
 import jax_he as he
-from files.test_files_hostile import Forgery, load
 from jax_he import bfv
 from jax_he._circuits import matrices
 from jax_he._files import kinds, parameter_sets

@@ -9,10 +9,10 @@ import functools
 from typing import NamedTuple
 
 import jax
-from support import differences, has_gpu
 
 from jax_he._runtime import backend
 from jax_he._runtime.backend import Avoid
+from support import differences, has_gpu
 
 NO_GRAPHS = {"xla_gpu_enable_command_buffer": ""}
 

@@ -1,0 +1,129 @@
+"""Files that are taken apart, edited and given new checksums, by hand or at random."""
+
+import copy
+import hashlib
+import json
+import os
+import random
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import jax_he as he
+from support import ROOT
+
+# Raise it for a long run; the cases are the same each time.
+FUZZ_CASES = int(os.environ.get("JAX_HE_FUZZ_CASES", "1500"))
+# The first few cases, and in the slow tier all of them.
+fuzz_cases = pytest.mark.parametrize(
+    "cases", [150, pytest.param(FUZZ_CASES, marks=pytest.mark.slow)]
+)
+
+DATA = ROOT / "tests" / "data"
+VERSION_1, HONEST = ((DATA / f"version-{n}.safetensors").read_bytes() for n in (1, 2))
+
+
+class Forgery:
+    """A file taken apart by the safetensors package, to be edited and given new checksums."""
+
+    def __init__(self, data=HONEST):
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        self.metadata = header.pop("__metadata__")
+        self.tree = json.loads(self.metadata["tree"])
+        self.parameters = json.loads(self.metadata["parameters"])
+        tensors = safetensors.numpy.load(data)
+        self.tensors = {name: tensors[name].copy() for name in header}
+        self.dtypes = {name: entry["dtype"] for name, entry in header.items()}
+        self.lies = {}
+
+    def __getitem__(self, key):
+        return self.tree["items"][self.tree["keys"].index(key)]
+
+    def edit(self, node, function, field="residues"):
+        self.tensors[node[field]] = function(self.tensors[node[field]])
+
+    def header(self):
+        parts = {"tree": json.dumps(self.tree), "parameters": json.dumps(self.parameters)}
+        header, end = {"__metadata__": self.metadata | parts}, 0
+        for name, tensor in self.tensors.items():
+            offsets = [end, end := end + tensor.nbytes]
+            entry = {"dtype": self.dtypes[name], "shape": [*tensor.shape], "data_offsets": offsets}
+            header[name] = entry | self.lies.get(name, {})
+        return header
+
+    def signed(self, header=None):
+        text = json.dumps(self.header() if header is None else header).encode()
+        data = len(text).to_bytes(8, "little") + text
+        data += hashlib.sha256(data).digest()
+        data += b"".join(tensor.tobytes() for tensor in list(self.tensors.values())[1:-1])
+        return data + hashlib.sha256(data).digest()
+
+
+def load(data, like=None):
+    return he.load(data, security=None, like=like)
+
+
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2,
+    3,
+    16,
+    2**31,
+    2**64,
+    0.5,
+    float("nan"),
+    "",
+    "x",
+    [],
+    [[]],
+    {},
+]
+
+
+def slots(value):
+    """Every (container, key) within a JSON value."""
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from slots(value[key])
+
+
+def mutate(value, chance):
+    places = list(slots(value))
+    (holder, key), (donor, donor_key) = chance.choice(places), chance.choice(places)
+    namesakes = [other[key] for other, other_key in places if other_key == key]
+    if chance.random() < 0.15:
+        del holder[key]
+    else:
+        choices = chance.choice([ODD_VALUES, namesakes, [donor[donor_key]]])
+        holder[key] = copy.deepcopy(chance.choice(choices))
+
+
+def fuzz(cases, honest, like=None):
+    """Each file is refused with our error, or holds values that can be saved and loaded again."""
+    chance, refused = random.Random(0), 0
+    for _ in range(cases):
+        file, header = Forgery(honest), None
+        target = chance.choice(["tree", "tree", "parameters", "header", "tensor"])
+        if target == "tensor":
+            name = chance.choice(list(file.tensors)[1:-1])
+            tensor = np.atleast_1d(file.tensors[name])
+            file.tensors[name] = chance.choice(
+                [tensor[:0], tensor[..., :-1], *tensor[:1], tensor.T]
+            )
+        else:
+            part = (header := file.header()) if target == "header" else getattr(file, target)
+            mutate(part, chance)
+        try:
+            tree = load(file.signed(header), like)
+        except he.Error:
+            refused += 1
+            continue
+        data = he.dumps(tree, allow_secret=True)
+        assert he.dumps(load(data, like), allow_secret=True) == data
+    assert 0.5 * cases < refused < cases
