@@ -27,6 +27,7 @@ def test_two_times_three_plus_one(x64):
     assert two_times_three_plus_one().tolist() == [7] + [1] * 15
 
 
+@pytest.mark.slow
 def test_the_reference_alone_under_jit_with_x64():
     with jax.enable_x64(True):
         (slots,) = REFERENCE.run(jax.jit(two_times_three_plus_one))

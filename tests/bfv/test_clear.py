@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Client, oracle, toy, toy_parameters
+from support import Client, oracle, slow_except, toy, toy_parameters
 
 import jax_he as he
 from jax_he import bfv, testing
@@ -48,7 +48,9 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    "name", slow_except(PROGRAMS, "sizes", "hoisted", "products", "transformed", "shift", "vmap")
+)
 def test_programs_give_what_encryption_does(name):
     client = toy()
     values, pt = client.values(3), bfv.encode(PARAMS, client.values(3, seed=1))

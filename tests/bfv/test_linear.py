@@ -6,7 +6,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from support import Client, oracle, same_bits, toy, toy_parameters
+from support import Client, oracle, same_bits, slow, toy, toy_parameters
 
 import jax_he as he
 from jax_he import bfv, seal
@@ -45,6 +45,7 @@ def test_hoisted_rotations(monkeypatch):
     assert bfv.rotate(x, [], client.keys).shape == (2, 0)
 
 
+@pytest.mark.slow
 def test_hoisting_with_more_keys_and_digits_than_a_call_sums_at_once():
     client = Client(toy_parameters(128, [49] * 10))
     values, steps = client.values(), range(1, hoisting.MAX_KEYS + 2)
@@ -113,7 +114,7 @@ def test_inner_product_with_plaintexts_equals_the_sum_of_products():
     assert_holds(bfv.inner_product(x[:0], pt[0, :0]), 0)
 
 
-@pytest.mark.parametrize("terms", [1, 3, 1000])
+@pytest.mark.parametrize("terms", [slow(1), 3, slow(1000)])
 def test_inner_product_of_ciphertexts(terms):
     client = toy()
     a, b = client.values(terms), client.values(terms, seed=1)
@@ -156,7 +157,9 @@ def matrix_times(matrix, values):
     return np.tile(padded, values.shape[-1] // period)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 16), (3, 11), (8, 8), (9, 2), (16, 16)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (3, 11), (9, 2), *map(slow, [(2, 16), (8, 8), (16, 16)])], ids=str
+)
 def test_matvec(shape):
     client, values = toy(), toy().values()
     matrix = np.random.default_rng(1).integers(-40_000, 40_000, shape)
@@ -170,6 +173,7 @@ def test_matvec(shape):
     assert_holds(bfv.matvec(matrix, x, client.keys), matrix_times(matrix, values))
 
 
+@pytest.mark.slow
 def test_matvec_broadcasts_and_takes_a_lower_level():
     client, values = toy(), toy().values(3)
     matrices = np.random.default_rng(1).integers(-9, 9, (2, 1, 5, 7))
@@ -182,7 +186,7 @@ def deep():
     return Client(toy_parameters(bits=[49] * 5))
 
 
-@pytest.mark.parametrize("degree", [0, 1, 2, 3, 4, 7, 8, 11, 16])
+@pytest.mark.parametrize("degree", [0, 1, 3, *map(slow, [2, 4, 7, 8, 11, 16])])
 def test_powers_and_polynomials_at_the_least_depth(degree):
     """Each level of depth costs about 20 bits here, so one too many would show in the budget."""
     client = deep()
@@ -204,6 +208,7 @@ def circuit(x, matrix, keys):
     return he.monomial_shift(bfv.evaluate_polynomial(y, matrix[0, :3], keys), 2 * DEGREE)
 
 
+@pytest.mark.slow
 def test_under_jit_vmap_and_scan(x64):
     client, values = deep(), deep().values(2)
     matrix = np.random.default_rng(1).integers(-9, 9, (3, 5), np.int32)
@@ -216,6 +221,7 @@ def test_under_jit_vmap_and_scan(x64):
         assert_holds(scanned, client.decrypt(mapped), client)
 
 
+@pytest.mark.slow
 def test_a_batch_of_clients():
     clients = [deep(), Client(deep().params)]
     matrix = np.arange(1, 16).reshape(3, 5)

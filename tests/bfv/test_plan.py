@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import oracle, toy, toy_parameters
+from support import oracle, slow_except, toy, toy_parameters
 
 import jax_he as he
 from jax_he import bfv, testing
@@ -214,7 +214,9 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    "name", slow_except(PROGRAMS, "where", "scan", "while", "switch", "products")
+)
 def test_known_values_are_followed_exactly(name):
     """Weights that differ in every slot make the bounds depend on where each value ends up."""
     values = np.random.default_rng(0).integers(-9, 10, (3, 16))

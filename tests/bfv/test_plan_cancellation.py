@@ -125,6 +125,7 @@ def test_other_keys_do_not_cancel():
     assert budget(bfv.EvaluationKeys, bfv.EvaluationKeys) == budget(client(PARAMS, 0)[2], other)
 
 
+@pytest.mark.slow
 def test_several_special_primes_add_noise_even_to_zero():
     params = toy_parameters(16, [60] * 5, (60, 60, 60), 97)
     assert spare_bits(lambda xs, keys: bfv.rotate(0 * xs, 1, keys), params, (4,), 0) >= 0

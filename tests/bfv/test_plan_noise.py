@@ -5,13 +5,14 @@ import functools
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from support import rng, same_bits, toy_parameters
+from support import rng, same_bits, slow, slow_except, toy_parameters
 from support.budgets import client, each_spare_bits, spare_bits
 
 import jax_he as he
 from jax_he import bfv, testing
 
 
+@pytest.mark.slow
 def test_random_circuits_keep_their_promise_and_come_close_to_it():
     """Each runs on four inputs, and all four must be close.
 
@@ -72,7 +73,10 @@ CHAINS = {
 }
 
 
-@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize(
+    "name",
+    slow_except(CHAINS, "squares", "Horner", "mask", "unrelinearized", "lower levels", "sums"),
+)
 def test_worst_cases(name):
     function, levels = CHAINS[name]
     params = toy_parameters(1024, [49] * 7)
@@ -80,6 +84,7 @@ def test_worst_cases(name):
         assert 0 <= spare_bits(function, params, (4,), seed) <= 11 + 3 * levels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("special_bits", "t"), [((60, 60), 2), ((30,), 256)], ids=["hybrid", "small special prime"]
 )
@@ -90,7 +95,9 @@ def test_other_parameters(special_bits, t):
         assert 0 <= spare_bits(function, params, (4,), 0, coefficients=True) <= 11 + 3 * levels
 
 
-@pytest.mark.parametrize("name", ["squares", "Horner", "mask", "matrices", "sums", "cancelling"])
+@pytest.mark.parametrize(
+    "name", ["squares", "Horner", "mask", slow("matrices"), "sums", "cancelling"]
+)
 def test_what_a_plan_barely_approves_decrypts(name):
     """The noise is doubled until the plan refuses, and then sits in one coefficient."""
     params = toy_parameters(1024, [49] * 7)
@@ -125,6 +132,7 @@ def test_what_a_plan_barely_approves_decrypts(name):
     assert same_bits(bfv.decrypt(sk, result), bfv.clear.plaintext(expected))
 
 
+@pytest.mark.slow
 def test_without_a_special_prime():
     plan = bfv.plan(lambda x: x + x, bfv.Encrypted((64, 2048), 0, 9))
     assert (plan.params.degree, plan.params.special_moduli) == (2048, ())

@@ -180,6 +180,7 @@ def test_public_key_encryption_equals_its_definition(choices, special_bits):
         assert cases.to_integers(path.run(case.run, *arrays)[0]).tolist() == expected.tolist(), path
 
 
+@pytest.mark.slow
 def test_keys_and_secret_encryption_use_the_chosen_samplers(monkeypatch):
     seed, every = list(range(8)), PARAMS._chain.basis.moduli
     monkeypatch.setattr("jax_he._ring.seeds.seeds", lambda *_: np.array(seed, np.uint32)[:, None])
@@ -203,6 +204,7 @@ def job():
     return sk, bfv.public_key(sk, rng=rng(3)), bfv.evaluation_keys(sk, rng=rng(4)), x
 
 
+@pytest.mark.slow
 def test_a_stored_file_keeps_its_samplers():
     """The file must never be made again: it stands for what users have stored."""
     stored = sk, pk, keys, x = he.load(DATA / "samplers.safetensors", security=None)
@@ -223,6 +225,7 @@ def test_a_stored_file_keeps_its_samplers():
     assert same_bits(he.load(data, security=None), (*fresh, seeded.expand()))
 
 
+@pytest.mark.slow
 def test_under_jit_and_vmap():
     sk, pk, *_ = he.load(DATA / "samplers.safetensors", security=None)
     encrypt = jax.jit(jax.vmap(bfv.encrypt, (None, 0)))

@@ -12,6 +12,7 @@ import jax_he as he
 from jax_he import bfv, testing
 
 
+@pytest.mark.slow
 @given(testing.rings(), st.data())
 def test_products_in_any_ring(ring, data):
     x, y = data.draw(testing.polys(ring)), data.draw(testing.polys(ring))
@@ -19,6 +20,7 @@ def test_products_in_any_ring(ring, data):
     assert (x * y).to_integers().tolist() == wanted.tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=4)
 @given(testing.parameters(depth=3), st.data())
 def test_parameters_reach_their_depth(params, data):
@@ -35,6 +37,7 @@ def test_every_degree_has_enough_primes(ring, params):
     assert params.plain_modulus % (2 * params.degree) == 1
 
 
+@pytest.mark.slow
 def test_examples_shrink():
     assert find(testing.rings(), lambda _: True) == he.Ring(2, he.primes(2, [27]))
     smallest = find(testing.messages(toy().params, (2,)), lambda values: values[1, 3] > 99)

@@ -7,7 +7,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from support import cases, chain
+from support import cases, chain, slow_except
 
 from jax_he._diagnostics.catalogue.tags import tag_cases
 from jax_he._ops import hoisting
@@ -132,7 +132,14 @@ def malformed(call):
 
 
 @pytest.mark.parametrize(
-    "operation", sorted(backend.extension().targets["cpu"].keys() - {"refuse"})
+    "operation",
+    slow_except(
+        sorted(backend.extension().targets["cpu"].keys() - {"refuse"}),
+        "transform",
+        "key_switch",
+        "multiply",
+        "update_tag",
+    ),
 )
 def test_every_handler_checks_its_buffers_and_attributes(operation):
     for message, call in malformed(valid_call(operation)):
@@ -154,6 +161,7 @@ def test_refuse_fails_only_the_calls_that_reach_it():
         checked(np.uint32(10)).block_until_ready()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operation", ["key_switch", "multiply"])
 def test_a_call_that_may_lift_its_key_is_checked_too(operation):
     named = cases.evaluation_cases(chain(64, [60] * 8, [60]), 65537, 8, 11)

@@ -8,7 +8,15 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from support import CPU, assert_none, cases, chain, differences, native_paths, oracle
+from support import (
+    CPU,
+    assert_none,
+    cases,
+    chain,
+    differences,
+    native_paths,
+    oracle,
+)
 
 from jax_he._ops import hoisting, key_switching, ring, rlwe
 from jax_he._runtime.words import split_on_host
@@ -22,7 +30,9 @@ IN_STEPS = {rlwe.key_switch: rlwe.key_switch_in_steps, hoisting.switch: hoisting
     ("scheme", "limbs"),
     [
         pytest.param(HYBRID, 3, id="two special primes, lower level"),
-        pytest.param(chain(4096, [49, 36], [50]), 2, id="one special prime"),
+        pytest.param(
+            chain(4096, [49, 36], [50]), 2, id="one special prime", marks=pytest.mark.slow
+        ),
         pytest.param(chain(512, [60] * 7, [60] * 3), 7, id="three", marks=pytest.mark.slow),
     ],
 )

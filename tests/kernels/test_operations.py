@@ -85,12 +85,12 @@ def tiered(*values, slow):
     return pytest.param(*values, marks=[pytest.mark.slow] if slow else [])
 
 
-# The default tier runs every case once, and all but the variants in each kind of arithmetic.
+# The default tier runs each operation in each kind of arithmetic, but not its variants.
 add("seeds", {"chacha": cases.chacha_case()})
 for label, description in RINGS.items():
     for name, case in cases.ring_cases(cases.basis_of(*description)).items():
-        labels = ["under 2^62"] + ([] if case.is_variant else ["under 2^30", "under 2^50"])
-        add(f"ring {label}", {name: case}, slow=label not in labels)
+        labels = ["under 2^30", "under 2^50", "under 2^62"]
+        add(f"ring {label}", {name: case}, slow=case.is_variant or label not in labels)
 for label in ("under 2^62", "by hand"):
     named = cases.word_cases(cases.basis_of(*RINGS[label]))
     add(f"words {label}", named, slow=label == "by hand")
@@ -98,12 +98,10 @@ add("dgt of 31 bits", cases.dgt_cases(32, (193, 2**31 - 1)))
 add("dgt of 62 bits", cases.dgt_cases(32, (*he.primes(32, [62]), 2**61 - 1)), slow=True)
 for label, description in SCHEMES.items():
     for name, case in cases.bfv_cases(*description).items():
-        labels = ["60 bits, large t"] + (
-            [] if case.is_variant else ["50 bits, even t, lower level"]
-        )
+        labels = ["60 bits, large t", "50 bits, even t, lower level"]
         labels = SLOW_TO_COMPILE[name][:1] if name in SLOW_TO_COMPILE else labels
         if label in SLOW_TO_COMPILE.get(name, SCHEMES):
-            add(f"bfv {label}", {name: case}, slow=label not in labels)
+            add(f"bfv {label}", {name: case}, slow=case.is_variant or label not in labels)
 for label, description in GADGETS.items():
     named = cases.key_switching_cases(*description)
     add(f"gadget {label}", named, slow=label != "hybrid, lower level")

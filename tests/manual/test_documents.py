@@ -6,7 +6,7 @@ import re
 from types import ModuleType
 
 import pytest
-from support import ROOT, need, run_python
+from support import ROOT, need, run_python, slow_except
 
 
 def blocks(page):
@@ -16,7 +16,11 @@ def blocks(page):
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks(page)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    slow_except(PAGES, ROOT / "README.md", ROOT / "docs/tutorial.md"),
+    ids=lambda page: page.name,
+)
 def test_page(page, tmp_path, monkeypatch):
     """A page's blocks share their variables, and hold their own assertions."""
     monkeypatch.chdir(tmp_path)
@@ -104,6 +108,7 @@ def test_links_lead_to_files_and_headings():
             )
 
 
+@pytest.mark.slow
 @pytest.mark.quick
 def test_digits():
     output = run_python(ROOT / "examples/digits.py")

@@ -35,6 +35,7 @@ def pir():
     return load(EXAMPLES / "pir.py")
 
 
+@pytest.mark.slow
 def test_pir_fetches_records_at_the_edges_of_blocks(pir, tmp_path, capfd):
     # Nine blocks of two plaintexts each, so the grid's last row is short.
     records = [f"{i} née " + "é€x"[i % 3] * (200 if i else 20_000) for i in range(1200)]

@@ -18,6 +18,7 @@ def benchmark_module(monkeypatch):
     return importlib.import_module
 
 
+@pytest.mark.slow
 def test_a_quick_run_fills_every_table(benchmark_module, tmp_path, monkeypatch):
     papers, path = benchmark_module("papers"), tmp_path / "papers.json"
     monkeypatch.setattr(sys, "argv", ["papers.py", "--quick", "--json", str(path)])
@@ -63,6 +64,7 @@ def test_the_break_even_batch(benchmark_module):
     assert haleplidis.first_win([1, 2], [1, 3], [2, 2]) is None
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_the_reductions_compile_for_a_gpu_without_spills(benchmark_module, tmp_path):
     shivdikar = benchmark_module("reproduction.shivdikar")

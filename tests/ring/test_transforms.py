@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, need, oracle
+from support import ROOT, need, oracle, slow
 
 import jax_he as he
 from jax_he import testing
@@ -91,9 +91,9 @@ def integers(shape):
     ("degree", "moduli", "cyclic"),
     [
         (16, he.primes(16, [62, 31]), False),
-        (16, he.primes(16, [62, 31]), True),
+        slow(16, he.primes(16, [62, 31]), True),
         (16, (17, *he.primes(16, [30])), True),
-        (4, (13, *he.primes(4, [32])), True),
+        slow(4, (13, *he.primes(4, [32])), True),
         (2, (5,), True),
     ],
     ids=["negacyclic", "cyclic", "split", "split at 32 bits", "degree 2"],

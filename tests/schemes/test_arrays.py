@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import toy
+from support import slow_except, toy
 
 import jax_he as he
 from jax_he import bfv
@@ -33,7 +33,9 @@ EXPRESSIONS = {
 }
 
 
-@pytest.mark.parametrize("name", EXPRESSIONS)
+@pytest.mark.parametrize(
+    "name", slow_except(EXPRESSIONS, "@ vector", "powers", "T", "concatenate", "sums")
+)
 def test_expressions(name):
     client, expression = toy(), EXPRESSIONS[name]
 

@@ -1,4 +1,8 @@
-"""Several devices and several processes, on virtual CPU devices."""
+"""Several devices and several processes, on virtual CPU devices.
+
+The default tier shards the shared layer's key switching and encryption. The slow tier shards every
+group of operations.
+"""
 
 import functools
 import re
@@ -10,7 +14,7 @@ import numpy as np
 import pytest
 from jax import P
 from jax.sharding import AxisType
-from support import ROOT, need, python_command, same_bits, toy, toy_parameters
+from support import ROOT, need, python_command, same_bits, slow, slow_except, toy, toy_parameters
 from support.public import GROUPS, gh, items, shared
 
 import jax_he as he
@@ -18,6 +22,9 @@ from jax_he import bfv
 
 COLLECTIVES = "all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter"
 axis_types = pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+explicit_axes_first = pytest.mark.parametrize(
+    "kind", [slow(AxisType.Auto), AxisType.Explicit], ids=str
+)
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +69,7 @@ def on_one_device(group):
 
 
 @pytest.mark.parametrize("mode", ["auto", "explicit", "shard_map"])
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("group", slow_except(GROUPS, "evaluation"))
 def test_a_sharded_batch_needs_no_communication(group, mode):
     mesh, function = (
         make_mesh(AxisType.Auto if mode == "auto" else AxisType.Explicit),
@@ -87,6 +94,7 @@ def test_one_invalid_plaintext_fails_the_call_on_every_device(kind):
         run(lambda v: bfv.decode(bfv.encode(toy().params, v)).sum(), values)[0].block_until_ready()
 
 
+@pytest.mark.slow
 def test_gentry_halevi_encrypts_a_batch_on_explicit_axes():
     need("gmpy2")
     mesh = make_mesh(AxisType.Explicit)
@@ -97,7 +105,7 @@ def test_gentry_halevi_encrypts_a_batch_on_explicit_axes():
 
 
 @pytest.mark.quick
-@axis_types
+@explicit_axes_first
 def test_a_whole_job_eagerly_under_a_mesh(kind):
     """These parameters are new, so their tables are first made while a mesh is set."""
     params = toy_parameters(bits=[44 + kind.value] * 2)
@@ -136,7 +144,7 @@ def test_shardings_given_to_jit():
     assert same_bits(result, x * x)
 
 
-@axis_types
+@explicit_axes_first
 def test_sums_and_matrices(kind):
     mesh, xs, matrix = make_mesh(kind), items(4, 8).ct, np.arange(-6, 6).reshape(3, 4)
     for function in (lambda x: x.sum(0), lambda x: matrix @ x):
@@ -216,7 +224,7 @@ def test_sharded_encryption_is_fresh_and_stays_sharded(kind):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("backend", ["native", "reference"])
+@pytest.mark.parametrize("backend", ["native", slow("reference")])
 @axis_types
 def test_replicas_draw_the_same_entropy(kind, backend):
     mesh, zero = make_mesh(kind), bfv.encode(toy().params, [0])
@@ -252,6 +260,7 @@ def test_each_instance_of_shard_map_draws_its_own_entropy(kind, manual):
     assert_fresh_zeros(cts)
 
 
+@pytest.mark.slow
 def test_two_processes():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -1,4 +1,8 @@
-"""Every public operation gives the same bits however JAX transforms it."""
+"""Every public operation gives the same bits however JAX transforms it.
+
+All operations reach JAX through one mechanism. So the default tier tries each transformation on the
+shared layer's key switching, and each group of operations under `vmap`. The slow tier has the rest.
+"""
 
 import concurrent.futures
 import functools
@@ -10,13 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import Client, run_python, same_bits, toy
+from support import Client, run_python, same_bits, slow, slow_except, toy
 from support.public import GROUPS, element, items, shared, stacked
 
 import jax_he as he
 from jax_he import bfv
 
-groups = pytest.mark.parametrize("group", GROUPS)
+groups = pytest.mark.parametrize("group", slow_except(GROUPS, "evaluation"))
 
 
 def operands():
@@ -61,11 +65,15 @@ def with_control_flow(f):
 
 
 TRANSFORMS = {
-    "vmap": mapped,
     "scan": with_scan,
     "map": with_map,
     "cond in while_loop in vmap": with_control_flow,
 }
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_vmap_gives_the_same_bits_as_a_loop(group):
+    assert same_bits(jax.jit(mapped(GROUPS[group]))(*operands()), in_a_loop(group))
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
@@ -104,7 +112,7 @@ def test_the_smallest_batches(group, size):
     assert same_bits(jax.jit(mapped(GROUPS[group]))(a, b, s), wanted)
 
 
-@pytest.mark.parametrize("group", ["rings", "messages", "linear", "evaluation"])
+@pytest.mark.parametrize("group", [*map(slow, ["rings", "messages", "linear"]), "evaluation"])
 def test_a_batch_axis_is_a_vmap(group):
     assert same_bits(jax.jit(GROUPS[group])(*operands()), in_a_loop(group))
 
@@ -239,6 +247,7 @@ def test_several_threads_at_once():
         assert list(pool.map(work, range(6))) == [[number**2] * 5 for number in range(6)]
 
 
+@pytest.mark.slow
 def test_threads_trace_and_run_every_operation_at_once():
     arguments, names = operands(), [group for group in GROUPS for _ in range(2)]
     programs = {group: jax.jit(mapped(function)) for group, function in GROUPS.items()}
@@ -247,6 +256,7 @@ def test_threads_trace_and_run_every_operation_at_once():
     assert same_bits(results, [in_a_loop(group) for group in names])
 
 
+@pytest.mark.slow
 def test_another_process_finds_every_operation_in_the_compilation_cache(tmp_path):
     script = """
 import pathlib, pickle, sys, jax

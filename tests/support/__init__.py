@@ -34,6 +34,12 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def slow_except(cases, *kept):
+    """The cases for `parametrize`, of which only those named run in the default tier."""
+    assert set(kept) <= set(cases), kept
+    return [case if case in kept else slow(case) for case in cases]
+
+
 def fails(message):
     """What a check raises at run time depends on the back end."""
     return pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=message)
