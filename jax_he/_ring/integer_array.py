@@ -13,6 +13,7 @@ from jax_he._errors import OperandTypeError, RangeError
 from jax_he._ring.batched import Batched
 from jax_he._ring.planning import plannable
 from jax_he._runtime import words
+from jax_he._runtime.conversion_protocol import is_asked_by_operator
 from jax_he._runtime.failure import fail_if
 from jax_he._runtime.words import Array, is_traced
 
@@ -114,14 +115,27 @@ class IntegerArray(NDArrayOperatorsMixin, Batched):  # type: ignore[misc]
             )
         return np.asarray(self._values(), dtype)
 
+    def __jax_array__(self) -> Any:
+        """For `jax.numpy`, which would otherwise cut these as it does a NumPy array."""
+        if is_asked_by_operator():
+            return self
+        values = self._checked_values()
+        if jax.enable_x64.value or (not self._is_traced and np.all(values == values.astype("i4"))):
+            return jnp.asarray(values)
+        raise OperandTypeError(
+            "With x64 off, jax.numpy would cut these integers to 32 bits. Use their own operators "
+            "and methods, or turn x64 on."
+        )
+
     def __array_ufunc__(  # type: ignore[override]
         self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any
     ) -> Any:
         if any(isinstance(x, Batched) and not isinstance(x, IntegerArray) for x in operands):
             return NotImplemented
-        # These are immutable, so `x += 1` makes a new one.
-        if isinstance(options.get("out", [None])[0], IntegerArray):
-            del options["out"]
+        if "out" in options:
+            if not isinstance(options["out"][0], IntegerArray):
+                return getattr(ufunc, method)(*map(np.asarray, operands), **options)
+            del options["out"]  # These are immutable, so `x += 1` makes a new one.
         traced = is_traced(*jax.tree.leaves(operands))
         function = getattr(jnp, ufunc.__name__) if traced else ufunc
         function = function if method == "__call__" else getattr(function, method)

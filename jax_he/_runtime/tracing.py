@@ -9,8 +9,6 @@ from jax.core import ShapedArray, eval_context
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, find_top_trace
 from jax.interpreters import batching
 
-from jax_he._runtime.words import is_traced
-
 __all__ = [
     "ClosedJaxpr",
     "Jaxpr",
@@ -37,20 +35,16 @@ def _staging_trace_type() -> type:
 _StagingTrace = _staging_trace_type()
 
 
-def is_staging(*operands: object) -> bool:
-    """Whether an operation bound now would be recorded in a jaxpr, as under `jit` or `scan`.
+def is_staging() -> bool:
+    """Whether a jaxpr is being recorded, as under `jit` or `scan`.
 
-    Under `jax.ensure_compile_time_eval` that depends on the operation's `operands`: JAX runs it at
-    once unless one of them is traced.
+    That holds under `jax.ensure_compile_time_eval` too, which still records traced operations.
     """
     trace = _current_trace()
     # `vmap` and differentiation hand each operation on to the trace that they were started in.
     while trace is not None and not isinstance(trace, _StagingTrace):
         trace = getattr(trace, "parent_trace", None)
-    if trace is None:
-        return False
-    settings: Any = jax.config
-    return not settings.eager_constant_folding or is_traced(*operands)
+    return trace is not None
 
 
 def abstract_primitive(
