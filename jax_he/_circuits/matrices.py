@@ -20,17 +20,17 @@ from jax_he._circuits.sums import doubling_sum
 from jax_he._errors import MismatchError
 from jax_he._ops import hoisting
 from jax_he._primes import as_ints
-from jax_he._rlwe.ciphertext import Encrypted, joined
+from jax_he._rlwe.ciphertext import AnyCiphertext, joined
 from jax_he._rlwe.evaluation import doubling_step, relinearize, rotate, with_last_axis
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he._rlwe.parameters import RlweParameters, require_same
-from jax_he._rlwe.plaintext import Encoded, NttPlaintext, leading_rows
+from jax_he._rlwe.plaintext import ClearOperand, NttPlaintext, leading_rows
 from jax_he._rlwe.slots import doubling_elements, rotation_element
 from jax_he._runtime.mechanism import broadcast_batches
 from jax_he._runtime.words import Array
 
 
-class Matrix(Encoded):
+class Matrix(ClearOperand):
     """Diagonals in NTT form. A scheme encodes the slots that `diagonal_entry` gives them."""
 
     _leaves: ClassVar = {"_words": 5, "valid": 0, "_norm": 4}
@@ -85,7 +85,7 @@ def diagonal_entry(slot: Any, giant: Any, baby: Any, degree: int, period: int) -
     return row, slot & half | (slot + baby) % half
 
 
-def _baby_steps(x: Encrypted, count: int, keys: EvaluationKeys) -> Encrypted:
+def _baby_steps(x: AnyCiphertext, count: int, keys: EvaluationKeys) -> AnyCiphertext:
     degree = x.params.degree
     if all(rotation_element(step, degree) in keys._switching for step in range(1, count)):
         return rotate(x, range(count), keys)
@@ -95,7 +95,7 @@ def _baby_steps(x: Encrypted, count: int, keys: EvaluationKeys) -> Encrypted:
     return steps
 
 
-def matvec(matrix: Matrix, x: Encrypted, keys: EvaluationKeys) -> Encrypted:
+def matvec(matrix: Matrix, x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """For a ciphertext and keys that `check_operands` has passed."""
     require_same(x.params, matrix.params)
     broadcast_batches(matrix.shape, x.shape, keys.shape)

@@ -8,21 +8,21 @@ import numpy as np
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._primes import as_int
 from jax_he._ring.batched import broadcast, concatenate
-from jax_he._rlwe.ciphertext import Encrypted, joined
+from jax_he._rlwe.ciphertext import AnyCiphertext, joined
 from jax_he._rlwe.evaluation import check_operands, multiply, relinearize
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he._rlwe.plaintext import Plaintext
 from jax_he._runtime.words import is_traced
 
 
-def square(x: Encrypted, keys: EvaluationKeys) -> Encrypted:
+def square(x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """The same as `multiply(x, x, keys)`, which transforms its one operand only once."""
     check_operands(x, keys, "square")
     x = relinearize(x, keys)
     return multiply(x, x, keys)
 
 
-def power(x: Encrypted, exponent: int, keys: EvaluationKeys) -> Encrypted:
+def power(x: AnyCiphertext, exponent: int, keys: EvaluationKeys) -> AnyCiphertext:
     """Raises each slot to a power, at depth ceil(log2(exponent))."""
     check_operands(x, keys, "power")
     if (exponent := as_int(exponent, "The exponent")) < 0:
@@ -39,7 +39,7 @@ def power(x: Encrypted, exponent: int, keys: EvaluationKeys) -> Encrypted:
     return 0 * x + 1 if result is None else result
 
 
-def _first_powers(x: Encrypted, count: int, keys: EvaluationKeys) -> Encrypted:
+def _first_powers(x: AnyCiphertext, count: int, keys: EvaluationKeys) -> AnyCiphertext:
     """x to x^count along a new first axis. Each batched product doubles how many there are."""
     powers = x[None]
     while (known := len(powers)) < count:
@@ -60,7 +60,7 @@ def _degree(coefficients: Any, entries: Plaintext) -> int:
     return int(np.flatnonzero((words != 0).reshape(len(entries), -1).any(-1)).max(initial=0))
 
 
-def evaluate_polynomial(x: Encrypted, coefficients: Any, keys: EvaluationKeys) -> Encrypted:
+def evaluate_polynomial(x: AnyCiphertext, coefficients: Any, keys: EvaluationKeys) -> AnyCiphertext:
     """c[0] + c[1] * x + c[2] * x^2 + ... in each slot, for numbers c as operators take them.
 
     Degree d takes depth ceil(log2(d)) and about 2 * sqrt(d) products of ciphertexts. Zeros at the

@@ -3,7 +3,7 @@
 from jax_he._errors import MismatchError, require_type
 from jax_he._primes import as_int
 from jax_he._ring.batched import Value
-from jax_he._rlwe.ciphertext import Ciphertext, Encrypted
+from jax_he._rlwe.ciphertext import AnyCiphertext, Ciphertext
 from jax_he._rlwe.evaluation import (
     check_operands,
     doubling_step,
@@ -18,7 +18,9 @@ from jax_he._rlwe.slots import doubling_elements
 Factor = Ciphertext | Plaintext | NttPlaintext
 
 
-def doubling_sum(x: Encrypted, start: int, keys: EvaluationKeys, function: str) -> Encrypted:
+def doubling_sum(
+    x: AnyCiphertext, start: int, keys: EvaluationKeys, function: str
+) -> AnyCiphertext:
     """Puts into each slot the sum of those whose numbers equal its own modulo 2^start."""
     first, elements = x, doubling_elements(x.params)[start:]
     for element in elements:
@@ -26,7 +28,7 @@ def doubling_sum(x: Encrypted, start: int, keys: EvaluationKeys, function: str) 
     return x._gathered(first, len(elements))
 
 
-def sum_slots(x: Encrypted, keys: EvaluationKeys) -> Encrypted:
+def sum_slots(x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """Puts the sum of all slots into every slot. The noise grows by as many times."""
     check_operands(x, keys, "sum_slots")
     return doubling_sum(x, 0, keys, "sum_slots")
@@ -39,8 +41,8 @@ def _axis_last(value: Value, axis: int) -> Value:
 
 
 def inner_product(
-    x: Encrypted, y: Factor, keys: EvaluationKeys | None = None, *, axis: int = -1
-) -> Encrypted:
+    x: AnyCiphertext, y: Factor, keys: EvaluationKeys | None = None, *, axis: int = -1
+) -> AnyCiphertext:
     """The slot-wise sum of `x * y` over a batch axis of both, without making the products.
 
     The other batch axes broadcast. With plaintexts the result has the form of `x`, and it is
@@ -64,7 +66,9 @@ def inner_product(
     return relinearize(relinearize(first, spread)._inner_product(relinearize(second, spread)), keys)
 
 
-def dot(x: Encrypted, y: Factor, keys: EvaluationKeys, *, axis: int | None = None) -> Encrypted:
+def dot(
+    x: AnyCiphertext, y: Factor, keys: EvaluationKeys, *, axis: int | None = None
+) -> AnyCiphertext:
     """Puts the sum of `x * y` over all slots into every slot. Needs the keys of `sum_slots`.
 
     A vector of more values than slots goes on along a batch `axis` of both operands. Slots past a

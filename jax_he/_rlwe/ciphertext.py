@@ -13,7 +13,7 @@ from jax_he._rlwe.arithmetic import Arithmetic
 from jax_he._rlwe.array_protocols import ArrayProtocols
 from jax_he._rlwe.keys import SwitchingKey
 from jax_he._rlwe.parameters import require_same
-from jax_he._rlwe.plaintext import Encoded, NttPlaintext, Plaintext, all_valid, leading_rows
+from jax_he._rlwe.plaintext import ClearOperand, NttPlaintext, Plaintext, all_valid, leading_rows
 from jax_he._runtime.mechanism import broadcast_batches
 
 # The most polynomials of a ciphertext, as in SEAL.
@@ -76,7 +76,7 @@ class Ciphertext(ArrayProtocols, Arithmetic):
             ) from None
         return scalars
 
-    def _as_valid_as(self, operand: Encoded, summed_axes: tuple[int, ...] = ()) -> Self:
+    def _as_valid_as(self, operand: ClearOperand, summed_axes: tuple[int, ...] = ()) -> Self:
         return self._invalid_unless(all_valid(operand.valid, summed_axes), Fault.INVALID_OPERAND)
 
     def _plus_constants(self, constants: Plaintext, subtract: bool = False) -> Self:
@@ -218,10 +218,10 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         return self._total(self._axes(axis))
 
 
-Encrypted = TypeVar("Encrypted", bound=Ciphertext)
+AnyCiphertext = TypeVar("AnyCiphertext", bound=Ciphertext)
 
 
-def joined(parts: Sequence[Encrypted], axis: int) -> Encrypted:
+def joined(parts: Sequence[AnyCiphertext], axis: int) -> AnyCiphertext:
     """Aligned, and joined along a batch axis that counts from the end. Earlier axes broadcast."""
     lowest = min(parts, key=lambda part: part.level)
     batch = broadcast_batches(*(part.shape[:axis] for part in parts))

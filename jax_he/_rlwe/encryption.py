@@ -11,7 +11,7 @@ from jax_he._ring import seeds
 from jax_he._ring.batched import Batched
 from jax_he._ring.seeds import Key, Purpose
 from jax_he._rlwe import keys, noise, tag
-from jax_he._rlwe.ciphertext import Ciphertext, Encrypted
+from jax_he._rlwe.ciphertext import AnyCiphertext, Ciphertext
 from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import Plaintext
@@ -45,8 +45,8 @@ Seeded = TypeVar("Seeded", bound=SeededCiphertext)
 
 
 def _encrypt(
-    kind: type[Encrypted], key: PublicKey | SecretKey, pt: Plaintext, rng: Key | None
-) -> tuple[Encrypted, jax.Array]:
+    kind: type[AnyCiphertext], key: PublicKey | SecretKey, pt: Plaintext, rng: Key | None
+) -> tuple[AnyCiphertext, jax.Array]:
     """The ciphertext in coefficient form, and the seed that it was made from."""
     chain, label, message = pt.params._chain, pt.params._label, (pt._words, pt._leaves["_words"])
     if isinstance(key, PublicKey):
@@ -63,8 +63,8 @@ def _encrypt(
 
 
 def encrypt(
-    kind: type[Encrypted], key: PublicKey | SecretKey, pt: Plaintext, rng: Key | None
-) -> Encrypted:
+    kind: type[AnyCiphertext], key: PublicKey | SecretKey, pt: Plaintext, rng: Key | None
+) -> AnyCiphertext:
     """For a key and a plaintext of the same parameters."""
     return _encrypt(kind, key, pt, rng)[0]._in_form(kind._works_in_ntt_form)
 

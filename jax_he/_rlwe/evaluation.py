@@ -10,7 +10,7 @@ from jax_he._ops import hoisting
 from jax_he._primes import as_int, as_ints, is_list
 from jax_he._ring.poly import galois_element
 from jax_he._ring.seeds import Key
-from jax_he._rlwe.ciphertext import Ciphertext, Encrypted, joined
+from jax_he._rlwe.ciphertext import AnyCiphertext, Ciphertext, joined
 from jax_he._rlwe.keys import (
     RELINEARIZATION,
     EvaluationKeys,
@@ -87,7 +87,7 @@ def _key(x: Ciphertext, switch: _Switch, keys: EvaluationKeys) -> SwitchingKey:
     return keys._key(switch.element)
 
 
-def relinearize(x: Encrypted, keys: EvaluationKeys) -> Encrypted:
+def relinearize(x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """Brings a product `x * y` back to two polynomials. One that has two is returned as it is."""
     check_operands(x, keys, "relinearize")
     if x.size == 2:
@@ -100,7 +100,7 @@ def relinearize(x: Encrypted, keys: EvaluationKeys) -> Encrypted:
     return x._switched(_key(x, _RELINEARIZE, keys))
 
 
-def multiply(x: Encrypted, y: Encrypted, keys: EvaluationKeys) -> Encrypted:
+def multiply(x: AnyCiphertext, y: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """The slot-wise product of two ciphertexts, relinearized."""
     check_operands(x, keys, "multiply")
     require_type(y, Ciphertext, "multiply's second argument (use x * y for clear operands)")
@@ -116,7 +116,7 @@ def _require_pair(x: Ciphertext, purpose: str) -> None:
         )
 
 
-def _apply_galois(x: Encrypted, move: _Switch, keys: EvaluationKeys) -> Encrypted:
+def _apply_galois(x: AnyCiphertext, move: _Switch, keys: EvaluationKeys) -> AnyCiphertext:
     key = _key(x, move, keys)
     _require_pair(x, move.purpose)
     return x._switched(key)
@@ -140,7 +140,7 @@ def _shortest_route(target: int, elements: tuple[int, ...], degree: int) -> tupl
     return routes.get(target)
 
 
-def _composed(x: Encrypted, move: _Switch, keys: EvaluationKeys) -> Encrypted:
+def _composed(x: AnyCiphertext, move: _Switch, keys: EvaluationKeys) -> AnyCiphertext:
     route: tuple[int, ...] | None = None
     if move.element not in keys._switching:
         route = _shortest_route(move.element, keys.elements, x.params.degree)
@@ -149,7 +149,7 @@ def _composed(x: Encrypted, move: _Switch, keys: EvaluationKeys) -> Encrypted:
     return x
 
 
-def _hoisted(x: Encrypted, moves: list[_Switch], keys: EvaluationKeys) -> Encrypted:
+def _hoisted(x: AnyCiphertext, moves: list[_Switch], keys: EvaluationKeys) -> AnyCiphertext:
     """Runs of moves that have their own keys share one ModUp of x."""
     if not moves:
         return x[..., None][..., :0]
@@ -165,7 +165,7 @@ def _hoisted(x: Encrypted, moves: list[_Switch], keys: EvaluationKeys) -> Encryp
     return joined(parts, -1)
 
 
-def rotate(x: Encrypted, steps: int | Iterable[int], keys: EvaluationKeys) -> Encrypted:
+def rotate(x: AnyCiphertext, steps: int | Iterable[int], keys: EvaluationKeys) -> AnyCiphertext:
     """Rotates each row of N / 2 slots left by `steps`, or right if it is negative.
 
     A step with no key of its own is composed from up to log2(N) that have one. A list of steps
@@ -183,7 +183,9 @@ def rotate(x: Encrypted, steps: int | Iterable[int], keys: EvaluationKeys) -> En
     return _composed(x, move(as_int(steps, "rotate's steps")), keys)
 
 
-def automorphism(x: Encrypted, element: int | Iterable[int], keys: EvaluationKeys) -> Encrypted:
+def automorphism(
+    x: AnyCiphertext, element: int | Iterable[int], keys: EvaluationKeys
+) -> AnyCiphertext:
     """Substitutes X^element for X in the message, for an odd element.
 
     Missing keys and lists of elements are treated as by `rotate`.
@@ -199,12 +201,14 @@ def automorphism(x: Encrypted, element: int | Iterable[int], keys: EvaluationKey
     return _composed(x, move(element), keys)
 
 
-def conjugate(x: Encrypted, keys: EvaluationKeys, function: str, option: str) -> Encrypted:
+def conjugate(x: AnyCiphertext, keys: EvaluationKeys, function: str, option: str) -> AnyCiphertext:
     """Substitutes 1 / X for X. A scheme names the function and its key's option."""
     check_operands(x, keys, function)
     return _apply_galois(x, _Switch(conjugation_element(x.params.degree), function, option), keys)
 
 
-def doubling_step(x: Encrypted, element: int, keys: EvaluationKeys, function: str) -> Encrypted:
+def doubling_step(
+    x: AnyCiphertext, element: int, keys: EvaluationKeys, function: str
+) -> AnyCiphertext:
     """Applies one of `doubling_elements`."""
     return _apply_galois(x, _Switch(element, function, "sum_slots=True"), keys)

@@ -27,7 +27,7 @@ def all_valid(flags: Array, axes: tuple[int, ...]) -> Array:
     return jnp.all(flags, axes) if is_traced(flags) else np.asarray(np.all(np.asarray(flags), axes))
 
 
-class Encoded(Batched):
+class ClearOperand(Batched):
     """Clear values that are ready to meet ciphertexts.
 
     Attributes:
@@ -51,7 +51,7 @@ class Encoded(Batched):
         return self._replace(valid=self.valid & valid)
 
 
-class Plaintext(Encoded):
+class Plaintext(ClearOperand):
     """A message, laid out as its scheme chooses."""
 
     def _transformed(self, level: int) -> "NttPlaintext":
@@ -59,7 +59,7 @@ class Plaintext(Encoded):
         raise NotImplementedError
 
 
-class NttPlaintext(Encoded):
+class NttPlaintext(ClearOperand):
     """A message as residues in NTT form: a factor that needs no further transform."""
 
     _leaves: ClassVar = {"_words": 3, "valid": 0, "_norm": 2}
@@ -87,7 +87,7 @@ def checked_level(params: RlweParameters, level: Any) -> int:
     return checked
 
 
-def leading_rows(value: Encoded, level: int, function: str) -> Array:
+def leading_rows(value: ClearOperand, level: int, function: str) -> Array:
     """The residues [..., level, N, 2] of what `function` made, for a ciphertext at `level`."""
     if (rows := value._words.shape[-3]) < level:
         raise MismatchError(

@@ -28,7 +28,7 @@ from jax_he.bfv._encoding import _slot_basis
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._planning import noise, tracing
 from jax_he.bfv._planning.cancellation import MAX_BATCH, Follower
-from jax_he.bfv._planning.estimates import Estimate, Estimator, Fault, earliest
+from jax_he.bfv._planning.estimates import Estimate, Estimator, Failure, earliest
 from jax_he.bfv._planning.inputs import Encodable, Encrypted, Input, Integers
 from jax_he.bfv._planning.terms import Followed, shared_bounds
 from jax_he.bfv._planning.tracing import PlannedCiphertext
@@ -176,8 +176,8 @@ class Analysis:
         self.min_budget = min_budget
         self.rows: dict[Site, Row] = {}
         self.least_modulus: float = 2
-        self.wrapped: Fault | None = None
-        self.exhausted: Fault | None = None
+        self.wrapped: Failure | None = None
+        self.exhausted: Failure | None = None
         self._clock = itertools.count()
         self._estimator = Estimator(self.params, self.problem.slots, self.problem.signed, cancels)
         self._follower = Follower(self._estimator, self._one_set_of_keys)
@@ -299,7 +299,7 @@ class Analysis:
         encoded = *values.extremes, step.options["signed"]
         self.least_modulus = max(self.least_modulus, _least_modulus(*encoded))
         if _least_modulus(*encoded) > self.params.plain_modulus:
-            self.wrapped = self.wrapped or Fault(next(self._clock), step.site, encoded)
+            self.wrapped = self.wrapped or Failure(next(self._clock), step.site, encoded)
 
     def _add_row(self, site: Site, estimate: Estimate, level: int) -> Row:
         row = Row(*estimate.values.extremes, noise.budget(estimate.noise, self.params, level))
@@ -312,7 +312,7 @@ class Analysis:
         low, high, budget = self._add_row(step.site, result, level)
         groups = (x if isinstance(x, tuple) else (x,) for x in operands)
         parents = [x for group in groups for x in dict.fromkeys(group) if isinstance(x, Estimate)]
-        here, wrapped, exhausted = Fault(next(self._clock), step.site), None, None
+        here, wrapped, exhausted = Failure(next(self._clock), step.site), None, None
         if _least_modulus(low, high, self.problem.signed) > self.params.plain_modulus:
             wrapped = earliest([here, *(x.wrapped for x in parents)])
         if budget < self.min_budget:

@@ -21,7 +21,7 @@ from jax_he.bfv._planning import noise
 from jax_he.bfv._planning.noise import Factor, Noise
 
 
-class Fault(NamedTuple):
+class Failure(NamedTuple):
     """Where a value first left its range or its budget. The earlier of two is the smaller."""
 
     time: int
@@ -35,15 +35,15 @@ class Estimate:
 
     values: Interval  # [N]
     noise: Noise
-    wrapped: Fault | None = None
-    exhausted: Fault | None = None
+    wrapped: Failure | None = None
+    exhausted: Failure | None = None
 
     def __or__(self, other: "Estimate") -> "Estimate":
-        faults = (
+        failures = (
             earliest([self.wrapped, other.wrapped]),
             earliest([self.exhausted, other.exhausted]),
         )
-        return Estimate(self.values | other.values, self.noise | other.noise, *faults)
+        return Estimate(self.values | other.values, self.noise | other.noise, *failures)
 
     def __and__(self, other: "Estimate") -> "Estimate":
         """From two estimates of the same ciphertext."""
@@ -61,8 +61,8 @@ class Message:
         return Message(self.values | other.values, self.factor | other.factor)
 
 
-def earliest(faults: Sequence[Fault | None]) -> Fault | None:
-    return min(filter(None, faults), default=None)
+def earliest(failures: Sequence[Failure | None]) -> Failure | None:
+    return min(filter(None, failures), default=None)
 
 
 @functools.lru_cache(maxsize=8)

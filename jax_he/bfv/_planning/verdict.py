@@ -7,11 +7,11 @@ from jax_he._rlwe.parameters import MAX_PRIME_BITS
 from jax_he._tracing.intervals import describe
 from jax_he.bfv._encoding import message_range
 from jax_he.bfv._planning.analysis import Analysis
-from jax_he.bfv._planning.estimates import Fault
+from jax_he.bfv._planning.estimates import Failure
 
 
-def _error(fault: Fault, cause: str, remedy: str) -> PlanError:
-    operation, file, line = fault.site
+def _error(failure: Failure, cause: str, remedy: str) -> PlanError:
+    operation, file, line = failure.site
     if not file:
         return PlanError(f"An input fails: {cause}. {remedy}.")
     lines = [
@@ -23,31 +23,31 @@ def _error(fault: Fault, cause: str, remedy: str) -> PlanError:
     return PlanError("\n".join([*lines, f"{remedy}."]))
 
 
-def _wrap_error(analysis: Analysis, fault: Fault) -> PlanError:
+def _wrap_error(analysis: Analysis, failure: Failure) -> PlanError:
     problem, t = analysis.problem, analysis.params.plain_modulus
-    low, high, signed = fault.encoded or (*analysis.rows[fault.site][:2], problem.signed)
+    low, high, signed = failure.encoded or (*analysis.rows[failure.site][:2], problem.signed)
     if low < 0 and not signed:
         remedy = "Negative values need signed=True"
     elif analysis.least_modulus < 1 << MAX_PRIME_BITS:
         remedy = f"Use a plain modulus of at least {analysis.least_modulus}"
     else:
         remedy = "No plain modulus holds the results, so narrow the inputs or the constants"
-    if not fault.encoded:
+    if not failure.encoded:
         remedy += ". If results are meant modulo t, pass wrap=True"
     room = describe(*message_range(t, signed))
     cause = f"its range is {describe(low, high)}, but plain_modulus {t} holds only {room}"
-    return _error(fault, cause, remedy)
+    return _error(failure, cause, remedy)
 
 
-def _noise_error(analysis: Analysis, fault: Fault) -> PlanError:
+def _noise_error(analysis: Analysis, failure: Failure) -> PlanError:
     least = analysis.min_budget
     # See `Analysis`.
     why = (
         "" if least == analysis.problem.min_budget else ", which decryption needs as a margin here"
     )
     return _error(
-        fault,
-        f"its noise budget falls to {analysis.rows[fault.site].budget} bits, below {least}{why}",
+        failure,
+        f"its noise budget falls to {analysis.rows[failure.site].budget} bits, below {least}{why}",
         f"At degree {analysis.params.degree} the results lack {least - analysis.outcome.budget} "
         "bits. Use fewer products in a row, a smaller plain modulus, or more moduli",
     )
