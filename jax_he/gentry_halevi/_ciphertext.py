@@ -59,7 +59,9 @@ class Ciphertext(OfKeyPair):
     @classmethod
     def _of(cls, ideal: Ideal, value: Integer, noise: int) -> "Ciphertext":
         """With one estimate for the whole batch, which is sharded like the values."""
-        estimates = value._digits[..., 0, 0] * np.uint32(0) + np.uint32(noise)
+        # XLA would fold a product with a plain zero, and replicate the constant.
+        zero = jax.lax.optimization_barrier(np.uint32(0))
+        estimates = value._digits[..., 0, 0] * zero + np.uint32(noise)
         return cls._make(_ideal=ideal, _value=value, _noise=estimates)
 
     @classmethod

@@ -327,3 +327,14 @@ MISTAKES = {
 def test_mistakes(message):
     with pytest.raises(he.Error, match=message):
         MISTAKES[message]()
+
+
+@pytest.mark.parametrize("weight", [np.nan, 1234567.89])
+def test_a_weight_that_would_fail_the_call_fails_the_plan(weight):
+    def score(x, weights):
+        return jax.jit(bfv.FixedPoint(100).integers)(weights) @ x
+
+    x = Encrypted((1, 4), 0, 1)
+    assert bounds(lambda x: score(x, np.float32([1.5])), x) == (0, 150)
+    with pytest.raises(he.PlanError):
+        bounds(lambda x: score(x, np.float32([weight])), x)

@@ -1,6 +1,7 @@
 """With x64 off, integers keep every bit through jit or are refused. Python integers judge."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import Client, same_bits, toy, toy_parameters
@@ -158,3 +159,10 @@ def test_vmap_takes_numpys_default_dtypes():
     for function, batch in cases:
         mapped, each = jax.vmap(function)(batch), he.stack([function(item) for item in batch])
         assert same_bits(jax.tree.leaves(mapped), jax.tree.leaves(each))
+
+
+def test_jax_numpy_never_cuts_wrapped_integers():
+    assert jnp.asarray(he.integers([7, -3])).tolist() == [7, -3]
+    for convert in (jnp.asarray, jax.jit(jnp.asarray)):
+        with pytest.raises(he.OperandTypeError, match="cut these integers"):
+            convert(he.integers(WEIGHTS))

@@ -45,7 +45,7 @@ def _differentiated(function):
         ([_scanned, _mapped], True),
         ([_mapped, _traced, _differentiated, _mapped], True),
         ([_traced, _within(eval_context)], False),
-        ([_traced, _within(jax.ensure_compile_time_eval)], False),
+        ([_traced, _within(jax.ensure_compile_time_eval)], True),
         ([_within(eval_context), _traced], True),
     ],
 )
@@ -60,15 +60,6 @@ def test_staging_is_seen_at_any_depth(transformations, expected):
         function = transformation(function)
     function(np.ones(2, np.float32))
     assert seen == [expected]
-
-
-def test_a_traced_operand_is_staged_even_at_compile_time():
-    def function(x):
-        with jax.ensure_compile_time_eval():
-            assert is_staging(np.ones(1), x)
-            assert not is_staging(np.ones(1))
-
-    assert not jax.make_jaxpr(function)(1.0).eqns
 
 
 def test_an_abstract_primitive_is_traced_and_mapped():

@@ -10,6 +10,12 @@ from jax_he import bfv
 
 pytestmark = pytest.mark.quick
 
+
+def at_compile_time(function, *arguments):
+    with jax.ensure_compile_time_eval():
+        return function(*arguments)
+
+
 SECRET_USES = {
     "direct": lambda sk, sks, x: bfv.decrypt(sk, x),
     "inner jit": lambda sk, sks, x: jax.jit(bfv.decrypt)(sk, x),
@@ -17,6 +23,7 @@ SECRET_USES = {
     "within vmap": lambda sk, sks, x: jax.vmap(lambda y: bfv.decrypt(sk, y))(x[None]),
     "lax.map": lambda sk, sks, x: jax.lax.map(lambda key: bfv.decrypt(key, x), sks),
     "cond": lambda sk, sks, x: jax.lax.cond(True, bfv.decrypt, bfv.decrypt, sk, x),
+    "compile time": lambda sk, sks, x: at_compile_time(bfv.decrypt, sk, x),
     "index": lambda sk, sks, x: bfv.decrypt(sks[0], x),
     "stack": lambda sk, sks, x: he.stack([sk, sk]),
     "device_put": lambda sk, sks, x: bfv.decrypt(jax.device_put(sk), x),
