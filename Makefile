@@ -28,25 +28,29 @@ requirements = $(BIN)/python -c 'import tomllib; \
 # small programs. These settings share them between the workers of one run, and save XLA from
 # splitting each for many cores and from faulting in fresh memory.
 PROGRAMS := $(abspath $(VENV))/programs
-pytest = rm -rf "$(PROGRAMS)" && \
+pytest = \
   JAX_COMPILATION_CACHE_DIR="$(PROGRAMS)" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
   XLA_FLAGS="--xla_cpu_parallel_codegen_split_count=1 $$XLA_FLAGS" \
   MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=1073741824 \
   $(BIN)/python -m pytest -n auto --maxprocesses 12 --durations 20 -m "$(1)" $(PYTEST_ARGS)
 
-.PHONY: demo test test-slow lint bench emulate install clean
+.PHONY: demo test test-slow forget-programs lint bench emulate install clean
 .PRECIOUS: $(VENV)/has-%
 .NOTPARALLEL:
 
 demo: install $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
 
-test: install $(VENV)/has-test
+test: install $(VENV)/has-test forget-programs
 	@$(call pytest,not slow)
 
 # The papers' reproductions, the largest sizes, and every operation under every transformation.
-test-slow: install $(VENV)/has-test
+test-slow: install $(VENV)/has-test forget-programs
 	@$(call pytest,slow)
+
+# Once for each run of make, so that no program of older code is ever tested.
+forget-programs:
+	@rm -rf "$(PROGRAMS)"
 
 lint: $(VENV)/has-lint $(VENV)/has-testing
 	$(BIN)/ruff check .

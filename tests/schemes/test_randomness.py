@@ -123,7 +123,7 @@ def test_processes_draw_different_keys():
     script = (
         "import hashlib, jax, numpy; from jax_he import bfv;"
         "sk = jax.jit(lambda: bfv.secret_key(bfv.Parameters.preset(4096, 65537)))();"
-        "print(hashlib.sha256(numpy.array(jax.tree.leaves(sk))).hexdigest())"
+        "print(hashlib.sha256(numpy.array(sk._words)).hexdigest())"
     )
     assert_all_differ([run_python("-c", script, JAX_PLATFORMS="cpu") for _ in range(2)], 2)
 
