@@ -7,7 +7,6 @@ namespace jax_he::cpu {
 void run(const EncryptZero& work, const Workers& workers) {
   const Basis& basis = work.basis;
   const Kernels& kernels = kernels_for(work, basis.log_degree);
-  const RowKernels<u64>& arithmetic = kernels.of(basis);
   const Converter mod_down(work, basis.log_degree, work.mod_down);
   const i64 degree = basis.degree(), row_cost = 3 * transform_cost(basis.log_degree);
   const int special = basis.count - work.limbs;
@@ -28,6 +27,7 @@ void run(const EncryptZero& work, const Workers& workers) {
     });
     team.for_each(basis.count, row_cost, [&](int j, int) {
       const Prime prime(basis, j);
+      const RowKernels<u64>& arithmetic = kernels.of(basis, j);
       u64* transformed = row(1, j);
       kernels.add_small(prime.limb.q, u, nullptr, transformed, degree);
       arithmetic.forward(prime, transformed, transformed);
@@ -57,13 +57,13 @@ void run(const EncryptZero& work, const Workers& workers) {
 void run(const EncryptKey& work, const Workers& workers) {
   const Basis& basis = work.basis;
   const Kernels& kernels = kernels_for(work, basis.log_degree);
-  const RowKernels<u64>& arithmetic = kernels.of(basis);
   const i64 degree = basis.degree(), tile = std::min(kTile, degree);
 
   // Each row samples the error again, so that rows need no scratch and no thread waits for another.
   const auto encrypt_row = [&](i64 index, int) {
     const i64 element = index / basis.count, j = index % basis.count;
     const Prime prime(basis, j);
+    const RowKernels<u64>& arithmetic = kernels.of(basis, j);
     const u64 q = prime.limb.q;
     const u32* seed = work.seed.at<u32>(element);
     u32 mask_seed[kBlockWords];

@@ -1,47 +1,13 @@
 // Several automorphisms of one ciphertext, from one ModUp of its second polynomial.
-#include <array>
-
 #include "cpu/key_switch.h"
+#include "cpu/permuted.h"
 
 namespace jax_he::cpu {
-namespace {
 
-// Digits permuted and summed at once.
-constexpr int kGroup = 8;
-
-// Where an aligned tile of an automorphism's output lies in its input, in NTT form.
-class TileSource {
- public:
-  TileSource(i64 begin, i64 count, u32 element, int log_degree) : count_(count) {
-    static const auto kReversed = [] {
-      std::array<std::uint8_t, kTile> table;
-      for (u32 i = 0; i < kTile; ++i) table[i] = reverse_bits(i, kLogTile);
-      return table;
-    }();
-    const u32 first = Automorphism::source(begin, element, log_degree);
-    start_ = first & ~(count - 1);
-    // With their bits reversed, places within the tile map to each other by an affine function.
-    const u32 offset = kReversed[first - start_];
-    for (i64 i = 0; i < count; ++i)
-      places_[i] = kReversed[(kReversed[i] * element + offset) % kTile];
-  }
-
-  void gather(const u64* row, u64* out) const {
-    for (i64 i = 0; i < count_; ++i) out[i] = row[start_ + places_[i]];
-  }
-
- private:
-  static constexpr int kLogTile = __builtin_ctz(kTile);
-  static_assert(kTile <= 256, "a place is one byte");
-
-  i64 count_, start_;
-  std::uint8_t places_[kTile];
-};
-
-// The key product: sums[half] = sum_d automorphism(digits[d]) * key[2 * d + half], modulo one
-// prime.
-void key_product(const Kernels& kernels, const Basis& basis, const Limb& limb, u32 element,
-                 Rows<const u64> digits, int dnum, Rows<const u64> key, Rows<u64> sums) {
+void permuted_key_product(const Kernels& kernels, const Basis& basis, int j, u32 element,
+                          Rows<const u64> digits, int dnum, Rows<const u64> key, Rows<u64> sums) {
+  constexpr int kGroup = 8;  // digits permuted and summed at once
+  const Limb& limb = basis.limbs[j];
   const i64 tile = std::min(kTile, basis.degree());
   alignas(64) u64 moved[kGroup][kTile], part[kTile];
   const u64 *left[kGroup], *right[kGroup];
@@ -54,14 +20,12 @@ void key_product(const Kernels& kernels, const Basis& basis, const Limb& limb, u
       for (int half = 0; half < 2; ++half) {
         for (int d = 0; d < terms; ++d) right[d] = key[2 * (first + d) + half] + begin;
         u64* sum = sums[half] + begin;
-        kernels.of(basis).dot(limb, left, right, terms, first ? part : sum, tile);
+        kernels.of(basis, j).dot(limb, left, right, terms, first ? part : sum, tile);
         if (first) kernels.add(limb.q, sum, part, sum, tile);
       }
     }
   }
 }
-
-}  // namespace
 
 void run(const HoistedSwitch& work, const Workers& workers) {
   const Basis& basis = work.basis;
@@ -78,8 +42,7 @@ void run(const HoistedSwitch& work, const Workers& workers) {
     const Rows<u64> sums{slot, degree}, digits = sums.from(2 * working);
     team.for_each(working * dnum, transform, [&](int row, int) {
       const int target = row / dnum;
-      switcher.mod_up({in + poly, degree}, row % dnum, target,
-                      {basis, switcher.prime_index(target)}, digits[row]);
+      switcher.mod_up({in + poly, degree}, row % dnum, target, digits[row]);
     });
 
     for (int k = 0; k < work.count; ++k) {
@@ -90,8 +53,8 @@ void run(const HoistedSwitch& work, const Workers& workers) {
         const int j = switcher.prime_index(target);
         const Prime prime(basis, j);
         const Rows<u64> pair{sums[target], working * degree};
-        key_product(kernels, basis, prime.limb, galois, digits.from(target * dnum), dnum,
-                    {key + j * degree, basis.count * degree}, pair);
+        permuted_key_product(kernels, basis, j, galois, digits.from(target * dnum), dnum,
+                             {key + j * degree, basis.count * degree}, pair);
         for (u64* sum : {pair[0], pair[1]}) kernels.of(basis).inverse(prime, sum, sum);
         if (target < limbs)
           kernels.of(basis).automorphism(prime.limb.q, galois, basis.log_degree,

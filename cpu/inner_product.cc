@@ -36,7 +36,7 @@ void run(const InnerProduct& work, const Workers& workers) {
               right[count++] = b + (k * work.b_size + s) * poly + begin;
             }
           u64* sum = out + p * poly + begin;
-          kernels.of(basis).dot(limb, left, right, count, first ? part : sum, tile);
+          kernels.of(basis, j).dot(limb, left, right, count, first ? part : sum, tile);
           if (first) kernels.add(limb.q, sum, part, sum, tile);
         }
   };

@@ -32,8 +32,7 @@ struct Prime {
 
   JAX_HE_INLINE Prime(const Basis& basis, int index)
       : limb(basis.limbs[index]),
-        twiddles(static_cast<const char*>(basis.twiddles) +
-                 index * twiddle_entries(basis.degree()) * twiddle_bytes(basis.arithmetic)),
+        twiddles(basis.from(index).twiddles),
         log_degree(basis.log_degree) {}
 };
 
@@ -105,8 +104,9 @@ struct Kernels {
   void (*judge)(const u32* distance, int log_degree, const u32* tag, u32 key, const u64* constants,
                 u32* out);
 
-  JAX_HE_INLINE const RowKernels<u64>& of(const Basis& basis) const {
-    return basis.arithmetic == Arithmetic::kFloat ? floating : wide;
+  // Any prime stands for all of a basis that is not mixed.
+  JAX_HE_INLINE const RowKernels<u64>& of(const Basis& basis, int prime = 0) const {
+    return basis.is_wide(prime) ? wide : floating;
   }
 };
 

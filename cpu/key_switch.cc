@@ -6,21 +6,22 @@ KeySwitcher::KeySwitcher(const Work& work, const Basis& basis, const SwitchingKe
     : work_(work),
       basis_(basis),
       switching_(switching),
-      kernels_(kernels_for(work, basis.log_degree).of(basis)) {}
+      kernels_(kernels_for(work, basis.log_degree)) {}
 
 // ModUp of one gadget digit to working prime number `target`, in NTT form. There is nothing to
 // convert if that prime is one of the digit's own, or if the digit is a single residue within the
 // [0, 4q) that the transform takes.
-void KeySwitcher::mod_up(Rows<const u64> poly, int digit, int target, const Prime& prime,
-                         u64* out) const {
-  const int special = switching_.special;
+void KeySwitcher::mod_up(Rows<const u64> poly, int digit, int target, u64* out) const {
+  const int special = switching_.special, j = prime_index(target);
+  const Prime prime(basis_, j);
+  const auto forward = kernels_.of(basis_, j).forward;
   if (target < switching_.limbs && target / special == digit)
-    return kernels_.forward(prime, poly[target], out);
+    return forward(prime, poly[target], out);
   if (special == 1 && basis_.limbs[digit].q <= 4 * prime.limb.q)
-    return kernels_.forward(prime, poly[digit], out);
+    return forward(prime, poly[digit], out);
   Converter(work_, basis_.log_degree, switching_.mod_up[digit])
       .apply_for_target(target, poly.from(digit * special), out, basis_.degree());
-  kernels_.forward(prime, out, out);
+  forward(prime, out, out);
 }
 
 // 1. ModUp of each digit, into NTT form.
@@ -38,7 +39,7 @@ void KeySwitcher::apply(i64 element, const u64* poly, const u64* const (&addends
     const int j = prime_index(target);
     const Prime prime(basis_, j);
     const Rows<u64> digits = sums.from(2 * working + worker * dnum);
-    for (int d = 0; d < dnum; ++d) mod_up({poly, degree}, d, target, prime, digits[d]);
+    for (int d = 0; d < dnum; ++d) mod_up({poly, degree}, d, target, digits[d]);
 
     const u64 *digit_tiles[kMaxLimbs], *key_tiles[kMaxLimbs];
     for (i64 begin = 0; begin < degree; begin += tile)
@@ -48,9 +49,10 @@ void KeySwitcher::apply(i64 element, const u64* poly, const u64* const (&addends
           key_tiles[d] = key[(2 * d + half) * basis_.count + j] + begin;
         }
         u64* sum = sums[half * working + target] + begin;
-        kernels_.dot(prime.limb, digit_tiles, key_tiles, dnum, sum, tile);
+        kernels_.of(basis_).dot(prime.limb, digit_tiles, key_tiles, dnum, sum, tile);
       }
-    for (u64* sum : {sums[target], sums[working + target]}) kernels_.inverse(prime, sum, sum);
+    for (u64* sum : {sums[target], sums[working + target]})
+      kernels_.of(basis_).inverse(prime, sum, sum);
   });
   mod_down(sums, addends, out, team);
 }

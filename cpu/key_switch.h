@@ -19,11 +19,11 @@ class KeySwitcher {
   void apply(i64 element, const u64* poly, const u64* const (&addends)[2], u64* out, u64* scratch,
              const Team& team) const;
 
-  // The steps that hoisting shares. `target` numbers the working primes.
+  // The steps that hoisting and NTT form share. `target` numbers the working primes.
   int prime_index(int target) const {
     return target < switching_.limbs ? target : basis_.count - switching_.working_limbs() + target;
   }
-  void mod_up(Rows<const u64> poly, int digit, int target, const Prime& prime, u64* out) const;
+  void mod_up(Rows<const u64> poly, int digit, int target, u64* out) const;
   void mod_down(Rows<u64> sums, const u64* const (&addends)[2], u64* out, const Team& team) const;
 
  private:
@@ -32,7 +32,7 @@ class KeySwitcher {
   const Work& work_;
   const Basis& basis_;
   const SwitchingKey& switching_;
-  const RowKernels<u64>& kernels_;
+  const Kernels& kernels_;
 };
 
 }  // namespace jax_he::cpu

@@ -12,7 +12,7 @@ constexpr int kGroup = 16;
 
 void run(const MatrixProduct& work, const Workers& workers) {
   const Basis& basis = work.basis;
-  const RowKernels<u64>& kernels = kernels_for(work, basis.log_degree).of(basis);
+  const Kernels& kernels = kernels_for(work, basis.log_degree);
   const i64 rows_each = work.polys * work.limbs, stride = rows_each * basis.degree();
 
   const auto multiply_tile = [&](i64 index, i64 begin, i64 count) {
@@ -38,7 +38,7 @@ void run(const MatrixProduct& work, const Workers& workers) {
         u64* out = work.out + (element * work.outputs + m) * stride + offset;
         Combination sum(limb.q, limb.inverse, terms, rows, factors);
         if (first) sum.addend = out;
-        kernels.combine(sum, out, count);
+        kernels.of(basis, j).combine(sum, out, count);
       }
     }
   };

@@ -43,7 +43,8 @@ void run(const Sample& work, const Workers& workers) {
   if (!work.transformed) return;
   const auto transform_row = [&](i64 index, int) {
     u64* row = work.out + index * basis.degree();
-    kernels.of(basis).forward(Prime(basis, index % work.limbs), row, row);
+    const int j = index % work.limbs;
+    kernels.of(basis, j).forward(Prime(basis, j), row, row);
   };
   Team(workers).for_each(work.batch * work.limbs, transform_cost(basis.log_degree), transform_row);
 }

@@ -5,12 +5,15 @@
 namespace jax_he::cpu {
 namespace {
 
-// Calls `body(kernels, out)` with the word type of the basis.
+// Calls `body(kernels_of, out)` with the word type of the basis. `kernels_of` takes a prime's
+// number.
 template <class Operation, class Body>
 void with_words(const Operation& work, Body body) {
   const Kernels& kernels = kernels_for(work, work.basis.log_degree);
-  if (work.basis.narrow()) return body(kernels.narrow, static_cast<u32*>(work.out));
-  body(kernels.of(work.basis), static_cast<u64*>(work.out));
+  if (work.basis.narrow())
+    return body([&](int) -> auto& { return kernels.narrow; }, static_cast<u32*>(work.out));
+  body([&](int prime) -> auto& { return kernels.of(work.basis, prime); },
+       static_cast<u64*>(work.out));
 }
 
 // Row `limb` of one batch element.
@@ -27,10 +30,10 @@ struct RowIndex {
 // Calls `body(kernels, row, out)` for each row of the result.
 template <class Operation, class Body>
 void for_each_row(const Operation& work, const Workers& workers, i64 cost, Body body) {
-  with_words(work, [&](const auto& kernels, auto* out) {
+  with_words(work, [&](auto kernels_of, auto* out) {
     Team(workers).for_each(work.batch * work.limbs, cost, [&](i64 index, int) {
-      body(kernels, RowIndex{index / work.limbs, int(index % work.limbs)},
-           out + index * work.basis.degree());
+      const RowIndex row{index / work.limbs, int(index % work.limbs)};
+      body(kernels_of(row.limb), row, out + index * work.basis.degree());
     });
   });
 }
@@ -66,10 +69,11 @@ void run(const Pointwise& work, const Workers& workers) {
 void run(const Product& work, const Workers& workers) {
   const Basis& basis = work.basis;
   const i64 degree = basis.degree(), cost = 3 * transform_cost(basis.log_degree);
-  with_words(work, [&](const auto& kernels, auto* result) {
+  with_words(work, [&](auto kernels_of, auto* result) {
     const auto multiply_row = [&](i64 index, int worker) {
       const RowIndex row{index / work.limbs, int(index % work.limbs)};
       const Prime prime(basis, row.limb);
+      const auto& kernels = kernels_of(row.limb);
       auto* out = result + index * degree;
       const auto* b = row.in(work.b, degree, out);
       if (!work.b_transformed) {

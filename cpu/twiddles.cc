@@ -39,18 +39,16 @@ void fill_quotients(const Twiddles& work, RowKernels<Word> Kernels::* arithmetic
   std::fill_n(quotients + degree, kSpareTwiddles, 0);
 }
 
-void fill_one_plane(const Twiddles& work, int index) {
-  const Limb& limb = work.basis.limbs[index];
-  u64* entries = static_cast<u64*>(work.out) + index * twiddle_entries(work.basis.degree());
+void fill_one_plane(const Twiddles& work, const Limb& limb, u64* entries) {
   fill_powers(work, &Kernels::floating, limb, entries);
   fill_quotients(work, &Kernels::floating, limb, /*bits=*/52, kQuotientMarks, entries, entries);
 }
 
 template <class Word>
-void fill_two_planes(const Twiddles& work, RowKernels<Word> Kernels::* arithmetic, int index) {
-  const Limb& limb = work.basis.limbs[index];
+void fill_two_planes(const Twiddles& work, RowKernels<Word> Kernels::* arithmetic, const Limb& limb,
+                     u64* entries) {
   const i64 plane = twiddle_entries(work.basis.degree());
-  Word* values = static_cast<Word*>(work.out) + 2 * index * plane;
+  Word* values = reinterpret_cast<Word*>(entries);
   fill_powers(work, arithmetic, limb, values);
   fill_quotients(work, arithmetic, limb, 8 * sizeof(Word), Word{0}, values, values + plane);
 }
@@ -58,15 +56,14 @@ void fill_two_planes(const Twiddles& work, RowKernels<Word> Kernels::* arithmeti
 }  // namespace
 
 void run(const Twiddles& work, const Workers& workers) {
-  Team(workers).for_each(work.basis.count, 4 * work.basis.degree(), [&](int index, int) {
-    switch (work.basis.arithmetic) {
-      case Arithmetic::kNarrow:
-        return fill_two_planes(work, &Kernels::narrow, index);
-      case Arithmetic::kFloat:
-        return fill_one_plane(work, index);
-      case Arithmetic::kWide:
-        return fill_two_planes(work, &Kernels::wide, index);
-    }
+  const Basis& basis = work.basis;
+  Team(workers).for_each(basis.count, 4 * basis.degree(), [&](int index, int) {
+    const Limb& limb = basis.limbs[index];
+    u64* entries =
+        static_cast<u64*>(work.out) + basis.twiddle_planes(index) * twiddle_entries(basis.degree());
+    if (basis.narrow()) return fill_two_planes(work, &Kernels::narrow, limb, entries);
+    if (basis.is_wide(index)) return fill_two_planes(work, &Kernels::wide, limb, entries);
+    fill_one_plane(work, limb, entries);
   });
 }
 

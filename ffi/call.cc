@@ -156,17 +156,26 @@ const u64* Call::table(i64 words) {
 Basis Call::basis(int log_degree, int limbs, bool twiddles, const std::string& prefix) {
   Basis basis{};
   basis.log_degree = log_degree;
-  basis.count = operand_axis(next_operand_, 3, 2 * kMaxLimbs);
+  basis.count = operand_axis(next_operand_, 3, kMaxChainLimbs);
   basis.bits = attribute((prefix + "bits").c_str(), kWidePrimeBits);
-  basis.arithmetic = Arithmetic(attribute((prefix + "arithmetic").c_str(), i64(Arithmetic::kWide)));
+  basis.arithmetic =
+      Arithmetic(attribute((prefix + "arithmetic").c_str(), i64(Arithmetic::kMixed)));
+  if (basis.mixed()) {
+    const auto quarter = [&](const char* number) -> u64 {
+      return attribute((prefix + "wide_" + number).c_str(), UINT32_MAX);
+    };
+    basis.float_bits = attribute((prefix + "float_bits").c_str(), kFloatPrimeBits);
+    basis.wide_low = quarter("0") | quarter("1") << 32;
+    basis.wide_high = quarter("2") | quarter("3") << 32;
+  }
   basis.limbs = reinterpret_cast<const Limb*>(table(basis.count * sizeof(Limb) / sizeof(u64)));
   if (twiddles)
-    basis.twiddles = table(basis.count * twiddle_entries(basis.degree()) *
-                           (twiddle_bytes(basis.arithmetic) / 8));
+    basis.twiddles = table(basis.twiddle_planes(basis.count) * twiddle_entries(basis.degree()));
   require(limbs <= basis.count, "an operand has more rows than the basis has primes");
   require(!basis.narrow() || basis.bits <= kNarrowPrimeBits, "32-bit words need primes below 2^30");
   require(basis.arithmetic != Arithmetic::kFloat || basis.bits <= kFloatPrimeBits,
           "floating-point arithmetic needs primes below 2^50");
+  require(!basis.mixed() || basis.bits <= 60, "mixed arithmetic needs primes below 2^60");
   return basis;
 }
 

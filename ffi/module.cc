@@ -143,6 +143,7 @@ NB_MODULE(_jax_he_native, module) {
   module.attr("max_batch_rank") = Operand::kMaxBatchRank;
   module.attr("max_log_degree") = kMaxLogDegree;
   module.attr("max_limbs") = kMaxLimbs;
+  module.attr("max_chain_limbs") = kMaxChainLimbs;
   module.attr("max_ciphertext_size") = kMaxSize;
   module.attr("max_hoisted_keys") = HoistedSwitch::kMaxKeys;
   module.attr("max_lifting_primes") = Lifting::kMaxPrimes;
@@ -152,7 +153,8 @@ NB_MODULE(_jax_he_native, module) {
   nb::enum_<Arithmetic>(module, "Arithmetic", nb::is_arithmetic())
       .value("NARROW", Arithmetic::kNarrow)
       .value("FLOAT", Arithmetic::kFloat)
-      .value("WIDE", Arithmetic::kWide);
+      .value("WIDE", Arithmetic::kWide)
+      .value("MIXED", Arithmetic::kMixed);
   nb::enum_<Avoid>(module, "Avoid", nb::is_arithmetic(), nb::is_flag())
       .value("FLOAT", kAvoidFloat)
       .value("CLUSTERS", kAvoidClusters)
@@ -179,7 +181,6 @@ NB_MODULE(_jax_he_native, module) {
       .value("FOLD", AddIntegers::kFold);
 
   module.def("twiddle_entries", [](i64 degree) { return twiddle_entries(degree); });
-  module.def("twiddle_bytes", [](int arithmetic) { return twiddle_bytes(Arithmetic(arithmetic)); });
 
   nb::dict scratch_rows, scratch_words;
 #define JAX_HE_SCRATCH(Operation, name)                  \

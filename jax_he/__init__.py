@@ -1,6 +1,6 @@
 """Homomorphic encryption as ordinary JAX."""
 
-from jax_he import _jax_version, _pickles, bfv, random, rns, seal  # noqa: F401
+from jax_he import _jax_version, _pickles, bfv, ckks, random, rns, seal  # noqa: F401
 from jax_he._errors import (
     BackendError,
     DecryptionError,
@@ -43,6 +43,7 @@ __all__ = [
     "automorphism",
     "backend",
     "bfv",
+    "ckks",
     "concatenate",
     "dumps",
     "export_checks",

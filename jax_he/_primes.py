@@ -9,6 +9,8 @@ from jax_he._errors import NotIntegerError, OperandTypeError, ParameterError
 
 MAX_DEGREE = 1 << 17
 MAX_MODULI = 64
+# For a scheme that keeps its ciphertexts in NTT form.
+MAX_CHAIN_MODULI = 128
 MAX_BITS = 62
 
 _SMALL_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
@@ -92,9 +94,11 @@ def check_degree(degree: Any) -> int:
     return checked
 
 
-def check_moduli(degree: int, moduli: tuple[int, ...], max_bits: int = MAX_BITS) -> None:
-    if not 1 <= len(moduli) <= MAX_MODULI:
-        raise ParameterError(f"There are {len(moduli)} moduli; use from 1 to {MAX_MODULI}.")
+def check_moduli(
+    degree: int, moduli: tuple[int, ...], max_bits: int = MAX_BITS, most: int = MAX_MODULI
+) -> None:
+    if not 1 <= len(moduli) <= most:
+        raise ParameterError(f"There are {len(moduli)} moduli; use from 1 to {most}.")
     for index, modulus in enumerate(moduli):
         if modulus.bit_length() > max_bits:
             fault = f"has {modulus.bit_length()} bits, and the limit is {max_bits}"

@@ -10,14 +10,14 @@ RowShape make_rows(Call& call, i64 limbs, i64 degree, i64 words) {
 
 }  // namespace
 
-RowShape result_rows(Call& call) {
-  return make_rows(call, call.result_axis(3, kMaxLimbs), call.result_axis(2, 1 << kMaxLogDegree),
+RowShape result_rows(Call& call, int most) {
+  return make_rows(call, call.result_axis(3, most), call.result_axis(2, 1 << kMaxLogDegree),
                    call.result_axis(1, 2));
 }
 
-RowShape operand_rows(Call& call) {
-  return make_rows(call, call.operand_axis(0, 3, kMaxLimbs),
-                   call.operand_axis(0, 2, 1 << kMaxLogDegree), 2);
+RowShape operand_rows(Call& call, int most) {
+  return make_rows(call, call.operand_axis(0, 3, most), call.operand_axis(0, 2, 1 << kMaxLogDegree),
+                   2);
 }
 
 Basis ring_basis(Call& call, const RowShape& rows, bool twiddles) {
@@ -26,10 +26,17 @@ Basis ring_basis(Call& call, const RowShape& rows, bool twiddles) {
   return basis;
 }
 
-Basis scheme_basis(Call& call, const RowShape& rows, int limbs, bool twiddles,
-                   const std::string& prefix) {
+Basis chain_basis(Call& call, const RowShape& rows, int limbs, bool twiddles,
+                  const std::string& prefix) {
   const Basis basis = call.basis(rows.log_degree, limbs, twiddles, prefix);
   call.require(!basis.narrow() && basis.bits <= 60, "needs 64-bit words and primes below 2^60");
+  return basis;
+}
+
+Basis scheme_basis(Call& call, const RowShape& rows, int limbs, bool twiddles,
+                   const std::string& prefix) {
+  const Basis basis = chain_basis(call, rows, limbs, twiddles, prefix);
+  call.require(!basis.mixed(), "needs one arithmetic for all primes");
   return basis;
 }
 
@@ -43,8 +50,8 @@ u32 galois_element(Call& call, const RowShape& rows, bool allow_zero) {
   return element;
 }
 
-int parse_switching(Call& call, int index, const RowShape& rows, SwitchingKey& switching) {
-  const int key_limbs = call.operand_axis(index, 3, kMaxLimbs), special = switching.special;
+int parse_mod_up(Call& call, int index, const RowShape& rows, SwitchingKey& switching, int most) {
+  const int key_limbs = call.operand_axis(index, 3, most), special = switching.special;
   const bool fits = special >= 1 && rows.limbs + special <= key_limbs;
   call.require(fits, "the key must have the ciphertext's primes and at least one special prime");
   if (!fits) return 0;
@@ -52,7 +59,12 @@ int parse_switching(Call& call, int index, const RowShape& rows, SwitchingKey& s
   switching.key = call.operand(
       {SwitchingKey::dnum(key_limbs - special, special), 2, key_limbs, rows.degree, 2});
   switching.mod_up = conversion(call, special, switching.working_limbs(), switching.dnum());
-  switching.mod_down = conversion(call, special, rows.limbs);
+  return key_limbs;
+}
+
+int parse_switching(Call& call, int index, const RowShape& rows, SwitchingKey& switching) {
+  const int key_limbs = parse_mod_up(call, index, rows, switching, kMaxLimbs);
+  if (key_limbs) switching.mod_down = conversion(call, switching.special, rows.limbs);
   return key_limbs;
 }
 

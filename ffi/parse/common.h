@@ -16,20 +16,25 @@ struct RowShape {
 };
 
 // Of the first result, or of the first operand, which then has 64-bit residues.
-RowShape result_rows(Call& call);
-RowShape operand_rows(Call& call);
+RowShape result_rows(Call& call, int most = kMaxLimbs);
+RowShape operand_rows(Call& call, int most = kMaxLimbs);
 
 // Reads a basis of any arithmetic that suits the rows.
 Basis ring_basis(Call& call, const RowShape& rows, bool twiddles);
 // Reads a basis of at least `limbs` primes below 2^60, in 64-bit words.
+Basis chain_basis(Call& call, const RowShape& rows, int limbs, bool twiddles,
+                  const std::string& prefix = "");
+// The same, for an operation whose kernels take one arithmetic for all primes.
 Basis scheme_basis(Call& call, const RowShape& rows, int limbs, bool twiddles,
                    const std::string& prefix = "");
 // Reads one table that holds `count` conversions of one size.
 Conversion conversion(Call& call, int sources, int targets, int count = 1);
 u32 galois_element(Call& call, const RowShape& rows, bool allow_zero);
 
-// Reads the key, which is operand `index`, and the tables of ModUp and ModDown. Returns the key's
-// prime count, or 0 if the key does not fit.
+// Reads the key, which is operand `index` and has at most `most` primes, and the table of ModUp.
+// Returns the key's prime count, or 0 if the key does not fit.
+int parse_mod_up(Call& call, int index, const RowShape& rows, SwitchingKey& switching, int most);
+// The same, and then the table of ModDown.
 int parse_switching(Call& call, int index, const RowShape& rows, SwitchingKey& switching);
 // Reads the tables for lifting the key, if the call has them. The caller sets `lifting.basis`.
 void parse_lifting(Call& call, const RowShape& rows, SwitchingKey& switching);

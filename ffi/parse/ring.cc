@@ -16,13 +16,13 @@ void parse(Call& call, Twiddles& work) {
   const int log_degree = call.attribute("log_degree", kMaxLogDegree);
   call.require(log_degree >= 1, "the degree must be at least 2");
   const Basis& basis = work.basis = call.basis(log_degree, 0, /*twiddles=*/false);
-  work.out = call.first_result(
-      {basis.count, twiddle_entries(basis.degree()), twiddle_bytes(basis.arithmetic) / 4});
+  work.out =
+      call.first_result({basis.twiddle_planes(basis.count), twiddle_entries(basis.degree()), 2});
   call.require(call.batch() == 1, "twiddles have no batch");
 }
 
 void parse(Call& call, Transform& work) {
-  const RowShape rows = result_rows(call);
+  const RowShape rows = result_rows(call, kMaxChainLimbs);
   work.limbs = rows.limbs;
   work.inverse = call.attribute("inverse", 1);
   work.out = call.first_result({rows.limbs, rows.degree, rows.words});
@@ -32,7 +32,7 @@ void parse(Call& call, Transform& work) {
 }
 
 void parse(Call& call, Pointwise& work) {
-  const RowShape rows = result_rows(call);
+  const RowShape rows = result_rows(call, kMaxChainLimbs);
   work.limbs = rows.limbs;
   work.scalar = call.operand_axis(1, 2, rows.degree) == 1;
   work.out = call.first_result({rows.limbs, rows.degree, rows.words});
@@ -42,7 +42,7 @@ void parse(Call& call, Pointwise& work) {
 }
 
 void parse(Call& call, Product& work) {
-  const RowShape rows = result_rows(call);
+  const RowShape rows = result_rows(call, kMaxChainLimbs);
   work.limbs = rows.limbs;
   work.b_transformed = call.attribute("b_transformed", 1);
   work.out = call.first_result({rows.limbs, rows.degree, rows.words});
@@ -53,7 +53,7 @@ void parse(Call& call, Product& work) {
 }
 
 void parse(Call& call, Automorphism& work) {
-  const RowShape rows = result_rows(call);
+  const RowShape rows = result_rows(call, kMaxChainLimbs);
   work.limbs = rows.limbs;
   work.element = galois_element(call, rows, /*allow_zero=*/false);
   work.transformed = call.attribute("transformed", 1);
@@ -95,32 +95,33 @@ void parse(Call& call, Dgt& work) {
 }
 
 void parse(Call& call, Convert& work) {
-  const RowShape rows = result_rows(call);
+  const RowShape rows = result_rows(call, kMaxChainLimbs);
   work.log_degree = rows.log_degree;
   work.has_own = call.attribute("has_own", 1);
   const Correction last = work.has_own ? Correction::kNone : Correction::kRounded;
   work.correction = Correction(call.attribute("correction", i64(last)));
-  const i64 in_limbs = call.operand_axis(0, 3, kMaxLimbs);
+  const i64 in_limbs = call.operand_axis(0, 3, kMaxChainLimbs);
   const int sources = in_limbs - (work.has_own ? rows.limbs : 0);
   call.require(sources >= 1, "a conversion needs a source prime");
+  call.require(sources <= kMaxLimbs, "a conversion takes at most 64 source primes");
   work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
   work.in = call.operand({in_limbs, rows.degree, 2});
   work.conversion = conversion(call, sources, rows.limbs);
 }
 
 void parse(Call& call, MatrixProduct& work) {
-  const RowShape rows = result_rows(call);
+  const RowShape rows = result_rows(call, kMaxChainLimbs);
   work.limbs = rows.limbs;
   work.polys = call.result_axis(4, kMaxAxis), work.outputs = call.result_axis(5, kMaxAxis);
   work.inputs = call.operand_axis(1, 5, kMaxAxis);
   work.out = wide(call.first_result({work.outputs, work.polys, rows.limbs, rows.degree, 2}));
   work.weights = call.operand({work.outputs, work.inputs, rows.limbs, 2});
   work.in = call.operand({work.inputs, work.polys, rows.limbs, rows.degree, 2});
-  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/false);
+  work.basis = chain_basis(call, rows, rows.limbs, /*twiddles=*/false);
 }
 
 void parse(Call& call, InnerProduct& work) {
-  const RowShape rows = result_rows(call);
+  const RowShape rows = result_rows(call, kMaxChainLimbs);
   work.limbs = rows.limbs;
   work.terms = call.operand_axis(0, 5, 1 << 30);
   work.a_size = call.operand_axis(0, 4, kMaxSize);
@@ -128,7 +129,7 @@ void parse(Call& call, InnerProduct& work) {
   work.out = wide(call.first_result({work.a_size + work.b_size - 1, rows.limbs, rows.degree, 2}));
   work.a = call.operand({work.terms, work.a_size, rows.limbs, rows.degree, 2});
   work.b = call.operand({work.terms, work.b_size, rows.limbs, rows.degree, 2});
-  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/false);
+  work.basis = chain_basis(call, rows, rows.limbs, /*twiddles=*/false);
 }
 
 }  // namespace jax_he

@@ -16,16 +16,16 @@ int operand_log_degree(Call& call) {
 }  // namespace
 
 void parse(Call& call, UpdateTag& work) {
-  work.step = tags::Step(call.attribute("step", tags::kGather));
+  work.step = tags::Step(call.attribute("step", tags::kRescaledProduct));
   work.out = words(call.first_result({tags::kWords, 1}));
   if (work.step == tags::kFresh) {
-    const RowShape rows = operand_rows(call);
+    const RowShape rows = operand_rows(call, kMaxChainLimbs);
     work.tag = call.operand({2, rows.limbs, rows.degree, 2});
   } else {
     work.tag = call.operand({tags::kWords, 1});
   }
   work.other = call.operand({tags::other_words(work.step), 1});
-  if (work.step == tags::kRelinearizedProduct) work.key = call.operand({1, 1});
+  if (tags::takes_key(work.step)) work.key = call.operand({1, 1});
   work.constants = call.table(tags::kConstants);
 }
 

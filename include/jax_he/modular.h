@@ -18,6 +18,9 @@ using i64 = std::int64_t;
 using u128 = unsigned __int128;
 
 constexpr int kMaxLimbs = 64;  // primes in a ring
+// Primes in a scheme's chain. Operations that take each prime by itself, and those on ciphertexts
+// in NTT form, allow so many.
+constexpr int kMaxChainLimbs = 128;
 
 // A modulus 2 <= q < 2^62 with its constants, as `limb_row` in jax_he/_runtime/basis.py packs it.
 struct Limb {
@@ -151,6 +154,14 @@ JAX_HE_INLINE u64 shoup_quotient(u64 value, const Limb& limb) {
 // Montgomery reduction: x / 2^64 mod q, in (0, x / 2^64 + q]. `inverse` is q^-1 mod 2^64.
 JAX_HE_INLINE u64 montgomery_reduce(u128 x, u64 q, u64 inverse) {
   return u64(x >> 64) + q - mul_high(u64(x) * inverse, q);
+}
+
+JAX_HE_INLINE int count_ones(u64 x) {
+#ifdef __CUDA_ARCH__
+  return __popcll(x);
+#else
+  return __builtin_popcountll(x);
+#endif
 }
 
 // The low `bits` bits of x, reversed. Needs 1 <= bits <= 32.

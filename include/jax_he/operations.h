@@ -296,13 +296,75 @@ struct HoistedSwitch : Work {
   }
 };
 
+// ---- RLWE in NTT form, which operands and results keep. jax_he/_ops/ntt_switch.py ----
+
+// ModDown of rows for the first `limbs` primes of a basis and for its last `special` ones: by the
+// special primes, and then, to rescale, by the last of the others. A quotient is x / divisor plus a
+// term that depends only on the dropped rows, so only those go back to coefficients.
+struct Division {
+  int limbs, special;
+  bool rescale;
+  // Special primes -> the last prime, with own residues. Only if both are dropped.
+  Conversion last;
+  // Dropped primes -> kept ones. Each target's `own` is 1 / divisor.
+  Conversion terms;
+
+  JAX_HE_INLINE int kept() const { return limbs - rescale; }
+  JAX_HE_INLINE int dropped() const { return special + rescale; }
+};
+
+struct NttModDown : Work {
+  Basis basis;
+  Division division;
+  Operand in;  // [limbs + special, N]
+  u64* out;    // [division.kept(), N]
+  Scratch scratch;
+
+  static i64 scratch_rows(int dropped) { return dropped; }
+};
+
+// What both key switches in NTT form are given. They use neither `switching.mod_down` nor lifting.
+// Polynomials that are not switched join the key product times P, so that ModDown restores them.
+struct NttKeyWork : Work {
+  Basis basis;
+  SwitchingKey switching;
+  const u64* special_product;  // [limbs], the residues of P
+  u64* out;
+  Scratch scratch;
+};
+
+// Relinearizes the product of the pairs x and y, or else does to x what KeySwitch does. `out` is
+// [2, division.kept(), N].
+struct NttSwitch : NttKeyWork {
+  Division division;
+  u32 element;
+  bool multiplies;
+  Operand x, y;
+
+  static i64 scratch_rows(int limbs, int special) {
+    return (SwitchingKey::dnum(limbs, special) + 2) * (limbs + special) + 4 * limbs;
+  }
+};
+
+// HoistedSwitch without its ModDown: `out` is [count, 2, limbs + special, N].
+struct HoistedProducts : NttKeyWork {
+  int count;
+  i64 key_offsets[HoistedSwitch::kMaxKeys];
+  const u64* elements;
+  Operand in;  // [2, limbs, N]
+
+  static i64 scratch_rows(int limbs, int special) {
+    return SwitchingKey::dnum(limbs, special) * (limbs + special) + limbs;
+  }
+};
+
 // ---- Tags: 32-bit words, but for a Norm's input. Constants are a table [tags::kConstants] ----
 
 struct UpdateTag : Work {
   tags::Step step;
   Operand tag;    // [tags::kWords], or for kFresh the pair, which is not read
   Operand other;  // [tags::other_words(step)]
-  Operand key;    // [1], for kRelinearizedProduct alone
+  Operand key;    // [1], if tags::takes_key(step)
   const u64* constants;
   u32* out;  // [tags::kWords]
 };
@@ -449,37 +511,40 @@ struct Collect : ConvolutionWork {
 
 // Every operation with the name of its target. This list declares its `parse` and both of its
 // `run` functions, and registers its handlers.
-#define JAX_HE_OPERATIONS(X)       \
-  X(Twiddles, twiddles)            \
-  X(Transform, transform)          \
-  X(Pointwise, pointwise)          \
-  X(Product, product)              \
-  X(Automorphism, automorphism)    \
-  X(FromWords, from_words)         \
-  X(ToWords, to_words)             \
-  X(Dgt, dgt)                      \
-  X(ChaCha, chacha)                \
-  X(Entropy, entropy)              \
-  X(Sample, sample)                \
-  X(Convert, convert)              \
-  X(MatrixProduct, matrix_product) \
-  X(InnerProduct, inner_product)   \
-  X(EncryptZero, encrypt_zero)     \
-  X(EncryptKey, encrypt_key)       \
-  X(Phase, phase)                  \
-  X(KeySwitch, key_switch)         \
-  X(HoistedSwitch, hoisted_switch) \
-  X(UpdateTag, update_tag)         \
-  X(SumTags, sum_tags)             \
-  X(Norm, norm)                    \
-  X(Judge, judge)                  \
-  X(Multiply, multiply)            \
-  X(AddMessage, add_message)       \
-  X(LiftMessage, lift_message)     \
-  X(RoundPhase, round_phase)       \
-  X(NoiseBits, noise_bits)         \
-  X(AddIntegers, add_integers)     \
-  X(Spread, spread)                \
+#define JAX_HE_OPERATIONS(X)           \
+  X(Twiddles, twiddles)                \
+  X(Transform, transform)              \
+  X(Pointwise, pointwise)              \
+  X(Product, product)                  \
+  X(Automorphism, automorphism)        \
+  X(FromWords, from_words)             \
+  X(ToWords, to_words)                 \
+  X(Dgt, dgt)                          \
+  X(ChaCha, chacha)                    \
+  X(Entropy, entropy)                  \
+  X(Sample, sample)                    \
+  X(Convert, convert)                  \
+  X(MatrixProduct, matrix_product)     \
+  X(InnerProduct, inner_product)       \
+  X(EncryptZero, encrypt_zero)         \
+  X(EncryptKey, encrypt_key)           \
+  X(Phase, phase)                      \
+  X(KeySwitch, key_switch)             \
+  X(HoistedSwitch, hoisted_switch)     \
+  X(NttModDown, ntt_mod_down)          \
+  X(NttSwitch, ntt_switch)             \
+  X(HoistedProducts, hoisted_products) \
+  X(UpdateTag, update_tag)             \
+  X(SumTags, sum_tags)                 \
+  X(Norm, norm)                        \
+  X(Judge, judge)                      \
+  X(Multiply, multiply)                \
+  X(AddMessage, add_message)           \
+  X(LiftMessage, lift_message)         \
+  X(RoundPhase, round_phase)           \
+  X(NoiseBits, noise_bits)             \
+  X(AddIntegers, add_integers)         \
+  X(Spread, spread)                    \
   X(Collect, collect)
 
 }  // namespace jax_he

@@ -22,7 +22,11 @@ enum Step {
   kProduct,
   kSwitch,
   kRelinearizedProduct,
-  kGather
+  kGather,
+  kClaim,
+  kAddBound,
+  kRealProduct,
+  kRescaledProduct
 };
 enum Refusal : u32 { kMixedKeys = 1, kOtherKey = 8, kNoiseSpent = 16, kNotVouchedFor = 32 };
 
@@ -142,10 +146,26 @@ JAX_HE_INLINE Tag product(const Tag& x, const Tag& y, const u64* constants) {
   return both;
 }
 
+JAX_HE_INLINE Tag real_product(const Tag& x, const Tag& y, const u64* scales) {
+  Tag both = x + y;
+  both.deviation = plus(times(x.deviation, scales[1]), times(y.deviation, scales[0]));
+  both.spread = times(x.spread, y.spread);
+  ++both.depth;
+  return both;
+}
+
+JAX_HE_INLINE Tag affine(const Tag& x, const u64* constants) {
+  return x.scaled(constants[0]) + noise_of(x.key, constants[1]);
+}
+
+constexpr bool takes_key(Step step) {
+  return step == kRelinearizedProduct || step == kRescaledProduct;
+}
+
 // How many words the second operand of a step has.
 constexpr int other_words(Step step) {
   if (step == kFresh || step == kFlag || step == kSwitch) return 1;
-  return step == kScale || step == kPolynomial ? kNormWords : kWords;
+  return step == kScale || step == kPolynomial || step == kAddBound ? kNormWords : kWords;
 }
 
 JAX_HE_INLINE Tag updated(Step step, const u32* tag, const u32* other, const u32* key,
@@ -159,7 +179,7 @@ JAX_HE_INLINE Tag updated(Step step, const u32* tag, const u32* other, const u32
     case kAdd:
       return x + Tag::read(other);
     case kAffine:
-      return x.scaled(constants[0]) + noise_of(x.key, constants[1]);
+      return affine(x, constants);
     case kScale:
       return x.scaled(other[0]);
     case kPolynomial:
@@ -170,6 +190,17 @@ JAX_HE_INLINE Tag updated(Step step, const u32* tag, const u32* other, const u32
       return x + added_by(other[0], constants[0]);
     case kRelinearizedProduct:
       return product(x, Tag::read(other), constants) + added_by(*key, constants[5]);
+    case kClaim:
+      x.spread = constants[0];
+      return x;
+    case kAddBound:
+      x.spread = plus(x.spread, other[0]);
+      return x + noise_of(x.key, constants[0]);
+    case kRealProduct:
+      return real_product(x, Tag::read(other), constants);
+    case kRescaledProduct:
+      x = real_product(x, Tag::read(other), constants) + added_by(*key, constants[2]);
+      return affine(x, constants + 3);
     default:
       x.spread = least(x.spread, times(x.deviation, constants[0]));
       return x;

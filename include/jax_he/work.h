@@ -12,6 +12,7 @@ enum class Arithmetic {
   kNarrow,  // primes below 2^30 in 32-bit words; 8 bytes a twiddle
   kFloat,   // primes below 2^50 in 64-bit words; 8 bytes a twiddle
   kWide,    // primes below 2^62 in 64-bit words; 16 bytes a twiddle
+  kMixed,   // kFloat or kWide for each prime, all below 2^60
 };
 
 constexpr int kNarrowPrimeBits = 30, kFloatPrimeBits = 50, kWidePrimeBits = 62;
@@ -31,6 +32,7 @@ constexpr int kSpareTwiddles = 16;
 
 JAX_HE_INLINE i64 twiddle_entries(i64 degree) { return degree + kSpareTwiddles; }
 
+// Under kMixed, a wide prime takes twice this.
 JAX_HE_INLINE int twiddle_bytes(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::kWide ? 16 : 8;
 }
@@ -42,9 +44,44 @@ struct Basis {
   int count, log_degree;
   int bits;  // of the largest prime
   Arithmetic arithmetic;
+  // For kMixed: the bits of the largest floating-point prime, and a mask of the wide ones.
+  int float_bits;
+  u64 wide_low, wide_high;
 
   JAX_HE_INLINE i64 degree() const { return i64{1} << log_degree; }
   JAX_HE_INLINE bool narrow() const { return arithmetic == Arithmetic::kNarrow; }
+  JAX_HE_INLINE bool mixed() const { return arithmetic == Arithmetic::kMixed; }
+  JAX_HE_INLINE bool is_wide(int prime) const {
+    return mixed() ? wide_mask() >> prime & 1 : arithmetic == Arithmetic::kWide;
+  }
+
+  // The size of the first primes' twiddles, in units of 8 bytes for each entry.
+  JAX_HE_INLINE int twiddle_planes(int primes) const {
+    if (!mixed()) return primes * (twiddle_bytes(arithmetic) / 8);
+    const u128 below = primes ? wide_mask() << (kMaxChainLimbs - primes) : 0;
+    return primes + count_ones(u64(below)) + count_ones(u64(below >> 64));
+  }
+
+  // The primes from number `first` on.
+  JAX_HE_INLINE Basis from(int first) const {
+    Basis rest = *this;
+    rest.limbs += first, rest.count -= first;
+    if (twiddles)
+      rest.twiddles =
+          static_cast<const u64*>(twiddles) + twiddle_planes(first) * twiddle_entries(degree());
+    rest.wide_low = wide_mask() >> first, rest.wide_high = wide_mask() >> first >> 64;
+    return rest;
+  }
+  // The same under the arithmetic of prime `first`, which serves as far as the others share it.
+  JAX_HE_INLINE Basis run_from(int first) const {
+    Basis run = from(first);
+    if (mixed()) run.arithmetic = is_wide(first) ? Arithmetic::kWide : Arithmetic::kFloat;
+    if (mixed() && !is_wide(first)) run.bits = float_bits;
+    return run;
+  }
+
+ private:
+  JAX_HE_INLINE u128 wide_mask() const { return u128(wide_high) << 64 | wide_low; }
 };
 
 // An input that broadcasts over the flattened batch. A run is a maximal group of adjacent batch

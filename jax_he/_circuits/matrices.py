@@ -113,7 +113,7 @@ def matvec(matrix: Matrix, x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphert
             sums[..., middle:], element, with_last_axis(keys), "matvec"
         )
     product = doubling_sum(sums[..., 0], high, keys, "matvec")
-    return product._as_valid_as(matrix)._finish_product()
+    return product._as_valid_as(matrix)._finish_product(matrix)
 
 
 def required_elements(params: RlweParameters, shape: Sequence[int] | None) -> tuple[int, ...]:

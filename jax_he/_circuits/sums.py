@@ -63,7 +63,8 @@ def inner_product(
         return x._inner_product(y)
     first, second = x._checked_factors(y)  # type: ignore[arg-type]
     spread = with_last_axis(keys)
-    return relinearize(relinearize(first, spread)._inner_product(relinearize(second, spread)), keys)
+    total = relinearize(first, spread)._inner_product(relinearize(second, spread))
+    return relinearize(total, keys)._settled()
 
 
 def dot(

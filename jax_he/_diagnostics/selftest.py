@@ -22,10 +22,18 @@ def _chain(degree: int, bits: int, limbs: int) -> Chain:
     return Chain(degree, every[:-1], special=every[-1:])
 
 
+def _mixed_chain(degree: int, bits: list[int], special_bits: list[int]) -> Chain:
+    every = primes(degree, bits + special_bits)
+    return Chain(degree, every[: len(bits)], every[len(bits) :], centred=True, mixed=True)
+
+
 def _fixed_groups() -> Iterator[tuple[str, Cases]]:
     # A chain so long, and a batch so large, that a GPU lifts the key.
     lifted = schemes.evaluation_cases(_chain(64, bits=60, limbs=7), t=65537, limbs=7, batch=16)
     yield "Lifted keys", {"rotate": lifted["rotate"]}
+    # Long enough for the tensor cores to convert its digits.
+    hybrid = schemes.ntt_form_cases(_mixed_chain(128, [60, 40, 40], [50, 50]))
+    yield "Several special primes", {"multiply": hybrid["NTT form: multiply"]}
     # Long enough for carries to cross the GPU's tiles.
     yield (
         "Long integers",
@@ -49,6 +57,7 @@ def _sized_group(degree: int, bits: int) -> tuple[str, Cases]:
         chain = _chain(degree, bits, limbs=2)
         cases |= {"ChaCha20": schemes.chacha_case()} | schemes.key_switching_cases(chain, limbs=2)
         cases |= schemes.bfv_cases(chain, t=(1 << bits // 2) + 1)
+        cases |= schemes.ntt_form_cases(_mixed_chain(degree, [bits, 40, 40], [bits]))
     count = sum(not case.is_variant for case in cases.values())
     return f"N = {degree}, {bits}-bit primes, {count} operations", cases
 

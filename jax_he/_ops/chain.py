@@ -28,20 +28,32 @@ class Chain:
     # The primes in each gadget digit; by default, as many as there are special primes. A key switch
     # adds noise in proportion to the largest product of a digit's primes, divided by P.
     digit_width: int | None = None
+    # Whether conversions from several primes are centred. A bias that all coefficients share adds
+    # up in the slots of the lowest frequencies, which matters where noise is part of the message.
+    centred: bool = False
+    mixed: bool = False  # see `Basis`
+
+    def basis_of(self, primes: Primes) -> Basis:
+        return Basis(self.degree, primes, mixed=self.mixed)
 
     @functools.cached_property
     def basis(self) -> Basis:
         """Every prime, in the order of a key's rows."""
-        return Basis(self.degree, self.moduli + self.special)
+        return self.basis_of(self.moduli + self.special)
 
     def working_basis(self, limbs: int) -> Basis:
         """The primes of QP at a level, modulo which key switching works."""
-        return Basis(self.degree, self.moduli[:limbs] + self.special)
+        return self.basis_of(self.moduli[:limbs] + self.special)
 
     def digits(self, limbs: int) -> list[Primes]:
         """The primes of each gadget digit at a level. Their number is dnum."""
         primes, width = self.moduli[:limbs], self.digit_width or len(self.special)
         return [primes[start : start + width] for start in range(0, limbs, width)]
+
+    @property
+    def centres_digits(self) -> bool:
+        """Digits of one prime lie in [0, q) in any case, as SEAL's do."""
+        return self.centred and (self.digit_width or len(self.special)) > 1
 
     @property
     def fuses_key_switch(self) -> bool:

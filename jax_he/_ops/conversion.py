@@ -88,9 +88,24 @@ def crt_sum(terms: jax.Array, primes: Primes, targets: Primes) -> jax.Array:
     return modular.dot(terms[..., None, :], cofactors, -3, Moduli.of(targets))
 
 
-def fast_convert(x: jax.Array, primes: Primes, targets: Primes) -> jax.Array:
-    """x + a * Q modulo each target, for some 0 <= a < len(primes)."""
-    return crt_sum(crt_terms(x, primes), primes, targets)
+def centre(primes: Primes) -> int:
+    """The mean of `crt_sum`, about len(primes) * Q / 2."""
+    return sum(q // 2 * (math.prod(primes) // q) for q in primes)
+
+
+def _plus(x: jax.Array, constant: int, primes: Primes) -> jax.Array:
+    return modular.add(x, column([constant % q for q in primes]), Moduli.of(primes))
+
+
+def fast_convert(x: jax.Array, primes: Primes, targets: Primes, centred: bool = False) -> jax.Array:
+    """x + a * Q modulo each target, for some 0 <= a < len(primes).
+
+    If it is centred, a is lower by about half of that, so that the result is 0 on average.
+    """
+    if not centred:
+        return crt_sum(crt_terms(x, primes), primes, targets)
+    offset = centre(primes)
+    return _plus(fast_convert(_plus(x, offset, primes), primes, targets), -offset, targets)
 
 
 def pack_conversion(
@@ -117,11 +132,13 @@ def pack_conversion(
     return packed
 
 
-def pack_fast_conversion(primes: Primes, targets: Primes, padded_sources: int = 0) -> list[int]:
-    product = math.prod(primes)
+def pack_fast_conversion(
+    primes: Primes, targets: Primes, padded_sources: int = 0, centred: bool = False
+) -> list[int]:
+    product, offset = math.prod(primes), centre(primes) * centred
     return pack_conversion(
-        [SourcePrime(q, scale=cofactor_inverse(primes, q)) for q in primes],
-        [TargetPrime(p) for p in targets],
+        [SourcePrime(q, cofactor_inverse(primes, q), offset=q // 2 * centred) for q in primes],
+        [TargetPrime(p, bias=-offset) for p in targets],
         lambda q, _: product // q,
         padded_sources,
     )
@@ -174,25 +191,33 @@ def convert(source: Basis, target: Basis, x: Array) -> jax.Array:
     )[0]
 
 
-def divide_reference(kept: Primes, dropped: Primes, x: jax.Array) -> jax.Array:
+def rounding_offset(dropped: Primes, centred: bool) -> int:
+    """The two are equal for one prime."""
+    return centre(dropped) if centred else math.prod(dropped) // 2
+
+
+def divide_reference(
+    kept: Primes, dropped: Primes, x: jax.Array, centred: bool = False
+) -> jax.Array:
     """(x + h - fast_convert(x + h mod P)) / P, for P the dropped primes' product and h = P // 2.
 
     With one dropped prime that is x / P rounded to nearest. With k, it may be up to k - 1 less.
+    If it is centred, h is larger, and the error is the sum of k that lie within 1/2 of zero.
     """
     if not dropped:
         return x
-    divisor, primes = math.prod(dropped), kept + dropped
-    x = modular.add(x, column([divisor // 2 % q for q in primes]), Moduli.of(primes))
+    divisor, x = math.prod(dropped), _plus(x, rounding_offset(dropped, centred), kept + dropped)
     remainder = fast_convert(x[..., len(kept) :, :], dropped, kept)
     multiple = modular.subtract(x[..., : len(kept), :], remainder, Moduli.of(kept))
     return scale(multiple, lambda q: pow(divisor, -1, q), kept)
 
 
 @functools.lru_cache(maxsize=4 * CACHED_BASES)
-def division_table(kept: Primes, dropped: Primes, has_own: bool = True) -> Table:
+def division_table(
+    kept: Primes, dropped: Primes, has_own: bool = True, centred: bool = False
+) -> Table:
     """Without own residues, it divides as if x were 0 modulo the kept primes."""
-    divisor = math.prod(dropped)
-    half = divisor // 2
+    divisor, half = math.prod(dropped), rounding_offset(dropped, centred)
     scales = {q: cofactor_inverse(dropped, q) for q in dropped}
     reciprocals = {p: pow(divisor, -1, p) for p in kept}
     return Table(

@@ -37,7 +37,7 @@ def _transform(chain: Chain, transform: Callable[[Basis, Array], jax.Array], x: 
     if limbs == len(chain.moduli):
         return transform(chain.basis, x)
     in_q = transform(chain.basis, x[..., :limbs, :, :])
-    in_p = transform(Basis(chain.degree, chain.special), x[..., limbs:, :, :])
+    in_p = transform(chain.basis_of(chain.special), x[..., limbs:, :, :])
     return jnp.concatenate([in_q, in_p], -3)
 
 
@@ -60,9 +60,14 @@ def mod_up_reference(chain: Chain, x: jax.Array) -> jax.Array:
     """In coefficient form."""
     limbs = x.shape[-2]
     working, digits = chain.working_basis(limbs).moduli, _digit_rows(chain, limbs)
-    if len(digits) == limbs:  # Converting from one prime is a reduction.
+    if (
+        len(digits) == limbs and not chain.centres_digits
+    ):  # Converting from one prime is a reduction.
         return modular.reduce(x[..., None, :], Moduli.of(working))
-    raised = [conversion.fast_convert(x[..., rows, :], primes, working) for primes, rows in digits]
+    raised = [
+        conversion.fast_convert(x[..., rows, :], primes, working, chain.centres_digits)
+        for primes, rows in digits
+    ]
     return jnp.stack(raised, -3)
 
 

@@ -226,7 +226,7 @@ def matrix_product(basis: Basis, weights: Array, x: Array) -> jax.Array:
     )[0]
 
 
-def _inner_product(basis: Basis, a: jax.Array, b: jax.Array) -> jax.Array:
+def inner_product_reference(basis: Basis, a: jax.Array, b: jax.Array) -> jax.Array:
     m, size = moduli_of(basis, a), b.shape[-3]
     sums = modular.dot(a[..., None, :, :, :], b[..., None, :, :], -5, m)
     batch = [(0, 0)] * (sums.ndim - 4)
@@ -244,7 +244,7 @@ def inner_product(basis: Basis, a: Array, b: Array) -> jax.Array:
     are 2. The primes are below 2^60.
     """
     return run(
-        _inner_product,
+        inner_product_reference,
         (basis,),
         [(a, 5), (b, 5)],
         [(a.shape[-4] + b.shape[-4] - 1, *a.shape[-3:])],

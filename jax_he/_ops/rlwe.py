@@ -22,7 +22,7 @@ def _encrypt_zero(chain: Chain, seed: jax.Array, key: jax.Array) -> jax.Array:
     u = ring.forward_reference(basis, small(Distribution.TERNARY, 1, seed))
     masked = ring.inverse_reference(basis, modular.multiply(u, key, m))
     noisy = modular.add(masked, small(chain.error, 2, seed), m)
-    return conversion.divide_reference(chain.moduli, chain.special, noisy)
+    return conversion.divide_reference(chain.moduli, chain.special, noisy, chain.centred)
 
 
 def _encrypt_zero_in_steps(chain: Chain, seed: Array, key: Array) -> jax.Array:
@@ -43,7 +43,7 @@ def encrypt_zero(chain: Chain, seed: Array, key: Array) -> jax.Array:
     def target() -> Target:
         return Target(
             "encrypt_zero",
-            tables=[conversion.division_table(chain.moduli, chain.special)],
+            tables=[conversion.division_table(chain.moduli, chain.special, centred=chain.centred)],
             bases=[chain.basis],
             transforms=True,
             scratch_rows=backend.extension().scratch_rows["encrypt_zero"](key.shape[-3]),
@@ -149,17 +149,23 @@ def key_switch_in_steps(chain: Chain, x: Array, key: Array, element: int = 0) ->
 
 
 @functools.lru_cache(maxsize=4 * CACHED_BASES)
-def switching_tables(chain: Chain, limbs: int) -> list[Table]:
-    """`mod_up` and `mod_down` of a `SwitchingKey` (include/jax_he/operations.h)."""
+def mod_up_table(chain: Chain, limbs: int) -> Table:
     working, width = chain.working_basis(limbs).moduli, len(chain.special)
-    mod_up = Table(
+    return Table(
         word
         for digit in chain.digits(limbs)
         for word in conversion.pack_fast_conversion(
-            digit, working, padded_sources=width - len(digit)
+            digit, working, width - len(digit), chain.centres_digits
         )
     )
-    return [mod_up, conversion.division_table(chain.moduli[:limbs], chain.special)]
+
+
+def switching_tables(chain: Chain, limbs: int) -> list[Table]:
+    """`mod_up` and `mod_down` of a `SwitchingKey` (include/jax_he/operations.h)."""
+    return [
+        mod_up_table(chain, limbs),
+        conversion.division_table(chain.moduli[:limbs], chain.special),
+    ]
 
 
 def key_switch(chain: Chain, x: Array, key: Array, element: int = 0) -> jax.Array:

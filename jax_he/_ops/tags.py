@@ -49,6 +49,11 @@ class Step(enum.IntEnum):
     SWITCH = 7  # the key's fingerprint; the noise that it adds
     RELINEARIZED_PRODUCT = 8  # a product's, then a switch's
     GATHER = 9  # nothing; the spread over the deviation, at most
+    # The rest are for real messages, whose `spread` is a bound on the slots instead.
+    CLAIM = 10  # nothing; the bound
+    ADD_BOUND = 11  # the norm of a message; the noise of its rounding
+    REAL_PRODUCT = 12  # another tag; the two scales
+    RESCALED_PRODUCT = 13  # a real product's, then a switch's, then an affine step's
 
 
 class Refusal(enum.IntEnum):
@@ -142,6 +147,17 @@ def _product(
     return both._replace(deviation=noise, spread=noise, depth=both.depth + 1)
 
 
+def _real_product(x: Fields, y: Fields, x_scale: int, y_scale: int) -> Fields:
+    """Each noise grows by the other's message, which is taken to be no larger than 1."""
+    both, deviation = x.plus(y), plus(times(x.deviation, y_scale), times(y.deviation, x_scale))
+    spread = times(x.spread, y.spread)
+    return both._replace(deviation=deviation, spread=spread, depth=both.depth + 1)
+
+
+def _affine(x: Fields, factor: int, noise: int) -> Fields:
+    return x.scaled(factor).plus(_noise_of(x.key, noise))
+
+
 def _update(step: Step, constants: tuple[int, ...], *operands: jax.Array) -> jax.Array:
     other = _unpacked(operands[1])
     if step == Step.FRESH:
@@ -153,7 +169,7 @@ def _update(step: Step, constants: tuple[int, ...], *operands: jax.Array) -> jax
         case Step.ADD:
             x = x.plus(Fields(*other))
         case Step.AFFINE:
-            x = x.scaled(constants[0]).plus(_noise_of(x.key, constants[1]))
+            x = _affine(x, *constants)
         case Step.SCALE:
             x = x.scaled(other[0])
         case Step.POLYNOMIAL:
@@ -167,6 +183,15 @@ def _update(step: Step, constants: tuple[int, ...], *operands: jax.Array) -> jax
             x = x.plus(_added_by(_unpacked(operands[2])[0], constants[-1]))
         case Step.GATHER:
             x = x._replace(spread=jnp.minimum(x.spread, times(x.deviation, *constants)))
+        case Step.CLAIM:
+            x = x._replace(spread=constants[0])
+        case Step.ADD_BOUND:
+            x = x._replace(spread=plus(x.spread, other[0])).plus(_noise_of(x.key, constants[0]))
+        case Step.REAL_PRODUCT:
+            x = _real_product(x, Fields(*other), *constants)
+        case Step.RESCALED_PRODUCT:
+            x = _real_product(x, Fields(*other), *constants[:2])
+            x = _affine(x.plus(_added_by(_unpacked(operands[2])[0], constants[2])), *constants[3:])
     return x.words()
 
 

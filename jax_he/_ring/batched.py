@@ -90,6 +90,10 @@ class Batched:
             fields[name] = jax.tree.map(lambda *xs, rank=rank: function(rank, *xs), *parts)
         return self._replace(**fields)
 
+    def _matched(self, others: Sequence[Self]) -> list[Self]:
+        """Values of this class, this one among them, as they must be to share a batch."""
+        return list(others)
+
     def _require_compatible(self, other: Self) -> None:
         """Raises unless both have the same metadata and core shapes."""
         cores = [
@@ -251,12 +255,15 @@ def _batch_axis(axis: Any, rank: int) -> int:
     return index % rank
 
 
-def _require_alike(values: Sequence[Batched], function: str) -> None:
+def _alike(values: Sequence[Value], function: str) -> list[Value]:
     for value in values:
         if not isinstance(value, Batched) or type(value) is not type(values[0]):
             kinds = " and ".join(sorted({type(v).__name__ for v in values}))
             raise OperandTypeError(f"{function} takes jax-he values of one type, but got {kinds}.")
-        values[0]._require_compatible(value)
+    matched = values[0]._matched(values)
+    for value in matched:
+        matched[0]._require_compatible(value)
+    return matched
 
 
 def _listed(values: Sequence[Value], function: str) -> list[Value]:
@@ -265,8 +272,7 @@ def _listed(values: Sequence[Value], function: str) -> list[Value]:
     values = list(values)
     if not values:
         raise MismatchError(f"{function} needs at least one value.")
-    _require_alike(values, function)
-    return values
+    return _alike(values, function)
 
 
 def stack(values: Sequence[Value], axis: int = 0) -> Value:
@@ -309,7 +315,7 @@ def _as_mask(condition: Any) -> jax.Array:
 def where(condition: Any, x: Value, y: Value) -> Value:
     """`x` where a clear condition holds and `y` elsewhere, broadcast over the batch axes."""
     require_type(x, Batched, "he.where's second argument")
-    _require_alike([x, y], "he.where")
+    x, y = _alike([x, y], "he.where")
     mask = _as_mask(condition)
     broadcast_batches(mask.shape, x.shape, y.shape)
 

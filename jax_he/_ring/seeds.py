@@ -49,6 +49,7 @@ class Purpose(enum.IntEnum):
     EVALUATION_KEYS = 3
     PUBLIC_ENCRYPTION = 4
     SECRET_ENCRYPTION = 5
+    FLOODING = 6
 
 
 class Key(Secret):

@@ -11,13 +11,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 
 from jax_he._errors import Fault
-from jax_he._ops import conversion, hoisting, ring, rlwe
+from jax_he._ops import conversion, hoisting, ntt_switch, ring, rlwe
 from jax_he._ops.tags import total as total_tag
 from jax_he._ring import integers
 from jax_he._ring.batched import Batched
 from jax_he._rlwe import noise, tag
 from jax_he._rlwe.keys import SwitchingKey
-from jax_he._rlwe.plaintext import NttPlaintext, Plaintext
+from jax_he._rlwe.plaintext import NttPlaintext, Plaintext, leading_rows
 from jax_he._runtime.basis import Basis
 from jax_he._runtime.words import Array, is_traced
 
@@ -84,8 +84,22 @@ class Arithmetic(Batched):
         """Both operands at one level, or an error."""
         raise NotImplementedError
 
-    def _finish_product(self) -> Self:
-        """What follows any product or sum of products, such as a rescale."""
+    def _aligned_factors(self, other: Self) -> tuple[Self, Self]:
+        """The same for a product, which may ask less of them than a sum."""
+        return self._aligned(other)
+
+    def _start_product(self, factor: Any) -> tuple[Self, Any]:
+        """This ciphertext and a clear factor, ready to be multiplied."""
+        if isinstance(factor, NttPlaintext):
+            return self, factor._replace(_words=leading_rows(factor, self.level, "he.ntt"))
+        return self, factor
+
+    def _finish_product(self, factor: Any) -> Self:
+        """What follows a product or a sum of products with that factor, such as a rescale."""
+        return self
+
+    def _settled(self) -> Self:
+        """With whatever `_finish_product` has left for after the relinearization."""
         return self
 
     # What every scheme gets.
@@ -175,18 +189,18 @@ class Arithmetic(Batched):
 
     def _switched(self, key: SwitchingKey) -> Self:
         """The automorphism that the key is for, or the relinearization."""
-        x = self._in_form(False)
-        words = rlwe.key_switch(self.params._chain, x._words, key.words, key.element)
-        switched = x._replace(_words=words, _tag=self._switched_tag(key))
-        return switched._in_form(self.ntt_form)
+        switch = ntt_switch.switch if self.ntt_form else rlwe.key_switch
+        words = switch(self.params._chain, self._words, key.words, key.element)
+        return self._replace(_words=words, _tag=self._switched_tag(key))
 
     def _hoisted(self, keys: Sequence[SwitchingKey]) -> Self:
         """Several automorphisms with one ModUp, along a new last batch axis."""
-        x, elements = self._in_form(False), tuple(key.element for key in keys)
-        words = hoisting.switch(self.params._chain, elements, x._words, *(k.words for k in keys))
+        elements = tuple(key.element for key in keys)
+        switch = ntt_switch.hoisted if self.ntt_form else hoisting.switch
+        words = switch(self.params._chain, elements, self._words, *(k.words for k in keys))
         tags = self._switched_tag(keys[0])[..., None, :, :]
         tags = jnp.repeat(tags, len(keys), -1 - tag.RANK)
-        return x._replace(_words=words, _tag=tags)._in_form(self.ntt_form)
+        return self._replace(_words=words, _tag=tags)
 
     def _gathered(self, first: Self, doublings: int) -> Self:
         """Notes that this is the sum of `first` under the last few doubling automorphisms."""
@@ -195,10 +209,14 @@ class Arithmetic(Batched):
     def _without_last_prime(self) -> Self:
         """A ModDown: the polynomials divided by their last prime, and rounded."""
         *kept, last = self.params.moduli[: self.level]
-        x = self._in_form(False)
-        words = conversion.divide(tuple(kept), (last,), x._words)
+        if self.ntt_form:
+            words = ntt_switch.mod_down(
+                self.params._chain, self._words, special=False, rescale=True
+            )
+        else:
+            words = conversion.divide(tuple(kept), (last,), self._words)
         tags = tag.noisier(self._tag, noise.mod_down(self.params.degree, 1), -math.log2(last))
-        return x._replace(_words=words, _tag=tags)._in_form(self.ntt_form)
+        return self._replace(_words=words, _tag=tags)
 
     def _shifted(self, power: Array) -> Self:
         """Times X^power, for integers that broadcast with the batch."""

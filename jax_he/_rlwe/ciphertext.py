@@ -13,7 +13,7 @@ from jax_he._rlwe.arithmetic import Arithmetic
 from jax_he._rlwe.array_protocols import ArrayProtocols
 from jax_he._rlwe.keys import SwitchingKey
 from jax_he._rlwe.parameters import require_same
-from jax_he._rlwe.plaintext import ClearOperand, NttPlaintext, Plaintext, all_valid, leading_rows
+from jax_he._rlwe.plaintext import ClearOperand, NttPlaintext, Plaintext, all_valid
 from jax_he._runtime.mechanism import broadcast_batches
 
 # The most polynomials of a ciphertext, as in SEAL.
@@ -40,29 +40,26 @@ class Ciphertext(ArrayProtocols, Arithmetic):
                 f"{_FORMS[not self.ntt_form]}. Call he.{'intt' if self.ntt_form else 'ntt'} first."
             )
 
-    def _checked_pair(self, other: Self) -> tuple[Self, Self]:
+    def _require_same_kind(self, other: Self) -> None:
         require_same(self.params, other.params)
         if type(self) is not type(other):
             raise MismatchError(
                 f"{self!r} and {other!r} do not mix. A function that is planned or run in the "
                 "clear must take every ciphertext as an argument."
             )
-        return self._aligned(other)
 
     def _checked_factors(self, other: Self) -> tuple[Self, Self]:
-        pair = self._checked_pair(other)
+        self._require_same_kind(other)
+        pair = self._aligned_factors(other)
         for factor in pair:
             factor._require_working_form("a product of ciphertexts")
         return pair
 
     def _checked_plaintext(self, pt: Any) -> Any:
-        """With no more moduli than this ciphertext."""
         _require_argument(self)
         require_same(self.params, pt.params)
         broadcast_batches(self.shape, pt.shape)
         pt._require_valid()
-        if isinstance(pt, NttPlaintext):
-            return pt._replace(_words=leading_rows(pt, self.level, "he.ntt"))
         return pt
 
     def _checked_scalars(self, values: Any) -> Plaintext:
@@ -89,7 +86,8 @@ class Ciphertext(ArrayProtocols, Arithmetic):
                 "he.intt."
             )
         if isinstance(other, Ciphertext):
-            x, y = self._checked_pair(other)  # type: ignore[arg-type]
+            self._require_same_kind(other)  # type: ignore[arg-type]
+            x, y = self._aligned(other)  # type: ignore[arg-type]
             if x.ntt_form != y.ntt_form:
                 raise MismatchError(
                     "One ciphertext is in NTT form and the other in coefficient form. Convert one "
@@ -121,18 +119,24 @@ class Ciphertext(ArrayProtocols, Arithmetic):
                 f"This product would have {size} polynomials, and the limit is {MAX_SIZE}. "
                 f"Use {self._scheme}.multiply(x, y, keys), which relinearizes."
             )
-        return x._product(y, key)._finish_product()
+        return x._finished_product(y, key)
+
+    def _finished_product(self, other: Self, key: SwitchingKey | None) -> Self:
+        """A scheme may do both steps in one."""
+        return self._product(other, key)._finish_product(other)
 
     def __mul__(self, other: Any) -> Self:
         if isinstance(other, Ciphertext):
             return self._times_ciphertext(other)  # type: ignore[arg-type]
         if isinstance(other, Plaintext | NttPlaintext):
-            product = self._times_plaintext(self._checked_plaintext(other))
+            x, factor = self._start_product(self._checked_plaintext(other))
+            product = x._times_plaintext(factor)
         elif is_clear_operand(other):
-            product = self._times_constants(other := self._checked_scalars(other))
+            x, factor = self._start_product(self._checked_scalars(other))
+            product = x._times_constants(factor)
         else:
             return NotImplemented
-        return product._as_valid_as(other)._finish_product()
+        return product._as_valid_as(factor)._finish_product(factor)
 
     __rmul__ = __mul__
 
@@ -158,15 +162,16 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         if not self.shape[-1]:
             return (self * other).sum(-1)
         if not isinstance(other, Ciphertext):
-            total = self._sum_of_plain_products(self._checked_plaintext(other))
-            return total._as_valid_as(other, (-1,))._finish_product()
+            x, factor = self._start_product(self._checked_plaintext(other))
+            total = x._sum_of_plain_products(factor)
+            return total._as_valid_as(factor, (-1,))._finish_product(factor)
         x, y = self._checked_factors(other)  # type: ignore[arg-type]
         if x.size != 2 or y.size != 2:
             raise MismatchError(
                 f"The ciphertexts have {x.size} and {y.size} polynomials, but an inner product "
                 f"needs 2. Pass the evaluation keys, or call {self._scheme}.relinearize first."
             )
-        return x._sum_of_products(y)._finish_product()
+        return x._sum_of_products(y)._finish_product(y)
 
     def _weighted_sums(self, entries: Plaintext) -> Self:
         """Constants [..., K] times a batch [K, ...]."""
@@ -177,10 +182,11 @@ class Ciphertext(ArrayProtocols, Arithmetic):
                 "axis must match the first batch axis, with one ciphertext for each column."
             )
         matrix = entries if len(shape) == 2 else entries.reshape(math.prod(shape[:-1]), shape[-1])
-        sums = self._matrix_product(matrix)
+        x, matrix = self._start_product(matrix)
+        sums = x._matrix_product(matrix)
         valid = all_valid(matrix.valid, (1,)).reshape(len(matrix), *[1] * (self.ndim - 1))
         sums = sums._invalid_unless(valid, Fault.INVALID_OPERAND)
-        return sums.reshape(shape[:-1] + self.shape[1:])._finish_product()
+        return sums.reshape(shape[:-1] + self.shape[1:])._finish_product(matrix)
 
     def __rmatmul__(self, matrix: Any) -> Self:
         """Numbers [..., K] times a batch [K, ...]: weighted sums over the first batch axis."""
@@ -211,7 +217,8 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         if not numbers:
             return rows._inner_product(columns)
         broadcast_batches(rows.shape, columns.shape)
-        return rows._times_constants(columns)._as_valid_as(columns).sum(-1)._finish_product()
+        rows, columns = rows._start_product(columns)
+        return rows._times_constants(columns)._as_valid_as(columns).sum(-1)._finish_product(columns)
 
     def sum(self, axis: int | Sequence[int] | None = None) -> Self:
         """The sum over batch axes: by default, all. `sum_slots` sums within a ciphertext."""
@@ -223,7 +230,7 @@ AnyCiphertext = TypeVar("AnyCiphertext", bound=Ciphertext)
 
 def joined(parts: Sequence[AnyCiphertext], axis: int) -> AnyCiphertext:
     """Aligned, and joined along a batch axis that counts from the end. Earlier axes broadcast."""
-    lowest = min(parts, key=lambda part: part.level)
     batch = broadcast_batches(*(part.shape[:axis] for part in parts))
+    lowest = min(parts, key=lambda part: part.level)
     spread = [broadcast(part._aligned(lowest)[0], batch + part.shape[axis:]) for part in parts]
     return concatenate(spread, axis)

@@ -90,7 +90,13 @@ def phase(sk: SecretKey, ct: Ciphertext, function: str) -> jax.Array:
             f"{ct._scheme}.clear.plaintext, and plan only the part of a program that needs no "
             "secret key."
         )
+    if ct.ntt_form:
+        basis, secret = ct._basis, sk._use()[..., : ct.level, :, :]
+        *others, total = jnp.unstack(ct._words, axis=-4)
+        for poly in reversed(others):
+            total = ring.add(basis, ring.pointwise(basis, total, secret), poly)
+        return ring.inverse(basis, total)
     powers = [sk._use()]
     while len(powers) < ct.size - 1:
         powers.append(ring.pointwise(ct._basis, powers[-1], powers[0]))
-    return rlwe.phase(ct._basis, ct._in_form(False)._words, jnp.stack(powers, -4))
+    return rlwe.phase(ct._basis, ct._words, jnp.stack(powers, -4))

@@ -27,9 +27,10 @@ def residue_sum(count: int) -> float:
     return math.sqrt(count / 12 + count**2 / 4)
 
 
-def mod_down(degree: int, primes: int) -> float:
+def mod_down(degree: int, primes: int, centred: bool = False) -> float:
     """From dividing both polynomials by some primes, which rounds down by up to that many."""
-    return math.log2(math.sqrt(primes / 12 + (primes - 1) ** 2 / 4) * secret_norm(degree))
+    bias = 0 if centred else (primes - 1) / 2
+    return math.log2(math.sqrt(primes / 12 + bias**2) * secret_norm(degree))
 
 
 def _bits(primes: tuple[int, ...]) -> float:
@@ -41,16 +42,20 @@ def public_encryption(chain: Chain) -> float:
     """The special primes divide most of it away."""
     error = math.log2(_ERROR * math.sqrt(2) * secret_norm(chain.degree)) - _bits(chain.special)
     if chain.special:
-        error = np.logaddexp2(error, mod_down(chain.degree, len(chain.special)))
+        error = np.logaddexp2(error, mod_down(chain.degree, len(chain.special), chain.centred))
     return float(np.logaddexp2(error, MESSAGE_ROUNDING))
 
 
 @functools.lru_cache(maxsize=256)
 def key_switch(chain: Chain, level: int) -> float:
     """Each gadget digit times its key's error, over the special primes, and their ModDown."""
+
+    def size(count: int) -> float:
+        return math.sqrt(count / 12) if chain.centres_digits else residue_sum(count)
+
     squares = [
-        2 * (_bits(digit) - _bits(chain.special) + math.log2(residue_sum(len(digit))))
+        2 * (_bits(digit) - _bits(chain.special) + math.log2(size(len(digit))))
         for digit in chain.digits(level)
     ]
     products = np.logaddexp2.reduce(squares) / 2 + math.log2(_ERROR * math.sqrt(chain.degree))
-    return float(np.logaddexp2(products, mod_down(chain.degree, len(chain.special))))
+    return float(np.logaddexp2(products, mod_down(chain.degree, len(chain.special), chain.centred)))

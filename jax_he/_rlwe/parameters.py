@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._ops.chain import Chain
-from jax_he._primes import as_ints, check_degree, check_moduli
+from jax_he._primes import MAX_MODULI, as_ints, check_degree, check_moduli
 
 MAX_PRIME_BITS = 60
 
@@ -73,6 +73,7 @@ class RlweParameters:
 
     # How many rows of N / 2 slots a message has; see slots.py.
     _slot_rows: ClassVar[int] = 1
+    _most_primes: ClassVar[int] = MAX_MODULI
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "degree", check_degree(self.degree))
@@ -81,7 +82,7 @@ class RlweParameters:
         if not self.moduli:
             raise ParameterError("moduli is empty. Give at least one prime from he.primes.")
         primes = (*self.moduli, *self.special_moduli)
-        check_moduli(self.degree, primes, MAX_PRIME_BITS)
+        check_moduli(self.degree, primes, MAX_PRIME_BITS, self._most_primes)
         _check_security(self.degree, math.prod(primes).bit_length(), self.security)
 
     def _stated_fields(self) -> list[dataclasses.Field[object]]:

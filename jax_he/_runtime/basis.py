@@ -21,7 +21,12 @@ from jax_he._runtime.words import Table, make_constant
 CACHED_BASES = 32
 
 # A larger table is not made a constant of each program: the program computes it when it runs.
-_LARGEST_CONSTANT_BYTES = 16 << 20
+_LARGEST_CONSTANT_BYTES = 128 << 20
+
+_FLOAT_PRIME_BITS = 50
+# Kernels take this as the size of any smaller floating-point prime beside wide ones. Their bounds
+# then hold for a wide residue that is reduced only roughly.
+_LEAST_FLOAT_BITS = 48
 
 
 class Arithmetic(enum.IntEnum):
@@ -30,6 +35,7 @@ class Arithmetic(enum.IntEnum):
     NARROW = 0
     FLOAT = 1
     WIDE = 2
+    MIXED = 3
 
 
 class TableFormat(NamedTuple):
@@ -38,6 +44,17 @@ class TableFormat(NamedTuple):
     degree: int
     bits: int  # of the largest modulus
     arithmetic: Arithmetic
+    # For mixed arithmetic: the bits of the largest floating-point prime, and a mask of the others.
+    float_bits: int = 0
+    wide: int = 0
+
+    def attributes(self) -> dict[str, int]:
+        """What `Call::basis` of ffi/call.cc reads."""
+        attributes = {"bits": self.bits, "arithmetic": self.arithmetic}
+        if self.arithmetic != Arithmetic.MIXED:
+            return attributes
+        quarters = {f"wide_{i}": self.wide >> 32 * i & 0xFFFFFFFF for i in range(4)}
+        return {**attributes, "float_bits": self.float_bits, **quarters}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +64,9 @@ class Basis:
     degree: int
     moduli: tuple[int, ...]
     words: int = 2
+    # Whether each prime may have its own arithmetic, so that a wide one does not slow the others.
+    # The fused kernels for coefficient form take only one.
+    mixed: bool = False
 
     @property
     def bits(self) -> int:
@@ -56,12 +76,26 @@ class Basis:
     def arithmetic(self) -> Arithmetic:
         if self.words == 1:
             return Arithmetic.NARROW
-        fits = self.bits <= 50 and backend.prefers_float64()
-        return Arithmetic.FLOAT if fits else Arithmetic.WIDE
+        if not backend.prefers_float64():
+            return Arithmetic.WIDE
+        if self.bits <= _FLOAT_PRIME_BITS:
+            return Arithmetic.FLOAT
+        mixes = self.mixed and min(self.moduli).bit_length() <= _FLOAT_PRIME_BITS
+        return Arithmetic.MIXED if mixes else Arithmetic.WIDE
+
+    @functools.cached_property
+    def _mixed_format(self) -> TableFormat:
+        sizes = [q.bit_length() for q in self.moduli]
+        floats = [size for size in sizes if size <= _FLOAT_PRIME_BITS]
+        wide = sum(1 << j for j, size in enumerate(sizes) if size > _FLOAT_PRIME_BITS)
+        float_bits = max(_LEAST_FLOAT_BITS, *floats)
+        return TableFormat(self.degree, self.bits, Arithmetic.MIXED, float_bits, wide)
 
     @property
     def table_format(self) -> TableFormat:
-        return TableFormat(self.degree, self.bits, self.arithmetic)
+        if (arithmetic := self.arithmetic) == Arithmetic.MIXED:
+            return self._mixed_format
+        return TableFormat(self.degree, self.bits, arithmetic)
 
 
 def limb_row(degree: int, modulus: int) -> list[int]:
@@ -89,29 +123,26 @@ def limb_table(basis: Basis) -> Table:
 
 
 def _twiddle_shape(count: int, table_format: TableFormat) -> tuple[int, int, int]:
-    """[primes, entries, 32-bit words]"""
-    native = backend.extension()
-    entry_bytes = native.twiddle_bytes(int(table_format.arithmetic))
-    return count, native.twiddle_entries(table_format.degree), entry_bytes // 4
+    """[planes, entries, 2]. A wide prime has two planes, and any other one."""
+    wide = count if table_format.arithmetic == Arithmetic.WIDE else table_format.wide.bit_count()
+    return count + wide, backend.extension().twiddle_entries(table_format.degree), 2
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def make_twiddles(limbs: jax.Array, degree: int, bits: int, arithmetic: Arithmetic) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=1)
+def make_twiddles(limbs: jax.Array, table_format: TableFormat) -> jax.Array:
     """The twiddle table, in the order of whichever platform runs this."""
-    shape = _twiddle_shape(limbs.shape[0], TableFormat(degree, bits, arithmetic))
+    shape, log_degree = (
+        _twiddle_shape(len(limbs), table_format),
+        table_format.degree.bit_length() - 1,
+    )
+    attributes = {"log_degree": log_degree, **table_format.attributes(), "avoid": 0}
     return jax.ffi.ffi_call(
         backend.target_name("twiddles"), jax.ShapeDtypeStruct(shape, np.uint32)
-    )(
-        limbs,
-        log_degree=np.int64(degree.bit_length() - 1),
-        bits=np.int64(bits),
-        arithmetic=np.int64(arithmetic),
-        avoid=np.int64(0),
-    )
+    )(limbs, **{name: np.int64(value) for name, value in attributes.items()})
 
 
 def _twiddles_body(table_format: TableFormat, _signature: Signature) -> Body:
-    return lambda operands, _tables: [make_twiddles(operands[0], *table_format)]
+    return lambda operands, _tables: [make_twiddles(operands[0], table_format)]
 
 
 @functools.lru_cache(maxsize=CACHED_BASES)

@@ -29,6 +29,7 @@ def run(
     target: Callable[[], Target] | None = None,
     carried: Sequence[Carried] = (),
     opencl: str | None = None,
+    partition: bool = False,
 ) -> list[jax.Array]:
     """Applies an operation on the active back end.
 
@@ -42,6 +43,8 @@ def run(
         fuse its reference into the neighbours on every back end.
       carried: the core axes that may stay sharded, as the batch axes do.
       opencl: the method of `Device` in opencl/device.py that takes `context`, if there is one.
+      partition: whether the reference has a step, such as an FFT, for which XLA would gather a
+        sharded batch unless it is told to run the whole on each device's part.
     """
     arrays = [array for array, _ in operands]
     signature = Signature(tuple(rank for _, rank in operands), tuple(results), tuple(carried))
@@ -49,4 +52,4 @@ def run(
         return _run_opencl(device, opencl, context, arrays, signature)
     if target is not None and backend.uses_native():
         return _run_native(target(), arrays, signature)
-    return _run_reference(reference, context, arrays, signature)
+    return _run_reference(reference, context, arrays, signature, partition)

@@ -48,8 +48,8 @@ class Target:
     def __post_init__(self) -> None:
         self.formats = tuple(basis.table_format for basis in self.bases)
         attributes = {**self.attributes, "avoid": backend.avoiding.value}
-        for prefix, (_, bits, arithmetic) in zip(("", "auxiliary_"), self.formats, strict=False):
-            attributes |= {f"{prefix}bits": bits, f"{prefix}arithmetic": arithmetic}
+        for prefix, table_format in zip(("", "auxiliary_"), self.formats, strict=False):
+            attributes |= {prefix + name: x for name, x in table_format.attributes().items()}
         self.all_attributes = tuple(attributes.items())
 
 
@@ -68,7 +68,7 @@ def _basis_operands(target: Target, bases: list[tuple[Any, Any]]) -> list[jax.Ar
     for (limbs, stored), table_format in zip(bases, target.formats, strict=True):
         operands.append(limbs)
         if target.transforms:
-            make = functools.partial(make_twiddles, limbs, *table_format)
+            make = functools.partial(make_twiddles, limbs, table_format)
             # Each platform orders its twiddles its own way, so the stored ones serve only one.
             home = {backend.home_platform(): lambda stored=stored: stored}
             operands.append(

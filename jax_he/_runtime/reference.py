@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_he._runtime import programs, words
-from jax_he._runtime.sharding import Body
+from jax_he._runtime.sharding import Body, partitioned
 from jax_he._runtime.signature import Signature
 from jax_he._runtime.words import Array
 
@@ -29,8 +29,22 @@ def _make_body(variant: tuple[Reference, tuple[Hashable, ...]], signature: Signa
     return body
 
 
+def _make_partitioned_body(variant: Any, signature: Signature) -> Body:
+    body = _make_body(variant, signature)
+
+    def on_one_device(operands: list[Any], _tables: Any) -> list[jax.Array]:
+        return body(operands, None)
+
+    return lambda operands, _: partitioned(on_one_device, signature.labels(operands), operands, [])
+
+
 def run(
-    reference: Reference, context: tuple[Hashable, ...], arrays: list[Array], signature: Signature
+    reference: Reference,
+    context: tuple[Hashable, ...],
+    arrays: list[Array],
+    signature: Signature,
+    partition: bool,
 ) -> list[jax.Array]:
     name = reference.__name__.lstrip("_")
-    return programs.program(name, _make_body, (reference, context), signature)(arrays, None)
+    make_body = _make_partitioned_body if partition else _make_body
+    return programs.program(name, make_body, (reference, context), signature)(arrays, None)

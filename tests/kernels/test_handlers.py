@@ -7,11 +7,11 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from support import cases, chain, slow_except
+from support import cases, chain, mixed_chain, slow_except
 
 from jax_he._diagnostics.catalogue.tags import tag_cases
 from jax_he._ops import hoisting
-from jax_he._primes import MAX_DEGREE, MAX_MODULI
+from jax_he._primes import MAX_CHAIN_MODULI, MAX_DEGREE, MAX_MODULI
 from jax_he._runtime import backend, basis
 from jax_he.bfv._ops import behz
 
@@ -74,9 +74,10 @@ def valid_calls():
         "collect": cases.convolution_cases(3, 3, 512, 11)["collect"]
     }
     named |= cases.word_cases(scheme.basis, 11)
+    named |= cases.ntt_form_cases(mixed_chain(512, [55, 47], [47]), batch=11)
     named |= tag_cases(512, terms=13, batch=11)
     named["dgt"] = cases.dgt_cases(512, scheme.moduli, 11)["product"]
-    twiddles = SPEC((7, 8, 2), np.uint32), 512, 47, basis.Arithmetic.WIDE
+    twiddles = SPEC((7, 8, 2), np.uint32), basis.TableFormat(512, 47, basis.Arithmetic.WIDE)
     calls = recorded(
         [*named.values(), cases.chacha_case(11)], lambda: basis.make_twiddles.trace(*twiddles)
     )
@@ -102,6 +103,7 @@ def test_the_kernels_take_all_that_the_library_allows():
     limits = backend.extension()
     assert 1 << limits.max_log_degree >= MAX_DEGREE
     assert limits.max_limbs >= MAX_MODULI
+    assert limits.max_chain_limbs >= MAX_CHAIN_MODULI
     assert limits.max_ciphertext_size >= behz.MAX_SIZE
     assert limits.max_hoisted_keys >= hoisting.MAX_KEYS
 

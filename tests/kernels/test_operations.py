@@ -13,6 +13,7 @@ from support import (
     cases,
     chain,
     differences,
+    mixed_chain,
     native_paths,
     oracle,
     primes_above,
@@ -72,6 +73,14 @@ GADGETS = {
     "wide digits": (dataclasses.replace(chain(16, [49, 30, 49, 50], [50]), digit_width=3), 4),
 }
 
+# For NTT form: a chain, and a lower level if any.
+MIXED = {
+    "hybrid, lower level": (mixed_chain(32, [60, 40, 30, 55, 40, 40], [50, 59]), 5),
+    "SEAL's": (mixed_chain(32, [60, 40, 40], [60]), None),
+    "floats, one prime": (mixed_chain(8, [50], [49]), None),
+    "wide": (mixed_chain(8, [55, 60], [60, 60, 51]), None),
+}
+
 CASES, SLOW = {}, set()
 
 
@@ -105,6 +114,13 @@ for label, description in SCHEMES.items():
 for label, description in GADGETS.items():
     named = cases.key_switching_cases(*description)
     add(f"gadget {label}", named, slow=label != "hybrid, lower level")
+for label, description in MIXED.items():
+    for name, case in cases.ntt_form_cases(*description).items():
+        usual = label == "hybrid, lower level" or (label, name) == ("SEAL's", "NTT form: multiply")
+        add(f"mixed {label}", {name: case}, slow=case.is_variant or not usual)
+hybrid = MIXED["hybrid, lower level"][0]
+for name, case in (cases.ring_cases(hybrid.basis) | cases.sampling_cases(hybrid)).items():
+    add("mixed", {name: case}, slow=name not in ("product", "encrypt zero"))
 add("long integers", cases.carry_cases(9, 7))
 # Rows, primes and degree. The first has several of the CPU's tiles.
 for shape in [(3, 3, 512), (1, 3, 2), (9, 4, 2)]:
@@ -188,6 +204,7 @@ def test_transforms_of_every_degree(degree):
 LARGE = {
     "4096": cases.bfv_cases(chain(4096, [36, 36], [37]), 65537),
     "2048, hybrid": cases.bfv_cases(chain(2048, [56, 55, 55], [56, 56]), 2**40),
+    "128 primes": cases.ntt_form_cases(mixed_chain(8, [60, 40] * 63 + [40], [60])),
     "64 primes": cases.evaluation_cases(chain(2, [60] * 63, [60]), 2**60 - 1, 63),
 }
 
@@ -197,7 +214,7 @@ LARGE = {
     ("label", "name"),
     [("4096", name) for name in LARGE["4096"] if "," not in name and name != "tensor sum"]
     + [("2048, hybrid", name) for name in ("encrypt zero", "rotate", "multiply")]
-    + [("64 primes", "multiply")],
+    + [("64 primes", "multiply"), ("128 primes", "NTT form: multiply")],
 )
 def test_larger_parameters(label, name):
     case = dataclasses.replace(LARGE[label][name], definition=None)

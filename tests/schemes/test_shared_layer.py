@@ -67,7 +67,7 @@ class Ciphertext(ciphertext.Ciphertext):
         level = min(self.level, other.level)
         return tuple(x._replace(_words=x._words[..., :level, :, :]) for x in (self, other))
 
-    def _finish_product(self):
+    def _finish_product(self, factor):
         return self._without_last_prime()
 
 

@@ -1,6 +1,7 @@
 """What the tests share: the ways to run an operation, edge primes, and a small scheme."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib
 import itertools
@@ -140,6 +141,11 @@ def primes_above(degree, bound, count=1):
 def chain(degree, bits, special_bits=()):
     primes = he.primes(degree, [*bits, *special_bits])
     return Chain(degree, primes[: len(bits)], primes[len(bits) :])
+
+
+def mixed_chain(degree, bits, special_bits):
+    """As CKKS has them."""
+    return dataclasses.replace(chain(degree, bits, special_bits), centred=True, mixed=True)
 
 
 def toy_parameters(degree=16, bits=(49, 49, 49), special_bits=(49,), t=65537):

@@ -4,7 +4,7 @@ import jax
 
 from jax_he._diagnostics.catalogue.case import Case, Cases, case, variants
 from jax_he._diagnostics.catalogue.operands import Operand, Shape, polys
-from jax_he._ops import conversion, hoisting, key_switching, ring, rlwe, sampling
+from jax_he._ops import conversion, hoisting, key_switching, ntt_switch, ring, rlwe, sampling
 from jax_he._ops.chain import Chain
 from jax_he._ops.conversion import Primes
 from jax_he._ops.sampling import Distribution
@@ -144,6 +144,45 @@ def evaluation_cases(chain: Chain, t: int, limbs: int, batch: int = 3) -> Cases:
             "multiply, broadcast, batched keys": multiply(x(2, (2, 1)), x(2), key(2, 1)),
         }
     )
+
+
+def ntt_form_cases(chain: Chain, limbs: int | None = None, batch: int = 3) -> Cases:
+    """Key switching and ModDown for a scheme that stays in NTT form."""
+    limbs = limbs or len(chain.moduli)
+    degree, primes = chain.degree, chain.moduli[:limbs]
+    rotation, conjugation = pow(3, 5, 2 * degree), 2 * degree - 1
+
+    def x(size: int, shape: Shape = (batch,)) -> Operand:
+        return polys(shape, (size,), primes, degree)
+
+    def key(*shape: int) -> Operand:
+        return _switching_key(chain, *shape)
+
+    def mod_down(special: bool, rescale: bool) -> Case:
+        rows = polys((batch,), (), primes + chain.special * special, degree)
+        return case(ntt_switch.mod_down, (chain,), rows, special=special, rescale=rescale)
+
+    def hoisted(elements: tuple[int, ...], *key_batch: int) -> Case:
+        keys = [key(*key_batch)] * len(elements)
+        return case(ntt_switch.hoisted_products, (chain, elements), x(2), *keys)
+
+    def galois(element: int, *key_batch: int) -> Case:
+        return case(ntt_switch.switch, (chain,), x(2), key(*key_batch), element=element)
+
+    cases = {"rotate": galois(rotation), "hoisted products": hoisted((rotation, conjugation, 3))}
+    others = {
+        "relinearize": case(ntt_switch.switch, (chain,), x(3), key()),
+        "conjugate, batched keys": galois(conjugation, batch),
+        "hoisted products, batched keys": hoisted((rotation,), batch),
+        "mod down": mod_down(special=True, rescale=False),
+    }
+    if limbs > 1:
+        cases["multiply"] = case(ntt_switch.multiply, (chain,), x(2), x(2), key())
+        cases["rescale"] = mod_down(special=False, rescale=True)
+        others["mod down and rescale"] = mod_down(special=True, rescale=True)
+        broadcast = x(2, (2, 1)), x(2), key(2, 1)
+        others["multiply, broadcast"] = case(ntt_switch.multiply, (chain,), *broadcast)
+    return {f"NTT form: {name}": each for name, each in (cases | variants(others)).items()}
 
 
 def plain_cases(chain: Chain, t: int, limbs: int, batch: int = 3) -> Cases:

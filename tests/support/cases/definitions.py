@@ -15,6 +15,7 @@ from jax_he._ops import (
     hoisting,
     key_switching,
     long_integers,
+    ntt_switch,
     ring,
     rlwe,
     sampling,
@@ -147,7 +148,8 @@ def _sample_transformed(basis, distribution, seed):
 def _encrypt_zero(chain, seed, key):
     key, u = _key(chain, key), oracle.ternary(seed, chain.degree)
     noisy = [oracle.product(u, key[i]) + oracle.error(seed, chain.degree, i) for i in (0, 1)]
-    return _rows(oracle.divide(oracle.integers(noisy), chain.special), chain.moduli)
+    divide = _divided if chain.centred else oracle.divide
+    return _rows(divide(oracle.integers(noisy), chain.special), chain.moduli)
 
 
 @defines(schemes.mask_seed)
@@ -217,6 +219,60 @@ def _hoisted_switch(chain, elements, x, *keys):
     for pair, element in zip(pairs, elements, strict=True):
         pair[0] += oracle.substitute(first, element)
     return _rows(np.stack(pairs), primes)
+
+
+# ---- Key switching in NTT form ----
+
+
+def _small(poly, primes):
+    """The centred conversion: each term of the CRT sum is taken within half its prime of zero."""
+    modulus = math.prod(primes)
+    return sum(oracle.centred(poly * pow(modulus // q, -1, q), q) * (modulus // q) for q in primes)
+
+
+def _divided(poly, dropped):
+    return (poly - _small(poly, dropped)) // math.prod(dropped)
+
+
+@defines(ntt_switch.mod_down)
+def _ntt_mod_down(chain, x, special, rescale):
+    assert chain.centred
+    dropped = chain.special * special
+    primes = chain.moduli[: x.shape[-2] - len(dropped)]
+    quotient = _divided(_poly(x, primes + dropped, transformed=True), dropped)
+    if rescale:
+        quotient, primes = _divided(quotient, primes[-1:]), primes[:-1]
+    return _rows(quotient, primes, transformed=True)
+
+
+def _key_sums(chain, primes, polys, key, element=1):
+    """The automorphism acts on the digits, as it does when hoisted."""
+    *others, last = polys
+    groups = chain.digits(len(primes))
+    digits = [_small(last, g) if len(chain.special) > 1 else last % g[0] for g in groups]
+    sums = oracle.key_product(oracle.substitute(np.stack(digits), element), _key(chain, key))
+    sums[: len(others)] += math.prod(chain.special) * oracle.substitute(np.stack(others), element)
+    return _rows(sums, primes + chain.special, transformed=True)
+
+
+@defines(ntt_switch.switch)
+def _ntt_switch(chain, x, key, element=0):
+    primes = _leading(chain.moduli, x)
+    moved = oracle.substitute(_poly(x, primes, transformed=True), element or 1)
+    return _ntt_mod_down(chain, _key_sums(chain, primes, moved, key), special=True, rescale=False)
+
+
+@defines(ntt_switch.multiply)
+def _ntt_multiply(chain, x, y, key):
+    relinearized = _ntt_switch(chain, _inner_product(chain.basis, x[None], y[None]), key)
+    return _ntt_mod_down(chain, relinearized, special=False, rescale=True)
+
+
+@defines(ntt_switch.hoisted_products)
+def _hoisted_products(chain, elements, x, *keys):
+    primes = _leading(chain.moduli, x)
+    pair, moves = _poly(x, primes, transformed=True), zip(keys, elements, strict=True)
+    return np.stack([_key_sums(chain, primes, pair, *move) for move in moves])
 
 
 # ---- BFV ----

@@ -1,0 +1,95 @@
+"""Encryption, in full or with a seed, and decryption."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from jax_he._errors import DecryptionError, Fault, require_type
+from jax_he._ring.seeds import Key
+from jax_he._rlwe import encryption, tag
+from jax_he._rlwe.keys import PublicKey, SecretKey
+from jax_he._rlwe.parameters import require_same
+from jax_he._rlwe.plaintext import at_index
+from jax_he._runtime.words import is_traced
+from jax_he.ckks._arithmetic import unbounded
+from jax_he.ckks._ciphertext import Ciphertext
+from jax_he.ckks._ops import verdict
+from jax_he.ckks._ops.verdict import NOT_REAL, Refusal
+from jax_he.ckks._parameters import Parameters
+from jax_he.ckks._plaintext import Plaintext
+
+
+class SeededCiphertext(encryption.SeededCiphertext):
+    """A fresh ciphertext, or a batch of them, with a seed in place of its uniform half.
+
+    It has no arithmetic. `he.save` writes it as it is, and `he.load` gives a `Ciphertext`.
+    """
+
+    _ciphertext: ClassVar = Ciphertext
+    params: Parameters
+
+    def _describe(self) -> str:
+        return f"slots={self.params.slots}"
+
+
+def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None) -> Ciphertext:
+    """Encrypts each plaintext of a batch with its own randomness.
+
+    Without `rng`, that comes from the operating system each time the program runs, also under
+    `jit`, `vmap` and `scan`. With it, the result is reproducible on one kind of device.
+    """
+    require_type(key, (PublicKey, SecretKey), "encrypt's first argument")
+    require_type(pt, Plaintext, "encrypt's second argument (see ckks.encode)")
+    require_same(key.params, pt.params)
+    ct = encryption.encrypt(Ciphertext, key, pt, rng)
+    return ct._replace(_tag=unbounded(ct._tag))
+
+
+def encrypt_seeded(sk: SecretKey, pt: Plaintext, *, rng: Key | None = None) -> SeededCiphertext:
+    """Like `encrypt` with a secret key, but the result is half as large until it is expanded."""
+    require_type(pt, Plaintext, "encrypt_seeded's second argument (see ckks.encode)")
+    ct = encryption.encrypt_seeded(SeededCiphertext, sk, pt, rng)
+    return ct._replace(_tag=unbounded(ct._tag))
+
+
+def _cause(code: int, ct: Ciphertext) -> str:
+    if faults := Fault(code & sum(Fault)):
+        return f"is invalid: {tag.explain(faults)}"
+    if code & Refusal.OTHER_KEY:
+        return "belongs to another key: this is the wrong secret key for it."
+    if code & Refusal.OVERFLOW:
+        room = min(verdict.room(ct.params._chain.moduli[: ct.level], ct.scale) / 2, 2.0**40)
+        return (
+            f"has values too large for its level, which holds about ±{room:.3g}, or less if they "
+            "are complex. Scale them down, keep a level in hand, and keep every slot within the "
+            "interval of an approximation. A wrong secret key, or damage, looks the same."
+        )
+    return (
+        "has a value that its approximation cannot give, so a slot was outside the interval that "
+        "was stated. Widen the interval, and mind that unused slots hold zeros."
+    )
+
+
+def decrypt(sk: SecretKey, ct: Ciphertext) -> Plaintext:
+    """Decrypts, and refuses a result that may be garbage.
+
+    That is one whose values outgrew its level or an approximation's interval, one of another key,
+    and an invalid one. A refusal raises `he.DecryptionError`, or when traced clears the plaintext's
+    `valid`.
+
+    The result carries its noise. Together with the ciphertext, that reveals the secret key: give
+    others only what `decrypt_for_sharing` returns, and never let the evaluator learn of a refusal.
+    """
+    require_type(sk, SecretKey, "decrypt's first argument")
+    require_type(ct, Ciphertext, "decrypt's second argument")
+    params = ct.params
+    primes = params._chain.moduli[: ct.level]
+    primes = primes[: verdict.primes_to_read(primes, ct.scale)]
+    phase = encryption.phase(sk, ct._with_primes(len(primes)), "decrypt")
+    slots, codes = verdict.judge(primes, ct.scale, params._witness, phase, ct._tag, sk._fingerprint)
+    codes = codes[..., 0] if is_traced(codes) else np.asarray(codes)[..., 0]
+    valid, real = (codes | int(NOT_REAL)) == int(NOT_REAL), codes & int(NOT_REAL) == 0
+    if not is_traced(valid) and (refused := ~np.asarray(valid)).any():
+        cause = _cause(int(codes[refused].flat[0]), ct)
+        raise DecryptionError(f"The ciphertext{at_index(refused)} {cause}")
+    return Plaintext._make(params=params, _words=slots, valid=valid, _real=real)

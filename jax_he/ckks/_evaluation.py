@@ -1,0 +1,89 @@
+"""The operations with keys or levels that mean something of their own in CKKS."""
+
+from collections.abc import Iterable
+
+from jax_he._errors import MismatchError, ParameterError, require_type
+from jax_he._primes import as_int
+from jax_he._ring.seeds import Key
+from jax_he._rlwe import evaluation
+from jax_he._rlwe.keys import EvaluationKeys, SecretKey
+from jax_he.ckks._ciphertext import Ciphertext
+
+
+def evaluation_keys(
+    sk: SecretKey,
+    rotations: Iterable[int] = (),
+    *,
+    conjugation: bool = False,
+    sum_slots: bool = False,
+    elements: Iterable[int] = (),
+    relinearization: bool = True,
+    rng: Key | None = None,
+) -> EvaluationKeys:
+    """The public keys that an evaluator needs.
+
+    Args:
+      sk: the secret key.
+      rotations: the steps that `rotate` will be given.
+      conjugation: include the key for `conjugate`.
+      sum_slots: include the keys for `sum_slots`, with which any rotation can be composed.
+      elements: further Galois elements, from `required_elements` or a plan.
+      relinearization: include the key for `multiply` and `relinearize`.
+      rng: makes the keys reproducible.
+    """
+    return evaluation.evaluation_keys(
+        sk,
+        rotations,
+        conjugation=conjugation,
+        sum_slots=sum_slots,
+        elements=elements,
+        relinearization=relinearization,
+        rng=rng,
+    )
+
+
+def multiply(x: Ciphertext, y: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
+    """The slot-wise product of two ciphertexts, relinearized and rescaled. It takes a level."""
+    require_type(x, Ciphertext, "multiply's first argument")
+    return evaluation.multiply(x, y, keys)
+
+
+def conjugate(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
+    """The complex conjugate of each slot."""
+    require_type(x, Ciphertext, "conjugate's first argument")
+    return evaluation.conjugate(x, keys, "conjugate", "conjugation=True")
+
+
+def rescale(x: Ciphertext) -> Ciphertext:
+    """Divides a product `x * y` by its last prime now, and not when that is next needed.
+
+    A ciphertext with no rescale to come is returned as it is.
+    """
+    require_type(x, Ciphertext, "rescale's argument")
+    params = x.params
+    if x.level == params._least_level or x.scale / x._last_prime < params._least_scale:
+        return x
+    if x.size > 3:
+        raise MismatchError(
+            f"This ciphertext has {x.size} polynomials, and rounding more than 3 adds too much "
+            "noise. Use ckks.multiply or ckks.power for its products."
+        )
+    return x._rescaled()
+
+
+def mod_switch(x: Ciphertext, to: int | None = None) -> Ciphertext:
+    """Drops moduli until `to` are left: by default, drops one.
+
+    The ciphertext gets smaller and faster, and keeps its values if they fit the level.
+    """
+    require_type(x, Ciphertext, "mod_switch's first argument")
+    least = x.params._least_level
+    level = x.level - 1 if to is None else as_int(to, "mod_switch's level")
+    if not least <= level <= x.level:
+        raise ParameterError(
+            f"A ciphertext at level {x.level} cannot go to level {level}. A level counts the "
+            f"moduli left, so it is from {least} to {x.level}."
+        )
+    # One from SEAL keeps its own scale, as it would there.
+    has_own_scale = x.scale != x._own_scale and not x._is_pending
+    return x._dropped(level) if has_own_scale else x._lowered(level)

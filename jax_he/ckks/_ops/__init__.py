@@ -1,0 +1,1 @@
+"""The operations that know a scale: between floats and residues."""

@@ -1,0 +1,177 @@
+"""CKKS parameter sets, and the scale of each level."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import numbers
+from typing import ClassVar
+
+from jax_he._errors import ParameterError
+from jax_he._ops.chain import Chain
+from jax_he._primes import MAX_CHAIN_MODULI, MAX_MODULI, as_int, check_degree, primes
+from jax_he._rlwe import noise
+from jax_he._rlwe.parameters import MAX_PRIME_BITS, RECOMMENDED_MODULUS_BITS, RlweParameters
+from jax_he.ckks import _presets
+
+LEAST_DEGREE = 8
+# A level must hold at least this many bits beyond its scale.
+HEADROOM_BITS = 4
+# The noise of one step must stay this many bits below the scale, in a typical slot.
+_LEAST_PRECISION_BITS = 6
+# Two ways to one scale differ by a few roundings of a float64.
+_SCALE_TOLERANCE = 2.0**-48
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Parameters(RlweParameters):
+    """A checked CKKS parameter set. Compares by value; most users want `Parameters.preset`.
+
+    Attributes:
+      degree: N, twice the number of slots; a power of two from 8 to 131072.
+      moduli: the primes of a fresh ciphertext, each below 2^60 and 1 modulo 2N. Each product drops
+        the last one, so all but the first should be near the scale.
+      special_moduli: further primes that only keys have. Relinearization and rotation need at
+        least one, and work on digits of as many primes as there are here. Their product should be
+        at least that of any digit. There may be 128 primes in all.
+      scale: what values are multiplied by at the last level. Each level above has the geometric
+        mean of the scale below and its own prime, so a product lands on the next level's scale.
+      security: 128, 192 or 256, checked as for BFV. None turns the check off.
+    """
+
+    scale: float
+
+    _most_primes: ClassVar[int] = MAX_CHAIN_MODULI
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.degree < LEAST_DEGREE:
+            raise ParameterError(
+                f"The degree is {self.degree}; CKKS needs at least {LEAST_DEGREE}."
+            )
+        if (count := len(self.special_moduli)) > MAX_MODULI:
+            raise ParameterError(f"There are {count} special moduli; use at most {MAX_MODULI}.")
+        if not isinstance(self.scale, numbers.Real) or not 2 <= self.scale <= 2**MAX_PRIME_BITS:
+            raise ParameterError(
+                f"The scale is {self.scale!r:.40}, but must be a number from 2 to 2^60, such as "
+                "2.0**40."
+            )
+        object.__setattr__(self, "scale", float(self.scale))
+        if not self._holds(len(self.moduli), self.scale):
+            raise ParameterError(
+                f"A scale of 2^{math.log2(self.scale):.1f} leaves no room for values below moduli "
+                f"of {self._modulus_bits[-1]:.0f} bits. Use a smaller scale, or more moduli."
+            )
+        self._require_precision()
+
+    def _require_precision(self) -> None:
+        least, needed = min(self._scales.values()), math.ceil(math.log2(self._least_scale))
+        if least < self._least_scale:
+            raise ParameterError(
+                f"A level has a scale of 2^{math.log2(least):.1f}, where noise would swamp the "
+                f"values. At degree {self.degree}, the scale and the moduli need {needed} bits."
+            )
+        if not self.special_moduli:
+            return
+        for level, scale in self._scales.items():
+            if (lack := self._slot_bits(noise.key_switch(self._chain, level), scale)) > 0:
+                raise ParameterError(
+                    "The special moduli are too small beside the others: key switching would swamp "
+                    f"the values with noise. Give them {math.ceil(lack)} more bits at the least, "
+                    "and better as many as the largest modulus has, each."
+                )
+
+    def _slot_bits(self, coefficient_noise: float, scale: float) -> float:
+        """By how many bits noise of that deviation is too large for a scale."""
+        slot_noise = coefficient_noise + math.log2(self.degree / 2) / 2
+        return slot_noise + _LEAST_PRECISION_BITS - math.log2(scale)
+
+    @classmethod
+    def preset(
+        cls, degree: int, depth: int | None = None, scale_bits: int = 40, *, security: int = 128
+    ) -> "Parameters":
+        """Secure parameters for a degree of 4096, 8192, 16384, 32768 or 65536.
+
+        They meet Bossuat et al.'s guidelines (2024).
+
+        Args:
+          degree: twice the number of slots.
+          depth: how many products can follow each other. At 40 bits and 128-bit security, the
+            defaults are 0, 2, 7, 19 and 32. Less is faster and smaller.
+          scale_bits: from 20 to 59. Results are good to about `scale_bits - log2(degree)` bits
+            after the point.
+          security: 128, 192 or 256.
+        """
+        degree, scale_bits = check_degree(degree), as_int(scale_bits, "scale_bits")
+        if security not in tuple(RECOMMENDED_MODULUS_BITS) or degree not in _presets.DEGREES:
+            raise ParameterError(
+                f"There is no preset for degree {degree} at security={security!r}. Use a degree "
+                "from 4096 to 65536 at 128, 192 or 256, or build ckks.Parameters directly."
+            )
+        if scale_bits not in _presets.SCALE_BITS:
+            raise ParameterError(f"scale_bits is {scale_bits}, but must be from 20 to 59.")
+        if depth is not None and (depth := as_int(depth, "depth")) < 0:
+            raise ParameterError(f"depth is {depth}, but must not be negative.")
+        moduli, special = _presets.sizes(degree, depth, scale_bits, security)
+        chosen = primes(degree, moduli + special)
+        return cls(
+            degree=degree,
+            moduli=chosen[: len(moduli)],
+            special_moduli=chosen[len(moduli) :],
+            scale=2.0**scale_bits,
+            security=security,
+        )
+
+    @property
+    def slots(self) -> int:
+        """How many numbers a ciphertext holds."""
+        return self.degree // 2
+
+    @property
+    def depth(self) -> int:
+        """How many products, with ciphertexts or with floats, can follow each other."""
+        return len(self.moduli) - self._least_level
+
+    @property
+    def _scheme_name(self) -> str:
+        return "ckks"
+
+    @functools.cached_property
+    def _chain(self) -> Chain:
+        every = tuple(self.moduli), tuple(self.special_moduli)
+        return Chain(self.degree, *every, centred=True, mixed=True)
+
+    @functools.cached_property
+    def _modulus_bits(self) -> list[float]:
+        """Of each level, from 0."""
+        return list(itertools.accumulate(map(math.log2, self.moduli), initial=0.0))
+
+    def _holds(self, level: int, scale: float) -> bool:
+        return self._modulus_bits[level] >= math.log2(scale) + HEADROOM_BITS
+
+    @functools.cached_property
+    def _least_level(self) -> int:  # type: ignore[override]
+        return next(n for n in range(1, len(self.moduli) + 1) if self._holds(n, self.scale))
+
+    @functools.cached_property
+    def _scales(self) -> dict[int, float]:
+        """By level. Built downwards, a prime's distance from the scale would double at each."""
+        scales = {self._least_level: self.scale}
+        for level in range(self._least_level + 1, len(self.moduli) + 1):
+            scales[level] = math.sqrt(scales[level - 1] * self.moduli[level - 1])
+        return scales
+
+    def _snapped(self, level: int, scale: float) -> float:
+        """The level's own scale, if this is it but for rounding."""
+        own = self._scales[level]
+        return own if math.isclose(scale, own, rel_tol=_SCALE_TOLERANCE) else scale
+
+    @functools.cached_property
+    def _least_scale(self) -> float:
+        """At which a rescale leaves any precision."""
+        return 2 ** self._slot_bits(noise.mod_down(self.degree, 1), 1)
+
+    @property
+    def _witness(self) -> float:
+        """See _ops/verdict.py. It stands clear of a coefficient's noise, but not of a slot's."""
+        return min(2.0**14 / self.scale, 2.0**-12)
