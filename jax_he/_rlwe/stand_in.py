@@ -32,7 +32,7 @@ class StandIn(Ciphertext):
 
     _stands_in = True
     _leaves: ClassVar[dict[str, int]] = {}
-    _static = ("params", "ntt_form", "_size", "_limbs")
+    _static: ClassVar[tuple[str, ...]] = ("params", "ntt_form", "_size", "_limbs")
     _size: int
     _limbs: int
 
@@ -129,4 +129,5 @@ class StandInPublicKey(PublicKey):
     """A public key whose encryptions are stand-ins."""
 
     _stands_in = True
+    _static: ClassVar[tuple[str, ...]] = ("params",)  # type: ignore[assignment]
     _leaves: ClassVar = {}

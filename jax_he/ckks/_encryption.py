@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import jax.numpy as jnp
 import numpy as np
 
 from jax_he._errors import DecryptionError, Fault, require_type
@@ -10,9 +11,10 @@ from jax_he._rlwe import encryption, tag
 from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import at_index
-from jax_he._runtime.words import is_traced
+from jax_he._runtime.words import Array, is_traced
 from jax_he.ckks._arithmetic import unbounded
 from jax_he.ckks._ciphertext import Ciphertext
+from jax_he.ckks._clear import ClearPublicKey
 from jax_he.ckks._ops import verdict
 from jax_he.ckks._ops.verdict import NOT_REAL, Refusal
 from jax_he.ckks._parameters import Parameters
@@ -41,6 +43,8 @@ def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None
     require_type(key, (PublicKey, SecretKey), "encrypt's first argument")
     require_type(pt, Plaintext, "encrypt's second argument (see ckks.encode)")
     require_same(key.params, pt.params)
+    if isinstance(key, ClearPublicKey):
+        return key._encrypt(pt)
     ct = encryption.encrypt(Ciphertext, key, pt, rng)
     return ct._replace(_tag=unbounded(ct._tag))
 
@@ -70,6 +74,25 @@ def _cause(code: int, ct: Ciphertext) -> str:
     )
 
 
+def judged(ct: Ciphertext, slots: Array, codes: Array) -> Plaintext:
+    """The plaintext of a ciphertext with these verdicts. A refusal that is known raises."""
+    codes = codes[..., 0] if is_traced(codes) else np.asarray(codes)[..., 0]
+    valid, real = (codes | int(NOT_REAL)) == int(NOT_REAL), codes & int(NOT_REAL) == 0
+    if not is_traced(valid) and (refused := ~np.asarray(valid)).any():
+        cause = _cause(int(codes[refused][0]), ct)
+        raise DecryptionError(f"The ciphertext{at_index(refused)} {cause}")
+    return Plaintext._make(params=ct.params, _words=slots, valid=valid, _real=real)
+
+
+def blanked(pt: Plaintext, valid: Array) -> Plaintext:
+    """With zeros for the elements that traced flags refuse."""
+    if not is_traced(valid, pt._words) and valid.shape == pt.shape:
+        return pt
+    words = pt._words * valid[..., None, None]
+    valid, real = (jnp.broadcast_to(flags, words.shape[:-2]) for flags in (valid, pt._real))
+    return pt._replace(_words=words, valid=valid, _real=real)
+
+
 def decrypt(sk: SecretKey, ct: Ciphertext) -> Plaintext:
     """Decrypts, and refuses a result that may be garbage.
 
@@ -87,9 +110,4 @@ def decrypt(sk: SecretKey, ct: Ciphertext) -> Plaintext:
     primes = primes[: verdict.primes_to_read(primes, ct.scale)]
     phase = encryption.phase(sk, ct._with_primes(len(primes)), "decrypt")
     slots, codes = verdict.judge(primes, ct.scale, params._witness, phase, ct._tag, sk._fingerprint)
-    codes = codes[..., 0] if is_traced(codes) else np.asarray(codes)[..., 0]
-    valid, real = (codes | int(NOT_REAL)) == int(NOT_REAL), codes & int(NOT_REAL) == 0
-    if not is_traced(valid) and (refused := ~np.asarray(valid)).any():
-        cause = _cause(int(codes[refused].flat[0]), ct)
-        raise DecryptionError(f"The ciphertext{at_index(refused)} {cause}")
-    return Plaintext._make(params=params, _words=slots, valid=valid, _real=real)
+    return judged(ct, slots, codes)

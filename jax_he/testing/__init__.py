@@ -8,7 +8,15 @@ such tests `settings(deadline=None)` and few examples, or fix the ring and draw 
 try:
     from jax_he.testing._check import check
     from jax_he.testing._circuits import circuits
-    from jax_he.testing._values import messages, parameters, polys, rings, values
+    from jax_he.testing._values import (
+        ciphertexts,
+        messages,
+        parameters,
+        plaintexts,
+        polys,
+        rings,
+        values,
+    )
 except ModuleNotFoundError as _error:
     if _error.name != "hypothesis":
         raise
@@ -16,4 +24,14 @@ except ModuleNotFoundError as _error:
         "jax_he.testing needs Hypothesis. Run: pip install hypothesis", name=_error.name
     ) from None
 
-__all__ = ["check", "circuits", "messages", "parameters", "polys", "rings", "values"]
+__all__ = [
+    "check",
+    "ciphertexts",
+    "circuits",
+    "messages",
+    "parameters",
+    "plaintexts",
+    "polys",
+    "rings",
+    "values",
+]
