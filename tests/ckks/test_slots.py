@@ -37,7 +37,7 @@ def test_rotating_within_a_length_ignores_the_other_slots(client, step, length):
 
 
 @pytest.mark.slow
-def test_a_list_of_steps_within_a_length_on_a_batch(client, x64):
+def test_a_list_of_steps_within_a_length_on_a_batch(client):
     values, steps = client.values(2, complex=True), [0, 1, 4, 1, -2]
     moved = jax.jit(lambda x, keys: ckks.rotate(x, steps, keys, length=6))(
         x := client.encrypt(values), client.keys
