@@ -8,7 +8,7 @@ import numpy as np
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._primes import as_int
 from jax_he._ring.batched import broadcast, concatenate
-from jax_he._rlwe.ciphertext import AnyCiphertext, joined
+from jax_he._rlwe.ciphertext import AnyCiphertext, Ciphertext, joined
 from jax_he._rlwe.evaluation import check_operands, multiply, relinearize
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he._rlwe.plaintext import Plaintext
@@ -28,7 +28,7 @@ def power(x: AnyCiphertext, exponent: int, keys: EvaluationKeys) -> AnyCiphertex
     if (exponent := as_int(exponent, "The exponent")) < 0:
         raise ParameterError(
             f"The exponent is {exponent}, but must not be negative. In BFV with a prime t, the "
-            "inverse is the power t - 2."
+            "inverse is the power t - 2. CKKS has ckks.reciprocal."
         )
     x, result = relinearize(x, keys), None
     # From the low bits up, the product so far is never deeper than the square that joins it.
@@ -60,6 +60,17 @@ def _degree(coefficients: Any, entries: Plaintext) -> int:
     return int(np.flatnonzero((words != 0).reshape(len(entries), -1).any(-1)).max(initial=0))
 
 
+def checked_coefficients(x: Ciphertext, coefficients: Any) -> tuple[Plaintext, int]:
+    """As constants, and the polynomial's degree."""
+    entries = x._constants(coefficients, "The coefficients")
+    if entries.ndim != 1 or not len(entries):
+        raise MismatchError(
+            f"The coefficients are shaped {entries.shape}, but must be a list of one or more "
+            "numbers, the constant first. Use jax.vmap for several polynomials."
+        )
+    return entries, _degree(coefficients, entries)
+
+
 def evaluate_polynomial(x: AnyCiphertext, coefficients: Any, keys: EvaluationKeys) -> AnyCiphertext:
     """c[0] + c[1] * x + c[2] * x^2 + ... in each slot, for numbers c as operators take them.
 
@@ -67,13 +78,7 @@ def evaluate_polynomial(x: AnyCiphertext, coefficients: Any, keys: EvaluationKey
     end of the coefficients do not count towards it, unless they are traced.
     """
     check_operands(x, keys, "evaluate_polynomial")
-    entries = x._constants(coefficients, "The coefficients")
-    if entries.ndim != 1 or not len(entries):
-        raise MismatchError(
-            f"The coefficients are shaped {entries.shape}, but must be a list of one or more "
-            "numbers, the constant first. Use jax.vmap for several polynomials."
-        )
-    degree = _degree(coefficients, entries)
+    entries, degree = checked_coefficients(x, coefficients)
     # The powers get a first axis, which the keys' batch must not meet.
     x = broadcast(relinearize(x, keys), keys.shape)
     if not degree:
@@ -82,7 +87,8 @@ def evaluate_polynomial(x: AnyCiphertext, coefficients: Any, keys: EvaluationKey
     # Paterson and Stockmeyer: block j is x^(j * width) times a weighted sum of x to x^width. No
     # block has a constant term, so that a degree of 2^k stays within depth k.
     width = 1 << (degree.bit_length() // 2)
-    weights = concatenate([entries[1 : degree + 1], x._constants([0] * (-degree % width), "")])
+    zeros = x._constants(np.zeros(-degree % width, np.int32), "")
+    weights = concatenate([entries[1 : degree + 1], zeros])
     powers = _first_powers(x, width, keys)
     blocks, giant = powers._weighted_sums(weights.reshape(-1, width)), powers[-1]
     while (count := len(blocks)) > 1:
