@@ -70,7 +70,8 @@ def _cause(code: int, ct: Ciphertext) -> str:
         )
     return (
         "has a value that its approximation cannot give, so a slot was outside the interval that "
-        "was stated. Widen the interval, and mind that unused slots hold zeros."
+        "was stated. Widen the interval, or if unused slots hold anything but zeros, give "
+        "the approximation a length=."
     )
 
 

@@ -66,14 +66,15 @@ def of(bits: jax.Array) -> jax.Array:
 
 def of_slots(words: Array) -> Array:
     """One row, from a plaintext's words."""
-    parts = known(words).reshape(*words.shape[:-2], 1, 2, words.shape[-2] // 2, 2)
-    return parts.swapaxes(-3, -2)
+    # Not a transposition: XLA can lose that of a constant when it folds the bitcast that follows.
+    xp = np if _fits_host(words) else jnp
+    return xp.stack(xp.split(known(words), 2, -2), -2)[..., None, :, :, :]
 
 
 def to_slots(words: Array) -> Array:
     """A plaintext's words, from the first row."""
-    parts = known(words)[..., 0, :, :, :].swapaxes(-3, -2)
-    return parts.reshape(*parts.shape[:-3], 2 * parts.shape[-2], 2)
+    xp, exact = np if _fits_host(words) else jnp, known(words)[..., 0, :, :, :]
+    return xp.concatenate([exact[..., 0, :], exact[..., 1, :]], -2)
 
 
 def of_constants(words: Array) -> Array:
