@@ -201,6 +201,17 @@ class ClearCiphertext(StandIn, Ciphertext):
         factor = self._encoded(pt._slots, 0, 12**-0.5 / pt.scale)
         return self._times(factor, pt.scale, tag.scale(self._tag, pt._norm))
 
+    def _sum_of_plain_products(self, pt: Any) -> Self:
+        rounding = clear.on_host(math.sqrt(self.params.degree / 12) / pt.scale)
+        operands = [
+            (self._words, RANK + 1),
+            (clear.of_slots(pt._slots), RANK + 1),
+            (rounding, RANK),
+        ]
+        words = clear.apply(clear.inner_product, (), operands, self._words.shape[-RANK:])
+        summed = tag.sum_over_last_axis(tag.scale(self._tag, pt._norm))
+        return self._replace(_words=words, _unit=self._unit * pt.scale, _tag=summed)
+
     def _times_integer(self, factor: int) -> Self:
         norm = split_on_host(np.full(NORM_SHAPE[0], of_bits(math.log2(factor))[0]), 1)
         return self._replace(_unit=self._unit * factor, _tag=tag.scale(self._tag, norm))

@@ -169,7 +169,10 @@ def test_traced_faults_spoil_only_their_own_element():
 )
 def test_errors_are_the_real_ones(function, error):
     client, messages = toy(), []
-    for x, own in [(hidden(client.values()), keys()), (client.encrypt(client.values()), client.keys)]:
+    for x, own in [
+        (hidden(client.values()), keys()),
+        (client.encrypt(client.values()), client.keys),
+    ]:
         with pytest.raises(error) as raised:
             function(x, own)
         messages.append(str(raised.value).removeprefix("Clear"))

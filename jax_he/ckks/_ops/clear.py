@@ -181,6 +181,16 @@ def product(x: Any, y: Any) -> Any:
     return _stacked(a * b, a * db + da * (b + db))
 
 
+def inner_product(x: Any, factors: Any, deviation: Any) -> Any:
+    """Of [K, rows, slots] and plaintexts [K, 1, slots], whose roundings add up to one noise."""
+    xp = _namespace(x, factors)
+    sums = xp.einsum("...krs,...ks->...rs", x, factors[..., 0, :])
+    if x.shape[-2] == NOISELESS_ROWS:
+        return sums
+    length = xp.sqrt((abs(x[..., :1, :]) ** 2).sum(-3))
+    return noisier(sums, deviation * length, 0)
+
+
 def total(axes: tuple[int, ...], x: Any) -> Any:
     return x.sum(axes)
 

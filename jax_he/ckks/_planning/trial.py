@@ -60,11 +60,14 @@ class Problem:
 
 
 class Trial:
-    """What a function does under parameters. Making one raises `Overflow` or `Imprecise`."""
+    """What a function does under parameters. Making one raises `Overflow` or `Imprecise`.
+
+    The attributes are those of a `Plan`, and `noise` is the part of the error that is random.
+    """
 
     def __init__(self, problem: Problem, params: Parameters) -> None:
         self.problem, self.params, self.log = problem, params, Log()
-        self.error = self.largest = self.bound = 0.0
+        self.error = self.noise = self.largest = self.bound = 0.0
         self._chosen, self._function = chosen_samples(problem.inputs), problem.function
         tagged: list[Ciphertext] = []
         for case in range(case_count(problem.inputs, self._chosen)):
@@ -155,6 +158,7 @@ class Trial:
                 "level in hand."
             )
         self.error = max(self.error, error + clear.FFT_ERROR * largest)
+        self.noise = max(self.noise, _TAIL * float(spread.max(initial=0)))
         self.largest = max(self.largest, largest)
         self.bound = max(self.bound, 2 ** ((int(x._peak.max(initial=0)) - ONE) / BIT))
 
