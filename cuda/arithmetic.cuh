@@ -30,6 +30,7 @@
 #pragma once
 
 #include "cuda/ptx.cuh"
+#include "jax_he/work.h"
 
 namespace jax_he::cuda {
 
@@ -273,6 +274,10 @@ struct Float50 {
 
   __device__ Value from_residue(Word x) const { return from_bits(x); }
   __device__ Value from_digit(Word x, u32 offset) const { return from_bits(x) - from_bits(offset); }
+  // Takes any word below 2^60, if `bits` is at least 48. Returns at most q / 2 + 2^33.
+  __device__ Value from_wide(Word x) const {
+    return reduce(__dmul_rn(from_bits(x >> 32), 0x1p32)) + from_bits(u32(x));
+  }
   // Shortens a gadget digit for a transform modulo an auxiliary prime, which is within 2^30 of
   // 2^49. The bits from 49 up are a multiple of 2^49, which is replaced by that multiple of 2^49 -
   // q. A word below 2^60 so becomes at most 1.004, which the bounds for 49 bits allow. A word of up
@@ -390,5 +395,28 @@ struct Float50 {
       if ((i & kMask) == kMatch) v[i] = reduce(v[i]);
   }
 };
+
+// Float50 or Wide60, whichever each prime has. A kernel that takes this holds the code of both, so
+// one launch serves all the primes.
+struct Mixed {
+  using Word = u64;
+  using Twiddle = SplitTwiddle;
+};
+
+template <class A>
+struct Kind {
+  using Arithmetic = A;
+};
+
+// Calls `run(Kind<B>{}, basis, prime)` with a prime's arithmetic B, and a basis that is not mixed.
+template <class A, class Run>
+__device__ void with_arithmetic_of(const Basis& basis, int prime, Run run) {
+  if constexpr (!std::is_same_v<A, Mixed>)
+    run(Kind<A>{}, basis, prime);
+  else if (basis.is_wide(prime))
+    run(Kind<Wide60>{}, basis.run_from(prime), 0);
+  else
+    run(Kind<Float50>{}, basis.run_from(prime), 0);
+}
 
 }  // namespace jax_he::cuda

@@ -30,6 +30,7 @@ struct TransformJob {
   // a residue of any prime of the basis, plus this offset. If the basis is of auxiliary primes, it
   // may be a residue of any prime below 2^60.
   u32 digit_offset;
+  bool wide_digits;  // whether the basis is part of a mixed one, whose residues the digits are
 };
 
 // out = a * b + addend
@@ -51,6 +52,13 @@ struct Kernels {
   static void transform(const Launcher& launcher, const TransformJobs& jobs);
   // Returns false, having launched nothing, if the fused kernel does not suit the size or device.
   static bool product(const Launcher& launcher, const ProductJob& job);
+};
+
+// The same for a mixed basis, in ring/instances/mixed.cu.
+struct MixedKernels {
+  static void twiddles(const Launcher& launcher, const Basis& basis, void* out);
+  static void transform(const Launcher& launcher, const TransformJobs& jobs);
+  static bool product(const Launcher&, const ProductJob&) { return false; }
 };
 
 }  // namespace jax_he::cuda

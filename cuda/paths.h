@@ -25,6 +25,8 @@ namespace jax_he::cuda {
   X(kFloatConversion, float_conversion)                            \
   X(kTensorCoreConversion, tensor_core_conversion)                 \
   X(kIntegerConversion, integer_conversion)                        \
+  X(kTensorCoreDigits, tensor_core_digits)                         \
+  X(kIntegerDigits, integer_digits)                                \
   X(kFusedTensor, fused_tensor)                                    \
   X(kComposedTensor, composed_tensor)                              \
   X(kFusedKeyProduct, fused_key_product)                           \

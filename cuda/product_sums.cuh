@@ -16,14 +16,14 @@ struct FloatSums : Float50 {
   __device__ u64 residue(Sum sum) const { return finish_forward(sum); }
 };
 
-// Never needs settling: even 65 products below 2^120, one for each gadget digit and one more, fit
+// Never needs settling: even 128 products below 2^120, one for each gadget digit and one more, fit
 // 128 bits.
 struct IntegerSums {
   using Sum = u128;
   const Limb& limb;
 
   __device__ IntegerSums(const Limb& limb, int) : limb(limb) {}
-  __device__ static constexpr int terms() { return kMaxLimbs; }
+  __device__ static constexpr int terms() { return kMaxChainLimbs; }
   __device__ void add(Sum& sum, u64 x, u64 y) const { sum += u128(x) * y; }
   __device__ Sum settle(Sum sum) const { return sum; }
   __device__ u64 residue(Sum sum) const { return reduce(sum, limb); }

@@ -46,6 +46,14 @@ __device__ void reduce_if_digits(const A& arithmetic, typename A::Value (&v)[kCo
                                  const TransformJob& job) {
   if constexpr (A::kTakesDigits) {
     branch_if(!job.in.limb_stride, [&] {
+      if constexpr (std::is_same_v<A, Float50>) {
+        if (job.wide_digits) {
+#pragma unroll
+          for (int i = 0; i < kCount; ++i)
+            v[i] = arithmetic.from_wide(A::to_bits(v[i])) - A::from_bits(job.digit_offset);
+          return;
+        }
+      }
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         u64 word = A::to_bits(v[i]);
@@ -127,13 +135,12 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 // The outer stages of a split transform. A block takes a few columns from each of the 64 parts.
 // Between the two kernels `out` holds unreduced values.
 template <class A, bool kInverse>
-__global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
-    outer_kernel(const __grid_constant__ TransformJobs jobs, bool followed) {
+__device__ void outer_stages(const TransformJob& job, int limb, const Basis& basis, int prime,
+                             bool followed) {
   using Word = typename A::Word;
   using S = OuterShape<Word>;
   constexpr int kColumns = kLogColumns<Word>;
-  const TransformJob& job = jobs.job(blockIdx.y);
-  const int limb = jobs.limb(blockIdx.y), log_part = job.primes.basis.log_degree - kOuterStages;
+  const int log_part = basis.log_degree - kOuterStages;
   const i64 item = blockIdx.x >> (log_part - kColumns);
   const u32 column = blockIdx.x << kColumns & bit_range(0, log_part);
   const auto place = [&](u32 index) {
@@ -146,7 +153,7 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
     return place(Team<Word, S>::template first_index<S::kLast>() + deposit<S::kLast>(i));
   };
 
-  Ntt<A, S> ntt(job.primes.basis, job.primes[limb]);
+  Ntt<A, S> ntt(basis, prime);
   Word* out = job.out.at<Word>(item, limb);
   typename A::Value v[S::kValues];
   if constexpr (kInverse) {
@@ -172,17 +179,27 @@ __global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
   }
 }
 
-// The inner stages of a split transform, with a team for each part.
-template <class A, class S, bool kInverse>
-__global__ void __launch_bounds__(1 << S::kLogBlock)
-    inner_kernel(const __grid_constant__ TransformJobs jobs, bool followed) {
-  using Word = typename A::Word;
+template <class A, bool kInverse>
+__global__ void __launch_bounds__(1 << OuterShape<typename A::Word>::kLogBlock)
+    outer_kernel(const __grid_constant__ TransformJobs jobs, bool followed) {
   const TransformJob& job = jobs.job(blockIdx.y);
   const int limb = jobs.limb(blockIdx.y);
+  with_arithmetic_of<A>(job.primes.basis, job.primes[limb],
+                        [&](auto kind, const Basis& basis, int prime) {
+                          outer_stages<typename decltype(kind)::Arithmetic, kInverse>(
+                              job, limb, basis, prime, followed);
+                        });
+}
+
+// The inner stages of a split transform, with a team for each part.
+template <class A, class S, bool kInverse>
+__device__ void inner_stages(const TransformJob& job, int limb, const Basis& basis, int prime,
+                             bool followed) {
+  using Word = typename A::Word;
   const i64 team = Team<Word, S>::number(),
             item = blockIdx.x >> (kOuterStages - S::kLogTeamsPerBlock);
   const u32 part = team & bit_range(0, kOuterStages);
-  Ntt<A, S> ntt(job.primes.basis, job.primes[limb], part);
+  Ntt<A, S> ntt(basis, prime, part);
   const A& arithmetic = ntt.arithmetic;
   Word* out = job.out.at<Word>(item, limb) + (part << S::kLogSize);
   typename A::Value v[S::kValues];
@@ -202,6 +219,18 @@ __global__ void __launch_bounds__(1 << S::kLogBlock)
     ntt.forward_after(fill, v);
     ntt.template store<S::kLast>(out, [&](int i) { return arithmetic.finish_forward(v[i]); });
   }
+}
+
+template <class A, class S, bool kInverse>
+__global__ void __launch_bounds__(1 << S::kLogBlock)
+    inner_kernel(const __grid_constant__ TransformJobs jobs, bool followed) {
+  const TransformJob& job = jobs.job(blockIdx.y);
+  const int limb = jobs.limb(blockIdx.y);
+  with_arithmetic_of<A>(job.primes.basis, job.primes[limb],
+                        [&](auto kind, const Basis& basis, int prime) {
+                          inner_stages<typename decltype(kind)::Arithmetic, S, kInverse>(
+                              job, limb, basis, prime, followed);
+                        });
 }
 
 // out = a * b + addend, with all its transforms in one kernel. If the shape is for one polynomial,

@@ -135,6 +135,20 @@ inline Primes leading(const Basis& basis, int count) {
   return {.basis = basis, .count = count, .leading = count};
 }
 
+// Calls `visit(limb, primes)` for each run of rows, from `limb` on, whose primes are neighbours in
+// the basis and share an arithmetic.
+template <class Visit>
+void for_runs(const Primes& primes, Visit visit) {
+  for (int limb = 0, count; limb < primes.count; limb += count) {
+    const int first = primes[limb];
+    for (count = 1; limb + count < primes.count; ++count)
+      if (primes[limb + count] != first + count ||
+          primes.basis.is_wide(first + count) != primes.basis.is_wide(first))
+        break;
+    visit(limb, leading(primes.basis.run_from(first), count));
+  }
+}
+
 // Shares out scratch between the arrays of one chunk of the batch.
 class Arena {
  public:

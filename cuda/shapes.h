@@ -132,8 +132,9 @@ using InnerShape = Shape<Word, /*kLogSize=*/kLogPart, /*kLogValues=*/2,
                          /*kLogBlock=*/(kLogPart > 9 ? kLogPart - 2 : 7), /*kStages=*/kLogPart,
                          /*kFirstStage=*/kOuterStages>;
 
-// The fused kernels of rlwe/ exist for the degrees that have presets.
-constexpr int kMinRlweLogDegree = 12, kMaxRlweLogDegree = 15;
+// The fused kernels of rlwe/ exist for the degrees that have presets. Those for NTT form go
+// further.
+constexpr int kMinRlweLogDegree = 12, kMaxRlweLogDegree = 15, kMaxNttFormLogDegree = 16;
 
 // With at most so many coefficients for each multiprocessor, a whole-polynomial kernel would leave
 // much of the device idle, and several smaller kernels finish sooner. The limit is higher for the
@@ -173,11 +174,11 @@ bool with_log_degree(int log_degree, Run run) {
 }
 
 // Calls `run(Shape{})` on the shapes for a degree, the best first, until it returns true.
-template <class A, Kernel kKernel, class Run>
+template <class A, Kernel kKernel, int kMaxOfRlwe = kMaxRlweLogDegree, class Run>
 bool with_shape(int log_degree, Run run) {
   constexpr bool kOfRlwe = kKernel >= Kernel::kTensor;
   constexpr int kLow = kOfRlwe ? kMinRlweLogDegree : 1;
-  constexpr int kHigh = kOfRlwe ? kMaxRlweLogDegree : kMaxLogDegree;
+  constexpr int kHigh = kOfRlwe ? kMaxOfRlwe : kMaxLogDegree;
   return with_log_degree<kLow, kHigh>(log_degree, [&](auto size) {
     constexpr int kLogDegree = decltype(size)::value;
     using OneBlock = Planned<A, kKernel, kLogDegree, false>;

@@ -7,18 +7,29 @@ namespace {
 
 constexpr int kMaxThreads = 1024, kMaxLogTile = 14;
 
-// Each thread reads the source of one result. In NTT form neighbours stay close, so that is fast.
-// In coefficient form each read fetches a memory sector of its own, and `scatter` is faster.
+// For NTT form, where two neighbours stay together and the others close, so that reads are fast.
 template <class Word>
-void gather(const Launcher& launcher, Primes primes, i64 items, Rows in, Rows out, u32 element,
-            bool transformed) {
+void permute(const Launcher& launcher, Primes primes, i64 items, Rows in, Rows out, u32 element) {
+  const int log_degree = primes.basis.log_degree;
+  count_path(Path::kGatheredAutomorphism);
+  for_each(
+      launcher, items, primes.count, log_degree - 1, [=] __device__(i64 item, int limb, u32 place) {
+        const u32 source = Automorphism::source(2 * place, element, log_degree);
+        const Pair<Word> x = in.at<Pair<Word>>(item, limb)[source / 2];
+        out.at<Pair<Word>>(item, limb)[place] = source & 1 ? Pair<Word>{x.words[1], x.words[0]} : x;
+      });
+}
+
+// For coefficient form. Each thread reads the source of one result, which fetches a memory sector
+// of its own, so `scatter` is faster.
+template <class Word>
+void gather(const Launcher& launcher, Primes primes, i64 items, Rows in, Rows out, u32 element) {
   const int log_degree = primes.basis.log_degree;
   const u32 degree = 1 << log_degree, inverse = Automorphism::inverse(element);
   count_path(Path::kGatheredAutomorphism);
   for_each(
       launcher, items, primes.count, log_degree, [=] __device__(i64 item, int limb, u32 place) {
-        const u32 source = transformed ? Automorphism::source(place, element, log_degree)
-                                       : place * inverse & (2 * degree - 1);
+        const u32 source = place * inverse & (2 * degree - 1);
         const Word x = in.at<Word>(item, limb)[source & (degree - 1)];
         out.at<Word>(item, limb)[place] = source & degree ? negate_mod(x, primes.limb(limb).q) : x;
       });
@@ -80,8 +91,10 @@ bool scatter(const Launcher& launcher, const Primes& primes, i64 items, const Ro
 void automorphism(const Launcher& launcher, const Primes& primes, i64 items, const Rows& in,
                   const Rows& out, u32 element, bool transformed) {
   with_word(primes.basis, [&](auto word) {
-    if (transformed || !scatter<decltype(word)>(launcher, primes, items, in, out, element))
-      gather<decltype(word)>(launcher, primes, items, in, out, element, transformed);
+    using Word = decltype(word);
+    if (transformed) return permute<Word>(launcher, primes, items, in, out, element);
+    if (!scatter<Word>(launcher, primes, items, in, out, element))
+      gather<Word>(launcher, primes, items, in, out, element);
   });
 }
 

@@ -10,6 +10,7 @@ namespace {
 template <class Run>
 auto with_arithmetic(const Basis& basis, Run run) {
   if (basis.narrow()) return run(Kernels<Narrow>{});
+  if (basis.mixed()) return run(MixedKernels{});
   if (basis.arithmetic == Arithmetic::kFloat) return run(Kernels<Float50>{});
   return basis.bits <= 60 ? run(Kernels<Wide60>{}) : run(Kernels<Wide62>{});
 }

@@ -39,13 +39,26 @@ struct KeySumJob {
   Rows digits;  // after ModUp
   Rows key;     // as for a KeyJob
   Rows sums;
+  // Optional: one or two polynomials. P times each joins its sum, so that ModDown leaves it added
+  // to the result.
+  Rows addend;
+  const u64* special_product;  // P modulo each leading prime
 
-  // The rest is for hoisting. Key k reads the digits through its automorphism. `digits` then ends
-  // with one more polynomial, the ciphertext's first. P times that joins sum 2k, so that ModDown
-  // leaves it added to the result.
+  // The rest is for hoisting. Key k reads the digits and the addend through its automorphism.
   const u64* galois;                         // each key's Galois element
-  const u64* special_product;                // P modulo each leading prime
   i64 key_offsets[HoistedSwitch::kMaxKeys];  // in bytes from `key`
+};
+
+// The key product of one key together with its digits' transforms, for NTT form. The fields are
+// those of a KeySumJob, but for `digits` and `own`.
+struct DigitProductJob {
+  Primes primes;
+  i64 elements;
+  Rows digits;  // after ModUp but in coefficient form, or as for a TransformJob
+  Rows own;     // the switched polynomial in NTT form, which is each digit modulo its own primes
+  Rows key, addend;
+  const u64* special_product;
+  Rows sums;
 };
 
 // The fused kernels, compiled for each arithmetic in instances/. Those that return a bool return

@@ -20,6 +20,8 @@ class KeySums {
         source_(source),
         arithmetic_(job.primes.limb(limb), job.primes.basis.bits),
         digits_(job.digits.at(first, 0, limb) + source),
+        addend_(job.addend && limb < job.primes.leading ? job.addend.at(first, 0, limb) + source
+                                                        : nullptr),
         keys_(job.key.at(first, 0, job.primes[limb])),
         out_(job.sums.at(first, 0, limb)) {}
 
@@ -31,22 +33,25 @@ class KeySums {
     const bool swaps = target & 1;
     const u64* key = keys_ + job_.key_offsets[k] / 8 + (target & ~1u);
     const i64 key_stride = job_.key.poly_stride / 8;
-    const int dnum = job_.digits.polys - !!job_.galois;
+    const int dnum = job_.digits.polys;
 
     // Indexed by element, polynomial and coefficient. The coefficients are in the digits' order,
     // and are swapped as they are stored if the automorphism swaps them.
     typename Sums::Sum sums[kElements][2][2] = {};
     Pair<u64> x[kElements], y[2];
-    if (job_.galois && limb_ < job_.primes.leading) {
-      read_digit(dnum, x);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (!addend_ || half >= job_.addend.polys) break;
+      read(job_.addend, addend_, half, x);
 #pragma unroll
       for (int i = 0; i < 2 * kElements; ++i)
-        arithmetic_.add(sums[i / 2][0][i % 2], x[i / 2].words[i % 2], job_.special_product[limb_]);
+        arithmetic_.add(sums[i / 2][half][i % 2], x[i / 2].words[i % 2],
+                        job_.special_product[limb_]);
     }
     for (int start = 0; start < dnum; start += Sums::terms()) {
 #pragma unroll(kElements > 1 ? 2 : 4)
       for (int d = start; d < min(dnum, start + Sums::terms()); ++d) {
-        read_digit(d, x);
+        read(job_.digits, digits_, d, x);
         for (int half = 0; half < 2; ++half) y[half] = pair_at(key + (2 * d + half) * key_stride);
 #pragma unroll
         for (int i = 0; i < 4 * kElements; ++i) {
@@ -73,18 +78,19 @@ class KeySums {
 
  private:
   // A short run repeats its last element.
-  __device__ void read_digit(int d, Pair<u64> (&x)[kElements]) const {
-    const u64* digit = digits_ + d * (job_.digits.poly_stride / 8);
+  __device__ void read(const Rows& rows, const u64* start, int poly,
+                       Pair<u64> (&x)[kElements]) const {
+    start += poly * (rows.poly_stride / 8);
 #pragma unroll
     for (int e = 0; e < kElements; ++e)
-      x[e] = pair_at(digit + min(e, elements_ - 1) * (job_.digits.element_stride / 8));
+      x[e] = pair_at(start + min(e, elements_ - 1) * (rows.element_stride / 8));
   }
 
   const KeySumJob& job_;
   int limb_, elements_;
   u32 source_;
   Sums arithmetic_;
-  const u64 *digits_, *keys_;
+  const u64 *digits_, *addend_, *keys_;
   u64* out_;
 };
 

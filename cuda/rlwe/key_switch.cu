@@ -15,35 +15,6 @@
 namespace jax_he::cuda {
 namespace {
 
-Primes working_primes(const Basis& basis, const SwitchingKey& switching) {
-  return {.basis = basis, .count = switching.working_limbs(), .leading = switching.limbs};
-}
-
-// The first half of ModUp, for digits of several primes: extends those of `poly` into `raised`.
-// Digits of one prime need no such step, since the transform reduces them as it loads them.
-void extend_digits(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,
-                   i64 elements, const Rows& poly, const Rows& raised) {
-  const int dnum = switching.dnum(), width = switching.special;
-  for (int d = 0; d < dnum; ++d)
-    convert(launcher, {.log_degree = basis.log_degree,
-                       .items = elements,
-                       .conversion = switching.mod_up[d],
-                       .sources = least(width, switching.limbs - d * width),
-                       .in = poly.from_limb(d * width),
-                       .out = raised.select(d, 1)});
-}
-
-void sum_key_products(const Launcher& launcher, const KeySumJob& job) {
-  // If the batch shares its keys, a thread uses each word of a key for so many elements.
-  constexpr int kSharing = 4;
-  const bool shares = job.elements >= kSharing && !job.key.element_stride && !job.key.term_count;
-  const bool floats = job.primes.basis.arithmetic == Arithmetic::kFloat;
-  const auto shared =
-      floats ? launch_key_sums<FloatSums, kSharing> : launch_key_sums<IntegerSums, kSharing>;
-  const auto single = floats ? launch_key_sums<FloatSums, 1> : launch_key_sums<IntegerSums, 1>;
-  (shares ? shared : single)(launcher, job);
-}
-
 // Finishes the job from the sums of its key product, which this overwrites.
 void mod_down(const Launcher& launcher, const KeyJob& job, const Rows& sums) {
   const i64 items = job.elements * sums.polys;
@@ -79,25 +50,51 @@ void composed_key_product(const Launcher& launcher, const KeyJob& job, const Row
   mod_down(launcher, job, sums);
 }
 
-// Fills the job's digits from the pair `in`: ModUp of its second polynomial, and then the transform
-// of its first.
+// Fills the job's digits and addend from the pair `in`: ModUp of its second polynomial, and the
+// transform of its first.
 void hoisted_mod_up(const Launcher& launcher, const KeySumJob& job, const SwitchingKey& switching,
                     const Rows& in) {
   const Basis& basis = job.primes.basis;
   const int dnum = switching.dnum();
   const bool wide = switching.special > 1;
-  const Rows second = in.select(1, 1), raised = job.digits.select(0, dnum);
+  const Rows second = in.select(1, 1), raised = job.digits;
   if (wide) extend_digits(launcher, basis, switching, job.elements, second, raised);
   transform(launcher, forward_job(job.primes, job.elements * dnum,
                                   wide ? raised : second.as_digits(dnum), raised));
   transform(launcher, forward_job(leading(basis, switching.limbs), job.elements, in.select(0, 1),
-                                  job.digits.select(dnum, 1)));
+                                  job.addend));
 }
 
 }  // namespace
 
+Primes working_primes(const Basis& basis, const SwitchingKey& switching) {
+  return {.basis = basis, .count = switching.working_limbs(), .leading = switching.limbs};
+}
+
+void extend_digits(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,
+                   i64 elements, const Rows& poly, const Rows& raised, bool skips_own) {
+  convert_digits(launcher, {.log_degree = basis.log_degree,
+                            .items = elements,
+                            .conversion = switching.mod_up,
+                            .limbs = switching.limbs,
+                            .skips_own = skips_own,
+                            .in = poly,
+                            .out = raised.select(0, 1)});
+}
+
+void sum_key_products(const Launcher& launcher, const KeySumJob& job) {
+  // If the batch shares its keys, a thread uses each word of a key for so many elements.
+  constexpr int kSharing = 4;
+  const bool shares = job.elements >= kSharing && !job.key.element_stride && !job.key.term_count;
+  const bool floats = job.primes.basis.arithmetic == Arithmetic::kFloat;
+  const auto shared =
+      floats ? launch_key_sums<FloatSums, kSharing> : launch_key_sums<IntegerSums, kSharing>;
+  const auto single = floats ? launch_key_sums<FloatSums, 1> : launch_key_sums<IntegerSums, 1>;
+  (shares ? shared : single)(launcher, job);
+}
+
 bool fuses_key_product(const Launcher& launcher, const Basis& basis, int special, i64 elements) {
-  return special == 1 && with_rlwe_kernels(basis, [&](auto kernels) {
+  return special == 1 && !basis.mixed() && with_rlwe_kernels(basis, [&](auto kernels) {
            return kernels.suits_key_product(launcher, basis, elements);
          });
 }
@@ -167,15 +164,16 @@ void run(const HoistedSwitch& work, Stream stream) {
   const i64 row = row_bytes(basis),
             rows = HoistedSwitch::scratch_rows(limbs, switching.special, work.count);
   for_chunks(work.batch, work.scratch, rows, basis, [&](i64 first, i64 elements, Arena arena) {
-    const Rows digits = arena.take(dnum + 1, primes.count), sums = arena.take(polys, primes.count);
+    const Rows digits = arena.take(dnum, primes.count), sums = arena.take(polys, primes.count);
     KeySumJob products{
         .primes = primes,
         .elements = elements,
         .digits = digits,
         .key = rows_of(switching.key, 2 * dnum, basis.count, row).from_element(first),
         .sums = sums,
-        .galois = work.elements,
-        .special_product = work.special_product};
+        .addend = arena.take(1, limbs),
+        .special_product = work.special_product,
+        .galois = work.elements};
     std::memcpy(products.key_offsets, work.key_offsets, sizeof products.key_offsets);
     hoisted_mod_up(launcher, products, switching,
                    rows_of(work.in, 2, limbs, row).from_element(first));

@@ -13,6 +13,9 @@ namespace jax_he::cuda {
 // `transformed` is the same jobs, but with scratch for the factors' transforms as its x and y.
 void tensor(const Launcher& launcher, const TensorJobs& jobs, const TensorJobs& transformed);
 
+// The products alone, of factors in NTT form.
+void tensor_of_transforms(const Launcher& launcher, const TensorJobs& jobs);
+
 // Calls `step(polys, rows)` for the factor x, and for y if there is one. `rows(job)` gives that
 // factor of a job. If x and y can be addressed as one list, a single call covers both.
 template <class Step>
@@ -27,6 +30,13 @@ void for_factors(const TensorJobs& jobs, Step step) {
 }
 
 // key_switch.cu
+Primes working_primes(const Basis& basis, const SwitchingKey& switching);
+// The first half of ModUp, for digits of several primes: extends those of `poly` into `raised`,
+// perhaps without their own primes. Digits of one prime need no such step, since the transform
+// reduces them as it loads them.
+void extend_digits(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,
+                   i64 elements, const Rows& poly, const Rows& raised, bool skips_own = false);
+void sum_key_products(const Launcher& launcher, const KeySumJob& job);
 // Whether the fused kernel suits a batch, with so many special primes.
 bool fuses_key_product(const Launcher& launcher, const Basis& basis, int special, i64 elements);
 // Does a job whose gadget digits are single rows. `fused` comes from `fuses_key_product`.
@@ -35,6 +45,15 @@ void key_product(const Launcher& launcher, const KeyJob& job, bool fused, Arena 
 // these elements in the batch, which picks their keys.
 void switch_key(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,
                 i64 first, i64 elements, const Rows& in, const Rows& out, bool fused, Arena arena);
+
+// instances/digit_products.cu. Call the second only if the first says that it suits.
+bool suits_digit_products(const Launcher& launcher, const Primes& primes, i64 elements);
+void digit_products(const Launcher& launcher, const DigitProductJob& job);
+
+// instances/ntt_mod_down.cu
+// Divides `items` polynomials. `dropped` is scratch for the rows that go, and may be those of `in`.
+void divide(const Launcher& launcher, const Basis& basis, const Division& division, i64 items,
+            const Rows& in, const Rows& dropped, const Rows& out);
 
 // lifted_switch.cu
 // Lifts the key into the start of `scratch`, and shrinks `scratch` to the rest. That has room for

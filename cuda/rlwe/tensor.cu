@@ -38,6 +38,11 @@ void convolve(const Launcher& launcher, const TensorJobs& jobs) {
 
 }  // namespace
 
+void tensor_of_transforms(const Launcher& launcher, const TensorJobs& jobs) {
+  const bool floats = jobs.first.primes.basis.arithmetic == Arithmetic::kFloat;
+  (floats ? convolve<FloatSums> : convolve<IntegerSums>)(launcher, jobs);
+}
+
 void tensor(const Launcher& launcher, const TensorJobs& jobs, const TensorJobs& transformed) {
   const TensorJob& job = jobs.first;
   const auto fused = [&](auto kernels) { return kernels.tensor(launcher, jobs); };
@@ -55,8 +60,7 @@ void tensor(const Launcher& launcher, const TensorJobs& jobs, const TensorJobs& 
     transform(launcher, step(jobs.first, transformed.first), step(jobs.second, transformed.second));
   };
   for_factors(jobs, [&](int polys, auto rows) { transform_each(polys, /*inverse=*/false, rows); });
-  const bool floats = job.primes.basis.arithmetic == Arithmetic::kFloat;
-  (floats ? convolve<FloatSums> : convolve<IntegerSums>)(launcher, transformed);
+  tensor_of_transforms(launcher, transformed);
   transform_each(job.out.polys, /*inverse=*/true, std::mem_fn(&TensorJob::out));
 }
 

@@ -20,6 +20,22 @@ struct ConversionJob {
   int unowned;  // so many last targets have no row in `own`
 };
 
+// Conversions with no correction and no own residues, one for each gadget digit of a polynomial.
+// Digit d has the table `conversion[d]`, and goes to the polynomial that is d after an item's own.
+struct DigitConversionJob {
+  int log_degree;
+  i64 items;
+  Conversion conversion;
+  int limbs;       // of all the digits, of which the last may be short
+  bool skips_own;  // whether a digit's targets need not include the numbers of its own rows
+  Rows in, out;
+
+  int dnum() const { return (limbs - 1) / conversion.sources + 1; }
+};
+
+// digit_conversion.cu
+void convert_digits(const Launcher& launcher, const DigitConversionJob& job);
+
 // conversion.cu
 // Converts with no correction.
 void convert(const Launcher& launcher, const ConversionJob& job);

@@ -23,14 +23,19 @@ from support.sweeps import (
     DGT_SIZES,
     KEYS,
     LIFTED_CHAINS,
+    LONG_CHAINS,
+    MIXED,
     SHORT_BASES,
     SWITCHES,
+    SWITCHES_IN_NTT_FORM,
     TRANSFORMS,
     WITH_SCRATCH,
     WORD_BASES,
     bfv_cases,
     dgt_cases,
     lifted_cases,
+    long_chain_cases,
+    mixed_cases,
     ring_cases,
     short_base_cases,
     word_cases,
@@ -91,6 +96,27 @@ def work():
     for degree in (4096, 8192, 16384):  # with no more rows than the emulator has multiprocessors
         named = cases.sampling_cases(chain(degree, [50], [50]), batch=1)
         yield f"two primes N={degree}", named, KEYS, default
+    for scheme in MIXED:
+        for degree, batch, path in [(8, 5, default), (256, 5, default), (4096, 2, throughput)]:
+            named = mixed_cases(degree, scheme, batch)
+            yield f"mixed {scheme} N={degree}", named, named, path
+    for scheme, degree, path in [
+        ("SEAL's", 4096, no_fusion),
+        ("SEAL's", 8192, throughput),
+        ("hybrid", 8192, no_clusters),
+        ("50-bit, lower level", 16384, throughput),
+        ("SEAL's", 16384, no_clusters),
+        ("SEAL's", 32768, throughput),
+        ("hybrid", 65536, throughput),
+    ]:
+        yield (
+            f"mixed {scheme} N={degree}",
+            mixed_cases(degree, scheme, 1),
+            SWITCHES_IN_NTT_FORM,
+            path,
+        )
+    for sizes in LONG_CHAINS:
+        yield f"mixed {sizes}", long_chain_cases(128, *sizes), SWITCHES_IN_NTT_FORM[:1], default
     for size in DGT_SIZES:
         named = dgt_cases(*size)
         yield f"dgt {size}", named, named, default

@@ -24,6 +24,7 @@ RIVALS = [
     {"fused_sample", "composed_sample"},
     {"tensor_core_matrix", "integer_matrix"},
     {"float_conversion", "tensor_core_conversion", "integer_conversion"},
+    {"tensor_core_digits", "integer_digits"},
     {"fused_tensor", "composed_tensor"},
     {"fused_key_product", "lifted_key_product", "composed_key_product"},
     {"fused_mod_down", "composed_mod_down"},
@@ -31,10 +32,11 @@ RIVALS = [
 
 IN_FLOATS = {"float_conversion", "lifted_key_product", "fused_sample"}
 FUSED = {"fused_product", "fused_tensor", "fused_key_product", "fused_mod_down"}
+ON_TENSOR_CORES = {"tensor_core_matrix", "tensor_core_conversion", "tensor_core_digits"}
 SWITCHED_OFF = {
     Avoid.FLOAT: IN_FLOATS,
     Avoid.CLUSTERS: {"cluster"},
-    Avoid.FUSION: FUSED | IN_FLOATS | {"tensor_core_matrix", "tensor_core_conversion"},
+    Avoid.FUSION: FUSED | IN_FLOATS | ON_TENSOR_CORES,
     Avoid.LATENCY_KERNELS: {"fused_sample"},
 }
 
@@ -164,6 +166,25 @@ def of_scheme(chain, limbs=None, batch=Batch.ANY, lifts=False):
                 return kernels | {"lifted_key_product"}
             kernels |= _fused_or_composed("key_product", path, fuses_keys)
         return kernels
+
+    return required
+
+
+def of_ntt_form(degree, batch=Batch.ANY):
+    """The same for `ntt_form_cases`, with at most 20 primes dropped at once."""
+
+    def required(name, path):
+        if not name.startswith("NTT form"):
+            return set()
+        fuses = 4096 <= degree <= 65536 and _stays_on_chip(path, degree, batch)
+        if "hoisted" in name:
+            return {"composed_key_product"}
+        in_bytes = card().tensor_cores and degree >= 128 and not path.avoid & Avoid.FUSION
+        kernels = {"tensor_core_digits" if in_bytes else "integer_digits"}
+        kernels |= _fused_or_composed("mod_down", path, fuses)
+        if "rescale" in name or "mod down" in name:
+            return kernels
+        return kernels | _fused_or_composed("key_product", path, fuses)
 
     return required
 

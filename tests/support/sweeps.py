@@ -3,7 +3,7 @@
 import functools
 
 import jax_he as he
-from support import CPU, cases, chain, launches
+from support import CPU, cases, chain, launches, mixed_chain
 
 ARITHMETICS = {
     "32-bit": [30, 23, 30],
@@ -53,6 +53,32 @@ TRANSFORMS = ["forward", "inverse", "product", "broadcast product", "transformed
 WITH_SCRATCH = ["encrypt zero", "phase", "tensor", "relinearize", "rotate", "multiply"]
 WITH_SCRATCH += ["rotate hoisted"]
 KEYS = ["secret key", "public key", "switching key"]
+
+
+# For NTT form: the bits of the moduli and of the special ones, and a lower level if any.
+MIXED = {
+    "SEAL's": ([60, 40, 40], [60], None),
+    "50-bit, lower level": ([58, 50, 25, 50], [58], 3),
+    "hybrid": ([60, 40, 49, 55, 40], [49, 49], None),
+    "floats": ([49, 40], [49], None),
+    "one prime": ([60], [40], None),
+}
+SWITCHES_IN_NTT_FORM = ["NTT form: multiply", "NTT form: rotate"]
+# Digits and special primes of each width that the tensor cores take, and of one that they do not.
+LONG_CHAINS = [(40, 2), (41, 8), (34, 9), (50, 20), (43, 21), (127, 1)]
+
+
+def mixed_cases(degree, scheme, batch):
+    """With the operations on rings and keys that have a way of their own for a mixed basis."""
+    bits, special_bits, limbs = MIXED[scheme]
+    primes = mixed_chain(degree, bits, special_bits)
+    others = cases.ring_cases(primes.basis, batch) | cases.sampling_cases(primes, batch)
+    names = ["forward", "inverse", "product", "encrypt zero", "switching key"]
+    return cases.ntt_form_cases(primes, limbs, batch) | {name: others[name] for name in names}
+
+
+def long_chain_cases(degree, limbs, special):
+    return cases.ntt_form_cases(mixed_chain(degree, [60] + [40] * (limbs - 1), [59] * special))
 
 
 def short_base_cases(degree, bits, t):
