@@ -1,7 +1,8 @@
-"""Times BFV on the CPU through `jax.jit(jax.vmap(...))`, beside SEAL if it is installed.
+"""Times BFV or CKKS on the CPU through `jax.jit(jax.vmap(...))`, beside SEAL if it is installed.
 
     python benchmarks/cpu.py             # one core; `pip install seal-python` adds SEAL
     python benchmarks/cpu.py --scaling   # 1, 2, 4, ... cores
+    python benchmarks/cpu.py --ckks      # real vectors, from and to their slots
 
 XLA sizes its thread pool when it starts, so each core count runs in a process of its own.
 """
@@ -16,11 +17,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+import cpu_reals
 import jax
 import numpy as np
-from figures import SEAL_BITS
+from figures import CKKS_DEPTHS, SEAL_BITS
+from measure import Case, mapped
 
 import jax_he as he
 from jax_he import bfv
@@ -34,13 +37,6 @@ INSTRUCTION_SETS = ("best", "avx2", "portable")
 Timings = dict[str, dict[str, float]]
 
 
-class Case(NamedTuple):
-    """One operation on a whole batch, and how to read the slots of its result."""
-
-    run: Callable[[], Any]
-    slots: Callable[[Any], np.ndarray]
-
-
 def default_primes(degree: int) -> list[int]:
     params = default_parameters(degree, PLAIN_MODULUS)
     return [*params.moduli, *params.special_moduli]
@@ -52,10 +48,6 @@ def our_cases(degree: int, a: np.ndarray, b: np.ndarray) -> list[Case]:
     pk, keys = bfv.public_key(sk), bfv.evaluation_keys(sk, rotations=[1])
     message = bfv.encode(params, a)
     x, y = bfv.encrypt(pk, message), bfv.encrypt(pk, bfv.encode(params, b))
-
-    def mapped(function: Callable[..., Any], key: Any, *batches: Any) -> Callable[[], Any]:
-        compiled = jax.jit(jax.vmap(function, in_axes=(None, *[0] * len(batches))))
-        return lambda: jax.block_until_ready(compiled(key, *batches))
 
     def decoded(pt: bfv.Plaintext) -> np.ndarray:
         return np.asarray(bfv.decode(pt))
@@ -121,19 +113,25 @@ def restricted_to(instruction_set: str) -> contextlib.AbstractContextManager[Any
 
 def measure(options: argparse.Namespace) -> Timings:
     """The best of several calls, taken in turns so that both libraries meet the same load."""
-    libraries = {"jax-he": our_cases}
+    libraries: dict[str, Callable[..., list[Case]]] = {
+        "jax-he": cpu_reals.our_cases if options.ckks else our_cases
+    }
     if not options.scaling and importlib.util.find_spec("seal"):
-        libraries["SEAL"] = seal_cases
+        libraries["SEAL"] = cpu_reals.seal_cases if options.ckks else seal_cases
     # On one core, processor time leaves out whatever else the machine is running.
     clock = time.perf_counter if options.scaling else time.process_time
     timings: Timings = {}
+    operations = cpu_reals.OPERATIONS if options.ckks else OPERATIONS
     for degree in options.degrees:
-        shape = (2, options.batch, degree)
-        a, b = np.random.default_rng(degree).integers(-100, 100, shape, np.int64)
+        generator, shape = np.random.default_rng(degree), (2, options.batch)
+        if options.ckks:
+            a, b = generator.uniform(-1, 1, (*shape, degree // 2))
+        else:
+            a, b = generator.integers(-100, 100, (*shape, degree), np.int64)
         rotated = np.roll(a.reshape(-1, degree // 2), -1, -1).reshape(a.shape)
         cases = {name: make(degree, a, b) for name, make in libraries.items()}
         for index, expected in enumerate([a * b, rotated, a, a]):
-            best = timings[f"{degree} {OPERATIONS[index]}"] = dict.fromkeys(cases, np.inf)
+            best = timings[f"{degree} {operations[index]}"] = dict.fromkeys(cases, np.inf)
             for repeat in range(options.repeats + 1):
                 for name, own in cases.items():
                     start = clock()
@@ -142,7 +140,8 @@ def measure(options: argparse.Namespace) -> Timings:
                     if repeat:  # The first call compiles, or fills SEAL's memory pool.
                         best[name] = min(best[name], seconds)
                     if repeat == options.repeats:
-                        np.testing.assert_array_equal(own[index].slots(result), expected, name)
+                        slots = own[index].slots(result)
+                        np.testing.assert_allclose(slots, expected, 0, 1e-4, err_msg=name)
                     del result
     return timings
 
@@ -188,13 +187,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--degrees", type=int, nargs="+", choices=SEAL_BITS, default=[*SEAL_BITS])
+    parser.add_argument("--degrees", type=int, nargs="+", choices=SEAL_BITS)
+    parser.add_argument("--ckks", action="store_true", help="time CKKS in place of BFV")
     parser.add_argument("--batch", type=int, default=16, help="ciphertexts in one call")
     parser.add_argument("--repeats", type=int, default=3, help="timed calls; the best counts")
     parser.add_argument("--instruction-set", choices=INSTRUCTION_SETS, default="best")
     parser.add_argument("--scaling", action="store_true", help="time jax-he on 1, 2, 4, ... cores")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    known = CKKS_DEPTHS if options.ckks else SEAL_BITS
+    options.degrees = options.degrees or [*known]
+    if not known.keys() >= set(options.degrees):
+        parser.error(f"CKKS is timed at the degrees {[*known]}")
     if min(options.batch, options.repeats) < 1:
         parser.error("--batch and --repeats must be at least 1")
     if options.child:

@@ -45,6 +45,17 @@ BFV_PEER = {
     "multiply_plain": (3.1, 8.0, 21, 76),
 }
 
+# CKKS at the top level. Up to N = 32768 the chain is [60, 40 * depth, 60]; at 65536 it has about
+# 1745 bits. A product includes its relinearization and rescale.
+CKKS_DEGREES = (8192, 16384, 32768, 65536)
+CKKS_DEPTHS = {8192: 2, 16384: 7, 32768: 19}
+CKKS_PEER: dict[str, tuple[int | None, ...]] = {
+    "multiply": (35, 76, 705, 380),
+    "rotate": (20, 72, 698, 354),
+    "encode+encrypt": (109, 124, 220, None),
+}
+CKKS_ONE_MULTIPLY_PEER = (118, 153, 789, 469)
+
 # SEAL's default 128-bit primes, the special one last.
 SEAL_BITS = {
     4096: [36, 36, 37],

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 
 import jax
 import linear
+import reals
 import schemes
 import transforms
 from measure import Table
 
 import jax_he as he
 
-_USUAL = ["ntt", "ntt-latency", "bfv", "bfv-latency"]
+_USUAL = ["ntt", "ntt-latency", "bfv", "bfv-latency", "ckks", "ckks-latency"]
 
 
 def main() -> None:
@@ -29,6 +30,8 @@ def main() -> None:
         "bfv": lambda: schemes.throughput(bandwidth),
         "bfv-latency": schemes.latency,
         "bfv-batches": lambda: schemes.large_batches(bandwidth),
+        "ckks": reals.throughput,
+        "ckks-latency": reals.latency,
         "compile": schemes.compilation,
         "linear": linear.tables,
     }

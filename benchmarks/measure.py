@@ -5,7 +5,7 @@ import functools
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -27,16 +27,33 @@ def round_of(
 
 
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    """The median microseconds per call of `jit(function)`, and its last result.
+    """`timed_call` for `jit(function)`."""
+    return timed_call(functools.partial(jax.jit(function), *arguments))
+
+
+def timed_call(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The median microseconds per call, and the last result.
 
     Starting and waking are included, once a round.
     """
-    call = functools.partial(jax.jit(function), *arguments)
     round_of(2, call)
     calls = max(_LEAST_CALLS, round(_ROUND_SECONDS / round_of(4, call)[0]))
     times = [round_of(calls, call)[0] for _ in range(_ROUNDS - 1)]  # Results can be gigabytes.
     seconds, result = round_of(calls, call)
     return 1e6 * statistics.median([*times, seconds]), result
+
+
+class Case(NamedTuple):
+    """One operation on a whole batch, and how to read the slots of its result."""
+
+    run: Callable[[], Any]
+    slots: Callable[[Any], np.ndarray]
+
+
+def mapped(function: Callable[..., Any], key: Any, *batches: Any) -> Callable[[], Any]:
+    """A call that waits for `jit(vmap(function))`, with the key unmapped."""
+    compiled = jax.jit(jax.vmap(function, in_axes=(None, *[0] * len(batches))))
+    return lambda: jax.block_until_ready(compiled(key, *batches))
 
 
 def require(condition: Any, what: str) -> None:
