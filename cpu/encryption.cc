@@ -94,12 +94,12 @@ void run(const EncryptKey& work, const Workers& workers) {
 void run(const Phase& work, const Workers& workers) {
   const Basis& basis = work.basis;
   const Kernels& kernels = kernels_for(work, basis.log_degree);
-  const RowKernels<u64>& arithmetic = kernels.of(basis);
   const i64 degree = basis.degree(), cost = work.size * transform_cost(basis.log_degree);
 
   const auto phase_row = [&](i64 index, int worker) {
     const i64 element = index / work.limbs, j = index % work.limbs;
     const Prime prime(basis, j);
+    const RowKernels<u64>& arithmetic = kernels.of(basis, j);
     const Rows<const u64> in{work.in.at(element) + j * degree, work.limbs * degree};
     const Rows<const u64> powers{work.powers.at(element) + j * degree, basis.count * degree};
     u64* out = work.out + index * degree;

@@ -63,5 +63,7 @@ def require_type(value: object, expected: type | tuple[type, ...], role: str) ->
     """Raises unless `value`, which `role` names for the user, is an `expected`."""
     if not isinstance(value, expected):
         kinds = expected if isinstance(expected, tuple) else (expected,)
-        names = " or ".join(kind.__name__ for kind in kinds)
-        raise OperandTypeError(f"{role} must be a {names}, but is a {type(value).__name__}.")
+        names, found = [kind.__name__ for kind in kinds], type(value).__name__
+        # The schemes' classes have the same names.
+        found += " of another scheme" * (found in names)
+        raise OperandTypeError(f"{role} must be a {' or '.join(names)}, but is a {found}.")

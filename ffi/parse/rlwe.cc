@@ -61,15 +61,15 @@ void parse(Call& call, EncryptKey& work) {
 }
 
 void parse(Call& call, Phase& work) {
-  const RowShape rows = result_rows(call);
-  const int key_limbs = call.operand_axis(1, 3, kMaxLimbs);
+  const RowShape rows = result_rows(call, kMaxChainLimbs);
+  const int key_limbs = call.operand_axis(1, 3, kMaxChainLimbs);
   work.limbs = rows.limbs;
   work.size = call.operand_axis(0, 4, kMaxSize);
   call.require(work.size >= 2, "a ciphertext has at least two polynomials");
   work.out = wide(call.first_result({rows.limbs, rows.degree, 2}));
   work.in = call.operand({work.size, rows.limbs, rows.degree, 2});
   work.powers = call.operand({work.size - 1, key_limbs, rows.degree, 2});
-  work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
+  work.basis = chain_basis(call, rows, rows.limbs, /*twiddles=*/true);
   require_key_basis(call, work.basis, key_limbs);
   work.scratch = call.scratch(Phase::scratch_rows(rows.limbs), rows.log_degree);
 }

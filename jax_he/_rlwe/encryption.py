@@ -81,8 +81,6 @@ def encrypt_seeded(kind: type[Seeded], sk: SecretKey, pt: Plaintext, rng: Key | 
 
 def phase(sk: SecretKey, ct: Ciphertext, function: str) -> jax.Array:
     """The sum of c_i * s^i in coefficient form: the message and the noise."""
-    require_type(sk, SecretKey, f"{function}'s first argument")
-    require_type(ct, Ciphertext, f"{function}'s second argument")
     require_same(sk.params, ct.params)
     if ct._stands_in:
         raise OperandTypeError(

@@ -42,6 +42,12 @@ def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None
     return _encrypt(key, pt, rng)
 
 
+def _phase(sk: SecretKey, ct: Ciphertext, function: str) -> jax.Array:
+    require_type(sk, SecretKey, f"{function}'s first argument")
+    require_type(ct, Ciphertext, f"{function}'s second argument")
+    return encryption.phase(sk, ct, function)
+
+
 def _budget(ct: Ciphertext, phase: jax.Array) -> jax.Array:
     noise = plaintext.noise_bits(ct._level, phase).max((-2, -1)).astype(jnp.int32)
     return jnp.maximum(0, math.prod(ct._level.primes).bit_length() - 1 - noise)
@@ -53,7 +59,7 @@ def noise_budget(sk: SecretKey, ct: Ciphertext) -> jax.Array:
     An invalid ciphertext, or one of another key, has none. The result depends on the secret key:
     never let the evaluator learn it.
     """
-    budget = _budget(ct, encryption.phase(sk, ct, "noise_budget"))
+    budget = _budget(ct, _phase(sk, ct, "noise_budget"))
     return jnp.where(tag.is_sound(ct._tag, sk._fingerprint), budget, 0)
 
 
@@ -87,7 +93,7 @@ def decrypt(sk: SecretKey, ct: Ciphertext, min_budget: int = 1) -> Plaintext:
     """
     if (min_budget := as_int(min_budget, "min_budget")) < 0:
         raise ParameterError(f"min_budget is {min_budget}; use 0 to turn the check off.")
-    phase = encryption.phase(sk, ct, "decrypt")
+    phase = _phase(sk, ct, "decrypt")
     message, distance = plaintext.round_phase(ct._level, phase)
     if not min_budget:
         valid = jnp.ones_like(distance[..., 0, 0], bool)

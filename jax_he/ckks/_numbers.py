@@ -46,7 +46,7 @@ def _widen(dtype: np.dtype[Any], limit: float, bits: jax.Array) -> tuple[jax.Arr
 
 def _on_device(values: jax.Array, limit: float) -> Numbers:
     if is_integer := values.dtype.kind in "biu":
-        dtype = np.dtype(np.int64 if integers.is_signed(values) else np.uint64)
+        dtype: np.dtype[Any] = np.dtype(np.int64 if integers.is_signed(values) else np.uint64)
         bits = integers.to_words(integers.as_integers(values, "Numbers"))[..., None, :]
     else:
         values = _undifferentiated(values)

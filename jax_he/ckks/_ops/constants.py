@@ -16,7 +16,7 @@ from jax_he._ops.conversion import Primes
 from jax_he._ops.tags import NORM_SHAPE
 from jax_he._primes import smallest_root
 from jax_he._runtime.basis import Basis
-from jax_he._runtime.mechanism import run
+from jax_he._runtime.mechanism import Operand, run
 from jax_he._runtime.words import Array, split_on_host
 from jax_he.ckks._ops import floats
 
@@ -55,7 +55,7 @@ def residues(
         reduced = integers % np.array(primes, integers.dtype)[:, None]
         return split_on_host(reduced), split_on_host(floats.norm(np.asarray(magnitude)), 1)
     context = primes, floats.piece_count(scale), width
-    operands = [(values, 2), (floats.on_host([scale, witness]), 2)]
+    operands: list[Operand] = [(values, 2), (floats.on_host([scale, witness]), 2)]
     words, norm = run(_residues, context, operands, [(len(primes), width, 2), NORM_SHAPE])
     return words, norm
 

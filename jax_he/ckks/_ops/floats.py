@@ -81,7 +81,7 @@ def _offset(count: int) -> int:
 
 def residues_reference(primes: Primes, parts: jax.Array) -> jax.Array:
     count, m = parts.shape[-2], Moduli.of(primes)
-    total = modular.column([-_offset(count) % q for q in primes])
+    total: Any = modular.column([-_offset(count) % q for q in primes])
     for i in range(count):
         place = modular.column([pow(2, i * _PIECE_BITS, q) for q in primes])
         total = modular.add(total, modular.multiply(parts[..., i, None, :], place, m), m)

@@ -18,7 +18,7 @@ import numpy as np
 from jax_he._ops import conversion
 from jax_he._ops.conversion import Primes
 from jax_he._ops.tags import Fields
-from jax_he._runtime.mechanism import run
+from jax_he._runtime.mechanism import Operand, run
 from jax_he._runtime.words import Array, split_on_host
 from jax_he.ckks._ops import embedding, floats
 
@@ -112,7 +112,7 @@ def judge(
     for count in range(len(primes) - 1, 0, -1):
         phase = conversion.divide(primes[:count], primes[count : count + 1], phase)
         remainders.insert(0, phase[..., -1:, :, :])
-    operands = [
+    operands: list[Operand] = [
         (jnp.concatenate(remainders, -3), 3),
         (split_on_host(np.array(primes, np.uint64)), 2),
         (floats.on_host([scale, room(primes, scale), witness]), 2),
