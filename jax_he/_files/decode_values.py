@@ -168,6 +168,22 @@ class ValueReader:
         """Words [..., 1] that may have any value."""
         return self._stored.claim(self._node, role, to_device, ["U32"], axes, batch)[0]
 
+    def floats(
+        self, role: str, axes: Sequence[Axis], limit: float, batch: Shape | None = None
+    ) -> tuple[Builder, Shape]:
+        """The words [..., 2] of float64 within ±limit, and their batch shape."""
+
+        def convert(array: np.ndarray) -> jax.Array:
+            for extreme in (array.min(initial=0), array.max(initial=0)):
+                if not abs(extreme) <= limit:
+                    raise malformed(
+                        f"The tensor {self._node[role]!r:.40} holds {extreme}, but must be finite "
+                        f"and within ±{limit:.6g}"
+                    )
+            return to_device(array.view("<u8"))
+
+        return self._stored.claim(self._node, role, convert, ["F64"], axes, batch)
+
     def booleans(self, role: str, batch: Shape) -> Builder:
         return self._stored.claim(self._node, role, _checked_booleans, ["BOOL"], batch=batch)[0]
 

@@ -16,6 +16,8 @@ from jax_he._ring.batched import Batched
 from jax_he._runtime.words import Array
 
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+# The leaves that hold booleans. All others hold words.
+_FLAGS = ("valid", "_real")
 
 
 def unsupported(what: str, path: str, remedy: str) -> OperandTypeError:
@@ -95,6 +97,10 @@ class ValueWriter:
     def residues(self, words: Array) -> str:
         return self.integers("residues", words)
 
+    def floats(self, role: str, words: Array) -> str:
+        """Words [..., 2] as the float64 that they hold."""
+        return self._contents.tensor(role, Layout("F64", words.shape[:-1]), lambda: words)
+
     def first_polynomials(self, pairs: Array) -> str:
         """Of words [..., 2, limbs, N, 2]. They are copied out only when their turn comes."""
         layout = Layout("U64", pairs.shape[:-4] + pairs.shape[-3:-1])
@@ -119,7 +125,7 @@ def require_intact(value: Batched, path: str) -> None:
         for leaf in jax.tree.leaves(getattr(value, name)):
             if not (
                 isinstance(leaf, jax.Array | np.ndarray | np.generic)
-                and leaf.dtype == (bool if name == "valid" else np.uint32)
+                and leaf.dtype == (bool if name in _FLAGS else np.uint32)
                 and leaf.ndim >= rank
                 and leaf.shape[: leaf.ndim - rank] == value.shape
             ):

@@ -2,7 +2,7 @@
 
 `with_mask` compiles a program for each shape, and finds a root of unity for each prime. A stranger
 chooses both, so only a large tensor is worth that. The rest go through the stream cipher in calls
-of a few fixed shapes, and are reduced on the host.
+of a few fixed shapes, and are reduced and transformed on the host.
 """
 
 import dataclasses
@@ -11,8 +11,9 @@ import math
 import jax
 import numpy as np
 
+from jax_he._files import host_transform
 from jax_he._files.residues import to_device, to_host
-from jax_he._ops import sampling
+from jax_he._ops import ring, sampling
 from jax_he._ops.chain import Chain
 from jax_he._ops.sampling import Distribution, Generator
 from jax_he._rlwe.keys import with_mask
@@ -56,15 +57,16 @@ def _reduce(words: np.ndarray, moduli: tuple[int, ...]) -> np.ndarray:
     return (np.einsum("...jni,ji->...jn", words, weights) - quotients * q) % q
 
 
-def with_masks(chain: Chain, bodies: Array, seeds: Array) -> jax.Array:
-    """What `with_mask` gives: pairs [..., 2, limbs, N, 2] from their first halves and seeds."""
+def with_masks(chain: Chain, bodies: Array, seeds: Array, transform: bool = False) -> jax.Array:
+    """What `with_mask` gives, or its NTT: pairs [..., 2, limbs, N, 2] from halves and seeds."""
     *batch, limbs, degree, _ = bodies.shape
     moduli = chain.basis.moduli[:limbs]
     has_kernel = sampling.has_kernel(chain.generator, Distribution.UNIFORM)
     if has_kernel and bodies.nbytes >= _BYTES_WORTH_COMPILING:
         # Primes that have no row in the file would cost a root of unity each.
         used = dataclasses.replace(chain, moduli=moduli, special=())
-        return with_mask(used, bodies, seeds).block_until_ready()
+        whole = with_mask(used, bodies, seeds)
+        return (ring.forward(used.basis, whole) if transform else whole).block_until_ready()
     pairs = np.empty((count := math.prod(batch), 2, limbs, degree), "<u8")
     if count:
         length = degree * _WORDS_PER_RESIDUE
@@ -74,5 +76,9 @@ def with_masks(chain: Chain, bodies: Array, seeds: Array) -> jax.Array:
         for start in range(0, count, step):
             words = _streams(chain.generator, flat_seeds[start : start + step], limbs, blocks)
             integers = words[..., :length].reshape(-1, limbs, degree, _WORDS_PER_RESIDUE)
-            pairs[start : start + step, 1] = _reduce(integers, moduli)
+            some = pairs[start : start + step]
+            some[:, 1] = _reduce(integers, moduli)
+            if transform:
+                polynomials = some.reshape(-1, limbs, degree)
+                polynomials[:] = host_transform.forward(moduli, polynomials)
     return to_device(pairs.reshape(*batch, 2, limbs, degree))

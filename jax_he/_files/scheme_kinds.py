@@ -4,6 +4,7 @@ Its keys need nothing more, since their classes are shared.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -40,22 +41,25 @@ class Scheme:
     """A scheme's classes, and what they add to the shared ones.
 
     Attributes:
-      parameters, ciphertext, seeded_ciphertext, matrix: its classes.
+      parameters, ciphertext, seeded_ciphertext: its classes.
+      matrix: its class of matrices, if that has the shared layout.
       parameter_types: each `type` that files give its parameter sets, with the fields that this
         adds to those of `RlweParameters`. A set gets the first that leaves out only defaults.
       plain_modulus: for a scheme that format version 1 could hold, what bounds the coefficients of
         a matrix that was stored without their norms.
       read_own_static: checks and gives the static attributes that its ciphertexts and matrices add
         to the shared ones, such as a scale.
+      check_ciphertext: raises if those do not suit the rest of a ciphertext.
     """
 
     parameters: type[RlweParameters]
     ciphertext: type[Ciphertext]
     seeded_ciphertext: type[SeededCiphertext]
-    matrix: type[Matrix]
+    matrix: type[Matrix] | None = None
     parameter_types: Mapping[str, Mapping[str, type]]
     plain_modulus: Callable[[Any], int | None] = lambda _: None
     read_own_static: Callable[[Fields], Mapping[str, Any]] = lambda _: {}
+    check_ciphertext: Callable[[Any], None] = lambda _: None
 
     def declare(self) -> None:
         names, cls = tuple(self.parameter_types), self.parameters
@@ -63,8 +67,10 @@ class Scheme:
         declare(
             Kind("ciphertext", self.ciphertext, _write_ciphertext, self._read_ciphertext, cls),
             Kind("ciphertext", self.seeded_ciphertext, _write_seeded, self._read_ciphertext, cls),
-            Kind("matrix", self.matrix, _write_matrix, self._read_matrix, cls),
         )
+        if self.matrix:
+            read_matrix = functools.partial(self._read_matrix, self.matrix)
+            declare(Kind("matrix", self.matrix, _write_matrix, read_matrix, cls))
 
     def _write_parameters(self, params: RlweParameters) -> Node:
         stated = {
@@ -91,11 +97,9 @@ class Scheme:
         return reader.fields(self.read_own_static) if _own_static(cls) else dict
 
     def _read_ciphertext(self, reader: ValueReader) -> Builder:
-        params, own = reader.params, self._read_static(reader, self.ciphertext)
-        ntt_form, seeded = (
-            "ntt_form" in reader and reader.entry("ntt_form", bool),
-            "seeds" in reader,
-        )
+        params, seeded = reader.params, "seeds" in reader
+        own = self._read_static(reader, self.seeded_ciphertext if seeded else self.ciphertext)
+        ntt_form = "ntt_form" in reader and reader.entry("ntt_form", bool)
         if seeded and ntt_form:
             raise malformed("A seeded ciphertext is in NTT form")
         size = [] if seeded else [between(2, MAX_SIZE, "polynomials")]
@@ -104,16 +108,18 @@ class Scheme:
         tags = history.read_tags(reader, batch)
 
         def build() -> Ciphertext:
-            polynomials = with_masks(params._chain, words(), seeds()) if seeds else words()
+            form = self.ciphertext._works_in_ntt_form if seeded else ntt_form
+            polynomials = with_masks(params._chain, words(), seeds(), form) if seeds else words()
             ct = self.ciphertext._make(
-                params=params, ntt_form=ntt_form, _words=polynomials, _tag=tags(), **own()
+                params=params, ntt_form=form, _words=polynomials, _tag=tags(), **own()
             )
-            return ct._in_form(ct._works_in_ntt_form) if seeded else ct
+            self.check_ciphertext(ct)
+            return ct
 
         return build
 
-    def _read_matrix(self, reader: ValueReader) -> Builder:
-        params, own = reader.params, self._read_static(reader, self.matrix)
+    def _read_matrix(self, cls: type[Matrix], reader: ValueReader) -> Builder:
+        params, own = reader.params, self._read_static(reader, cls)
         rows, columns = size = reader.entry("rows", int), reader.entry("columns", int)
         if not all(1 <= count <= params.degree for count in size):
             raise malformed(f"There is no matrix of size {size!s:.80} at degree {params.degree}")
@@ -127,7 +133,7 @@ class Scheme:
 
         def build() -> Matrix:
             leaves = {"_words": words(), "_norm": norms(), "valid": valid()}
-            return self.matrix._make(params=params, rows=rows, columns=columns, **leaves, **own())
+            return cls._make(params=params, rows=rows, columns=columns, **leaves, **own())
 
         return build
 

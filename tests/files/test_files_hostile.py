@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import safetensors.numpy
-from support.forgery import HONEST, VERSION_1, Forgery, fuzz, fuzz_cases, load
+from support.forgery import CKKS, HONEST, VERSION_1, Forgery, fuzz, fuzz_cases, load
 
 import jax_he as he
 from jax_he import bfv, seal
@@ -78,7 +78,7 @@ FORGERIES = {
     "no part of the tree": lambda f: f["polys"]["items"].pop(),
     "cannot belong to Ring": lambda f: f["sk"].update(parameters=f["ring"]["parameters"]),
     "no parameter set -1": lambda f: f["sk"].update(parameters=-1),
-    "scheme 'ckks'": lambda f: f.parameters[0].update(type="ckks"),
+    "scheme 'tfhe'": lambda f: f.parameters[0].update(type="tfhe"),
     "invalid parameters.*33 is not prime": lambda f: f.parameters[0].update(moduli=[33]),
     "insecure at 128": lambda f: f.parameters[0].update(security=128),
     "at most 256": lambda f: f.parameters.extend(f.parameters[:1] * 256),
@@ -148,6 +148,8 @@ def test_a_lying_size_reserves_no_memory():
 
 
 @fuzz_cases
-@pytest.mark.parametrize("honest", [VERSION_1, HONEST], ids=["version 1", "version 2"])
+@pytest.mark.parametrize(
+    "honest", [VERSION_1, HONEST, CKKS], ids=["version 1", "version 2", "ckks"]
+)
 def test_fuzzing_past_the_checksums(cases, honest):
     fuzz(cases, honest)

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 import pytest
 from support import ROOT, need, same_bits, toy_parameters
-from support.forgery import Forgery, load
+from support.forgery import CKKS, Forgery, load
 
 import jax_he as he
-from jax_he import _primes, bfv, bigint
+from jax_he import _primes, bfv, bigint, ckks
 from jax_he._files import masks
+from jax_he._ops import ring
 from jax_he._rlwe.keys import with_mask
 
 
@@ -89,6 +90,19 @@ def test_new_parameters_cost_no_program_and_no_root_of_unity(singles, bits):
         assert load(file.signed())[0].params.special_moduli == (special,)
 
 
+@pytest.mark.parametrize("batch", [(2**30, 0), (3, 0, 5), (7,), (2, 1, 9)])
+def test_a_new_batch_shape_costs_ckks_no_program(batch):
+    stored = load(CKKS)
+    sk, pt = stored["sk"], stored["pt"][0]
+    values = [pt, stored["factor"], stored["product"], ckks.encrypt_seeded(sk, pt)]
+    data = he.dumps(values)
+    load(rebatched(data, (100,)).signed())
+    load(data)
+    data = rebatched(data, batch).signed()
+    with no_new_programs():
+        assert {value.shape for value in load(data)} == {batch}
+
+
 def test_parameters_that_no_value_names_cost_no_primality_test():
     file = Forgery(he.dumps(None))
     file.parameters = Forgery(he.dumps(toy_parameters())).parameters * 256
@@ -153,6 +167,23 @@ def test_masks_on_the_host_equal_those_of_the_kernels(monkeypatch, degree, batch
     assert same_bits(masks.with_masks(chain, bodies, seeds), expected)
     monkeypatch.setattr(masks, "_BYTES_WORTH_COMPILING", 1)
     assert same_bits(masks.with_masks(chain, bodies, seeds), expected)
+
+
+@pytest.mark.parametrize(("degree", "batch"), [(8, (3, 1)), (1024, (2,))])
+def test_transforms_on_the_host_equal_those_of_the_kernels(monkeypatch, degree, batch):
+    chain, random = (
+        toy_parameters(degree, (60, 14, 33), (49,), t=2)._chain,
+        np.random.default_rng(0),
+    )
+    q = np.array(chain.moduli, np.uint64)[:, None]
+    residues = random.integers(q, size=(*batch, 3, degree), dtype=np.uint64)
+    residues[0] = q - 1
+    bodies = residues[..., None].view(np.uint32)
+    seeds = random.integers(1 << 32, size=(*batch, 8, 1), dtype=np.uint32)
+    expected = ring.forward(chain.basis, with_mask(chain, bodies, seeds))
+    assert same_bits(masks.with_masks(chain, bodies, seeds, transform=True), expected)
+    monkeypatch.setattr(masks, "_BYTES_WORTH_COMPILING", 1)
+    assert same_bits(masks.with_masks(chain, bodies, seeds, transform=True), expected)
 
 
 def test_the_reduction_on_the_host_is_exact_beside_multiples_of_the_prime():

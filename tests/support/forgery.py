@@ -22,6 +22,7 @@ fuzz_cases = pytest.mark.parametrize(
 
 DATA = ROOT / "tests" / "data"
 VERSION_1, HONEST = ((DATA / f"version-{n}.safetensors").read_bytes() for n in (1, 2))
+CKKS = (DATA / "ckks-2.safetensors").read_bytes()
 
 
 class Forgery:
