@@ -15,15 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from jax_he import _errors, bfv
+from jax_he import _errors, bfv, ckks
 from jax_he._files import history
 from jax_he._ring.batched import Batched
 from jax_he._ring.integer_array import IntegerArray
 from jax_he._ring.poly import Poly, Ring
 from jax_he._ring.seeds import Key
-from jax_he._rlwe.stand_in import StandInKeys, StandInPublicKey
+from jax_he._rlwe.stand_in import StandIn, StandInKeys, StandInPublicKey
 from jax_he._tracing.steps import Site
-from jax_he.bfv import clear
 from jax_he.bfv._clear import ClearCiphertext
 from jax_he.bfv._planning.analysis import Row
 
@@ -73,11 +72,19 @@ def _unpack_plan(state: State) -> State:
     return state | {"_rows": tuple((Site(*site), Row(*row)) for site, row in state["_rows"])}
 
 
+def _clear(params: object) -> ModuleType:
+    """The public module of the stand-ins for these parameters."""
+    scheme = ckks if isinstance(params, ckks.Parameters) else bfv
+    return importlib.import_module(f"{scheme.__name__}.clear")
+
+
 def _reduce_clear_ciphertext(ct: Any) -> tuple[Any, ...]:
     """The public function makes one from an empty plaintext, and the state then replaces it."""
+    cls = ckks.Plaintext if isinstance(ct, ckks.Ciphertext) else bfv.Plaintext
+    flags = dict.fromkeys(cls._leaves.keys() - {"_words"}, np.ones(0, bool))
     words = np.zeros((0, ct.params.degree, 2), np.uint32)
-    empty = bfv.Plaintext._make(params=ct.params, _words=words, valid=np.ones(0, bool))
-    return clear.ciphertext, (empty,), vars(ct)
+    empty = cls._make(params=ct.params, _words=words, **flags)
+    return _clear(ct.params).ciphertext, (empty,), vars(ct)
 
 
 def _with_new_leaves(cls: Any, state: State) -> State:
@@ -115,13 +122,24 @@ def _publish_the_core() -> None:
             publish("jax_he.bfv", item)
     # The classes of stand-ins are private, so pickles name the functions that make them.
     reducers: dict[Any, Callable[[Any], Any]] = {
-        ClearCiphertext: _reduce_clear_ciphertext,
-        StandInKeys: lambda keys: (clear.evaluation_keys, (keys.params,)),
-        StandInPublicKey: lambda key: (clear.public_key, (key.params,)),
+        StandIn: _reduce_clear_ciphertext,
+        StandInKeys: lambda keys: (_clear(keys.params).evaluation_keys, (keys.params,)),
+        StandInPublicKey: lambda key: (_clear(key.params).public_key, (key.params,)),
     }
     for cls, reduce in reducers.items():
-        _keep(cls, dict, functools.partial(_with_new_leaves, cls))
         cls.__reduce__ = reduce
+    for cls in (ClearCiphertext, StandInKeys, StandInPublicKey):
+        _keep(cls, dict, functools.partial(_with_new_leaves, cls))
+
+
+def _publish_ckks() -> None:
+    """The classes that it shares with BFV keep the names that stored pickles have for them."""
+    for item in (getattr(ckks, name) for name in ckks.__all__):
+        if not isinstance(item, type) or "._" not in item.__module__:
+            continue
+        item.__module__ = "jax_he.ckks"
+        if dataclasses.is_dataclass(item):
+            _keep(item, dict, dict)
 
 
 class _Cached:
@@ -182,4 +200,5 @@ def _restore_old_names() -> None:
 
 
 _publish_the_core()
+_publish_ckks()
 _restore_old_names()

@@ -10,9 +10,10 @@ import jax
 import numpy as np
 import pytest
 from support import ROOT, need, run_python, same_bits, toy
+from support.forgery import CKKS, load
 
 import jax_he as he
-from jax_he import bfv, bigint, transforms
+from jax_he import bfv, bigint, ckks, transforms
 from jax_he._ring.batched import Batched
 from jax_he._rlwe import tag
 
@@ -115,10 +116,28 @@ def test_new_pickles_name_only_public_paths(old):
 
 
 def test_every_public_class_is_named_by_a_public_module():
-    for module in (he, bfv, he.random, bigint, transforms):
+    for module in (he, bfv, ckks, he.random, bigint, transforms):
         for item in map(vars(module).get, module.__all__):
             if isinstance(item, type):
                 assert "._" not in item.__module__, item
+
+
+def test_ckks_pickles():
+    values = load(CKKS)
+    values["seeded"] = ckks.encrypt_seeded(values["sk"], values["pt"])
+    assert values["params"]._scales and values["params"]._chain
+    again = require_only_public_names(values)
+    assert same_bits(again, values)
+    assert "_scales" not in vars(again["params"])
+    assert ckks.SecretKey.__module__ == ckks.EvaluationKeys.__module__ == "jax_he.bfv"
+
+
+def test_a_depth_error_keeps_the_depth_that_is_needed():
+    x = ckks.mod_switch(load(CKKS)["seeded"][0], to=1)
+    with pytest.raises(ckks.DepthError) as caught:
+        x * x
+    again = require_only_public_names(caught.value)
+    assert (type(again), str(again), again.needed) == (ckks.DepthError, str(caught.value), 4)
 
 
 def test_gentry_halevi_pickles():
