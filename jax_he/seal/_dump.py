@@ -5,20 +5,22 @@ from typing import Literal
 
 import numpy as np
 
+from jax_he import bfv, ckks
 from jax_he._errors import (
     DecryptionError,
     MismatchError,
     MissingKeyError,
+    OperandTypeError,
     ParameterError,
-    require_type,
 )
 from jax_he._files.residues import require_concrete, to_host
 from jax_he._rlwe import tag
+from jax_he._rlwe.ciphertext import Ciphertext
+from jax_he._rlwe.encryption import SeededCiphertext
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey
-from jax_he.bfv._ciphertext import Ciphertext
-from jax_he.bfv._parameters import Parameters
-from jax_he.bfv._plaintext import Plaintext
-from jax_he.seal import _levels
+from jax_he._runtime.tracing import eval_context
+from jax_he.seal import _ckks, _levels
+from jax_he.seal._levels import Parameters
 from jax_he.seal._wire import (
     CIPHERTEXT_FIELDS,
     COMPRESSIONS,
@@ -28,13 +30,14 @@ from jax_he.seal._wire import (
     enveloped,
 )
 
-_Value = SecretKey | PublicKey | EvaluationKeys | Plaintext | Ciphertext
+_Plaintext = bfv.Plaintext | ckks.Plaintext | ckks.NttPlaintext
+_Value = SecretKey | PublicKey | EvaluationKeys | _Plaintext | Ciphertext | SeededCiphertext
 
 
 def _parameters(params: Parameters) -> Parts:
-    primes = _levels.key_primes(params)
-    parts: list[bytes | memoryview] = [struct.pack("<BQQ", _levels.BFV, params.degree, len(primes))]
-    for modulus in (*primes, params.plain_modulus):
+    primes, scheme = _levels.key_primes(params), _levels.scheme_of(params)
+    parts: list[bytes | memoryview] = [struct.pack("<BQQ", scheme, params.degree, len(primes))]
+    for modulus in (*primes, _levels.plain_modulus(params)):
         word = struct.pack("<Q", modulus)
         parts += enveloped([word], crc=checksum(word))
     return parts
@@ -46,16 +49,18 @@ def _with_array(fields: bytes, words: np.ndarray) -> Parts:
     return [fields, *enveloped([struct.pack("<Q", words.size), data], crc=checksum(fields, data))]
 
 
-def _plain(params: Parameters, words: np.ndarray) -> Parts:
+def _plain(params: Parameters, words: np.ndarray, scale: float = 1) -> Parts:
     """Coefficients [N], or residues [limbs, N] in NTT form."""
     identifier = _levels.NO_LEVEL if words.ndim == 1 else _levels.level_id(params, len(words))
-    return _with_array(PLAINTEXT_FIELDS.pack(identifier, words.size, 1.0), words)
+    return _with_array(PLAINTEXT_FIELDS.pack(identifier, words.size, scale), words)
 
 
-def _polynomials(params: Parameters, residues: np.ndarray, ntt_form: bool) -> Parts:
+def _polynomials(
+    params: Parameters, residues: np.ndarray, ntt_form: bool, scale: float = 1
+) -> Parts:
     size, limbs, degree = residues.shape
     identifier = _levels.level_id(params, limbs)
-    fields = CIPHERTEXT_FIELDS.pack(identifier, ntt_form, size, degree, limbs, 1.0)
+    fields = CIPHERTEXT_FIELDS.pack(identifier, ntt_form, size, degree, limbs, scale)
     return _with_array(fields, residues)
 
 
@@ -70,7 +75,7 @@ def _table_slots(keys: EvaluationKeys, part: str | None) -> range | list[int]:
     part = part or ("relin" if held["relin"] else "galois")
     if not held[part]:
         raise MissingKeyError(
-            f"{keys!r} has no {part} key to write. Make one with bfv.evaluation_keys."
+            f"{keys!r} has no {part} key to write. Make one with evaluation_keys."
         )
     return [RELINEARIZATION] if part == "relin" else range(1, 2 * keys.params.degree, 2)
 
@@ -87,6 +92,15 @@ def _key_table(keys: EvaluationKeys, part: str | None) -> Parts:
     return parts
 
 
+def _ciphertext(ct: Ciphertext) -> Parts:
+    if faults := tag.faults_of(ct._tag):
+        raise DecryptionError(
+            f"SEAL's bytes could not show that this ciphertext is invalid: {tag.explain(faults)}"
+        )
+    scale = ct.scale if isinstance(ct, ckks.Ciphertext) else 1
+    return _polynomials(ct.params, to_host(ct._words), ct.ntt_form, scale)
+
+
 def _body(value: _Value, part: str | None) -> Parts:
     require_concrete(value)
     _levels.key_primes(value.params)
@@ -97,16 +111,19 @@ def _body(value: _Value, part: str | None) -> Parts:
         )
     if isinstance(value, EvaluationKeys):
         return _key_table(value, part)
-    if isinstance(value, Plaintext):
+    if isinstance(value, PublicKey):
+        return _polynomials(value.params, to_host(value._words), ntt_form=True)
+    if isinstance(value, SeededCiphertext):
+        # SEAL has other generators, so it could not expand our seed.
+        with eval_context():
+            return _ciphertext(value.expand())
+    if isinstance(value, Ciphertext):
+        return _ciphertext(value)
+    if not isinstance(value, SecretKey):
         value._require_valid()
-    if isinstance(value, Plaintext | SecretKey):
+    if isinstance(value, bfv.Plaintext | SecretKey):
         return _plain(value.params, to_host(value._words))
-    if isinstance(value, Ciphertext) and (faults := tag.faults_of(value._tag)):
-        raise DecryptionError(
-            f"SEAL's bytes could not show that this ciphertext is invalid: {tag.explain(faults)}"
-        )
-    ntt_form = isinstance(value, PublicKey) or value.ntt_form
-    return _polynomials(value.params, to_host(value._words), ntt_form)
+    return _plain(value.params, *_ckks.polynomial(value))
 
 
 def dumps(
@@ -118,12 +135,17 @@ def dumps(
     """The bytes that SEAL's `load` takes. By default, every version from 3.6 to 4.4 loads them.
 
     Args:
-      obj: parameters, a key, a plaintext or a ciphertext, with no batch axes.
+      obj: parameters, a key, a plaintext or a ciphertext, with no batch axes. A seeded ciphertext
+        is written whole. A CKKS plaintext gets the top level and its scale; for another level,
+        pass `he.ntt(pt, level=...)`.
       compression: saves a fifth or more, but the reader's SEAL must be built with it.
       part: for evaluation keys that hold both, whether to write `RelinKeys` or `GaloisKeys`.
     """
-    kinds = (Parameters, SecretKey, PublicKey, EvaluationKeys, Plaintext, Ciphertext)
-    require_type(obj, kinds, "seal.dumps' argument")
+    if not isinstance(obj, Parameters | _Value):
+        raise OperandTypeError(
+            "seal.dumps takes parameters, a key, a ciphertext, a Plaintext or a ckks.NttPlaintext, "
+            f"but its argument is a {type(obj).__name__}."
+        )
     if compression not in COMPRESSIONS:
         raise ParameterError(f'There is no compression {compression!r}; use "zlib" or "zstd".')
     if part is not None and not (isinstance(obj, EvaluationKeys) and part in ("relin", "galois")):
