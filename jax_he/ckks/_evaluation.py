@@ -84,6 +84,7 @@ def mod_switch(x: Ciphertext, to: int | None = None) -> Ciphertext:
             f"A ciphertext at level {x.level} cannot go to level {level}. A level counts the "
             f"moduli left, so it is from {least} to {x.level}."
         )
-    # One from SEAL keeps its own scale, as it would there.
-    has_own_scale = x.scale != x._own_scale and not x._is_pending
-    return x._dropped(level) if has_own_scale else x._lowered(level)
+    # One from SEAL keeps its own scale, as it would there. So does its product, if that fits.
+    has_own_scale = x.scale not in (x._own_scale, x._own_scale * x._own_scale)
+    keeps_it = has_own_scale and (not x._is_pending or x.params._holds(level, x.scale))
+    return x._dropped(level) if keeps_it else x._lowered(level)
