@@ -18,11 +18,12 @@ struct InnerProductJob {
   i64 a_stride, b_stride;     // strides count words from one term to the next
   i64 sharing;                // how many elements in a row have the same `a`
   u32 groups_in_run, groups;  // groups of outputs: for those elements, and in all
-  int log_places, log_slices;
+  int log_places, log_slices, log_run;
 };
 
-// kA and kB count the polynomials in a term of a and of b.
-template <int kA, int kB, int kOutputs>
+// kA and kB count the polynomials in a term of a and of b. With kRuns, a residue of b stands for
+// several, so neighbouring threads share it.
+template <int kA, int kB, int kOutputs, bool kRuns>
 __global__ void __launch_bounds__(kThreads, 2)
     inner_product_kernel(const __grid_constant__ InnerProductJob job, bool followed) {
   constexpr int kSize = kA + kB - 1;
@@ -41,7 +42,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   const u64 *a = job.a.at(element, 0, limb) + place + slice * job.a_stride, *b[kOutputs];
 #pragma unroll
   for (int m = 0; m < kOutputs; ++m)  // A short group repeats its last output.
-    b[m] = job.b.at(element + min(m, outputs - 1), 0, limb) + place + slice * job.b_stride;
+    b[m] = job.b.at(element + min(m, outputs - 1), 0, limb) +
+           (kRuns ? place >> job.log_run : place) + slice * job.b_stride;
 
   Pair<u64>* const shared = shared_memory<Pair<u64>>() + threadIdx.x;
 #pragma unroll
@@ -56,8 +58,12 @@ __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll
       for (int r = 0; r < kA; ++r) load_once(a + r * poly, x[r]);
 #pragma unroll
-      for (int i = 0; i < kOutputs * kB; ++i)
-        load_once(b[i / kB] + i % kB * poly, y[i / kB][i % kB]);
+      for (int i = 0; i < kOutputs * kB; ++i) {
+        if constexpr (kRuns)
+          y[i][0][0] = y[i][0][1] = __ldg(b[i]);
+        else
+          load_once(b[i / kB] + i % kB * poly, y[i / kB][i % kB]);
+      }
       a += job.a_stride << job.log_slices;
 #pragma unroll
       for (const u64*& row : b) row += job.b_stride << job.log_slices;
@@ -89,7 +95,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-template <int kA, int kB, int kOutputs>
+template <int kA, int kB, int kOutputs, bool kRuns = false>
 void launch_inner_product(const Launcher& launcher, InnerProductJob job, i64 batch) {
   constexpr int kMostLogSlices = 3, kLeastTerms = 4, kThreadsPerMultiprocessor = 2048;
   const int log_pairs = job.primes.basis.log_degree - 1;
@@ -105,7 +111,7 @@ void launch_inner_product(const Launcher& launcher, InnerProductJob job, i64 bat
       .grid = dim3(job.groups << (log_pairs - job.log_places), job.primes.count),
       .threads = 1 << (job.log_places + job.log_slices),
       .shared_bytes = int(kOutputs * (kA + kB - 1) * kThreads * sizeof(Pair<u64>))};
-  launch<inner_product_kernel<kA, kB, kOutputs>>(launcher, geometry, job);
+  launch<inner_product_kernel<kA, kB, kOutputs, kRuns>>(launcher, geometry, job);
 }
 
 }  // namespace
@@ -117,13 +123,18 @@ void run(const InnerProduct& work, Stream stream) {
   const InnerProductJob job{
       .primes = leading(work.basis, work.limbs),
       .a = rows_of(work.a, work.a_size, work.limbs, row),
-      .b = rows_of(work.b, work.b_size, work.limbs, row),
+      .b = rows_of(work.b, work.b_size, work.limbs, row >> work.log_run),
       .out = rows_of(work.out, work.a_size + work.b_size - 1, work.limbs, row),
       .terms = work.terms,
       .a_stride = work.a_size * poly,
-      .b_stride = work.b_size * poly,
-      .sharing = work.a.run_count ? work.a.runs[0].divisor : work.batch};
+      .b_stride = work.b_size * poly >> work.log_run,
+      .sharing = work.a.run_count ? work.a.runs[0].divisor : work.batch,
+      .log_run = work.log_run};
   if (work.b_size == 2) return launch_inner_product<2, 2, 1>(launcher, job, work.batch);
+  if (work.log_run)
+    return (job.sharing >= kSharedOutputs - 1
+                ? launch_inner_product<2, 1, kSharedOutputs, true>
+                : launch_inner_product<2, 1, 1, true>)(launcher, job, work.batch);
   if (work.a_size == 2)
     return (job.sharing >= kSharedOutputs - 1
                 ? launch_inner_product<2, 1, kSharedOutputs>

@@ -128,7 +128,9 @@ void parse(Call& call, InnerProduct& work) {
   work.b_size = call.operand_axis(1, 4, work.a_size == 2 ? 2 : 1);
   work.out = wide(call.first_result({work.a_size + work.b_size - 1, rows.limbs, rows.degree, 2}));
   work.a = call.operand({work.terms, work.a_size, rows.limbs, rows.degree, 2});
-  work.b = call.operand({work.terms, work.b_size, rows.limbs, rows.degree, 2});
+  if (work.a_size == 2 && work.b_size == 1)
+    work.log_run = rows.log_degree - __builtin_ctzll(call.operand_axis(1, 2, rows.degree));
+  work.b = call.operand({work.terms, work.b_size, rows.limbs, rows.degree >> work.log_run, 2});
   work.basis = chain_basis(call, rows, rows.limbs, /*twiddles=*/false);
 }
 

@@ -182,7 +182,8 @@ struct MatrixProduct : Work {
 struct InnerProduct : Work {
   Basis basis;
   int limbs, terms, a_size, b_size;
-  Operand a, b;  // [terms, size, limbs, N]
+  int log_run;   // each residue of b stands for 2^log_run equal ones; only for sizes 2 and 1
+  Operand a, b;  // [terms, size, limbs, N or N >> log_run]
   u64* out;      // [a_size + b_size - 1, limbs, N]
 };
 

@@ -191,6 +191,25 @@ def convert(source: Basis, target: Basis, x: Array) -> jax.Array:
     )[0]
 
 
+@functools.lru_cache(maxsize=CACHED_BASES)
+def _centred_table(primes: Primes, targets: Primes) -> Table:
+    return Table(pack_fast_conversion(primes, targets, centred=True))
+
+
+def _extend_centred(primes: Primes, targets: Primes, x: jax.Array) -> jax.Array:
+    return fast_convert(x, primes, targets, centred=True)
+
+
+def extend_centred(primes: Primes, targets: Primes, x: Array) -> jax.Array:
+    """The centred `fast_convert` as an operation. From one prime it is exact."""
+
+    def target() -> Target:
+        return convert_target(_centred_table(primes, targets))
+
+    result = (len(targets), *x.shape[-2:])
+    return run(_extend_centred, (primes, targets), [(x, 3)], [result], target)[0]
+
+
 def rounding_offset(dropped: Primes, centred: bool) -> int:
     """The two are equal for one prime."""
     return centre(dropped) if centred else math.prod(dropped) // 2

@@ -228,6 +228,7 @@ def matrix_product(basis: Basis, weights: Array, x: Array) -> jax.Array:
 
 def inner_product_reference(basis: Basis, a: jax.Array, b: jax.Array) -> jax.Array:
     m, size = moduli_of(basis, a), b.shape[-3]
+    b = jnp.repeat(b, a.shape[-1] // b.shape[-1], -1)
     sums = modular.dot(a[..., None, :, :, :], b[..., None, :, :], -5, m)
     batch = [(0, 0)] * (sums.ndim - 4)
     shifted = [
@@ -241,7 +242,8 @@ def inner_product(basis: Basis, a: Array, b: Array) -> jax.Array:
     """The sum over K of a [K, R, limbs, N] times b [K, S, limbs, N], in NTT form.
 
     They multiply as polynomials in the secret key, giving [R + S - 1, limbs, N]. S is 1, or both
-    are 2. The primes are below 2^60.
+    are 2. The primes are below 2^60. If S is 1 and R is 2, b may have fewer columns than N, each of
+    which then stands for a run of equal ones.
     """
     return run(
         inner_product_reference,

@@ -1,6 +1,7 @@
 """What all of the library's values share: immutable pytrees with leading batch axes."""
 
 import contextlib
+import functools
 import math
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -84,10 +85,15 @@ class Batched:
         """Applies `function(core_rank, *arrays)` to the matching leaves of several values."""
         for value in (self, *others):
             value._refuse_closure()
+
+        def apply(rank: int, first: Any, *rest: Any) -> Any:
+            """A leaf may hold other values of the same batch shape."""
+            return first._map(function, *rest) if is_value(first) else function(rank, first, *rest)
+
         fields = {}
         for name, rank in self._leaves.items():
             parts = [getattr(value, name) for value in (self, *others)]
-            fields[name] = jax.tree.map(lambda *xs, rank=rank: function(rank, *xs), *parts)
+            fields[name] = jax.tree.map(functools.partial(apply, rank), *parts, is_leaf=is_value)
         return self._replace(**fields)
 
     def _matched(self, others: Sequence[Self]) -> list[Self]:

@@ -50,6 +50,7 @@ class Purpose(enum.IntEnum):
     PUBLIC_ENCRYPTION = 4
     SECRET_ENCRYPTION = 5
     FLOODING = 6
+    BOOTSTRAPPING = 7
 
 
 class Key(Secret):

@@ -151,7 +151,7 @@ def encrypt_zero(chain: Chain, secret: Array, seed: jax.Array) -> jax.Array:
     return jnp.stack([ring.negate(basis, ring.add(basis, masked, error)), mask], -4)
 
 
-def _fingerprints_for(sk: SecretKey, seed: jax.Array) -> Array:
+def fingerprints_for(sk: SecretKey, seed: jax.Array) -> Array:
     """One for each seed, since a batch of `rng` gives a batch of keys for one secret."""
     if seed.shape[:-2] == sk.shape:
         return sk._fingerprint
@@ -164,13 +164,13 @@ def public_key(sk: SecretKey, *, rng: Key | None = None) -> PublicKey:
     secret = sk._use()
     seed = _seeds.seeds(rng, Purpose.PUBLIC_KEY, sk.params._label, [(secret, 3)])
     pair, public_seed = encrypt_key(sk.params._chain, seed, _MASK_POSITION, secret)
-    fingerprint = _fingerprints_for(sk, seed)
+    fingerprint = fingerprints_for(sk, seed)
     return PublicKey._make(
         params=sk.params, _words=pair, _mask_seed=public_seed, _fingerprint=fingerprint
     )
 
 
-def _switching_key(chain: Chain, secret: Array, other: Array, seed: jax.Array) -> list[jax.Array]:
+def switching_key(chain: Chain, secret: Array, other: Array, seed: jax.Array) -> list[jax.Array]:
     """Each gadget digit's key encrypts P times the other secret, in the digit's own rows alone."""
     digits, special = chain.digits(len(chain.moduli)), np.prod(chain.special, dtype=object)
     factors = [[[special % q * (q in digit)] for q in chain.basis.moduli] for digit in digits]
@@ -201,10 +201,10 @@ def switching_keys(sk: SecretKey, elements: Iterable[int], rng: Key | None) -> E
         else:
             other = ring.automorphism(chain.basis, secret, element, transformed=True)
         own_seed = derive(seed, position(Nonce.GALOIS, element))
-        keys[element], mask_seeds[element] = _switching_key(chain, secret, other, own_seed)
+        keys[element], mask_seeds[element] = switching_key(chain, secret, other, own_seed)
     return EvaluationKeys._make(
         params=sk.params,
         _switching=keys,
         _mask_seeds=mask_seeds,
-        _fingerprint=_fingerprints_for(sk, seed),
+        _fingerprint=fingerprints_for(sk, seed),
     )

@@ -81,9 +81,14 @@ class RlweParameters:
         object.__setattr__(self, "special_moduli", as_ints(self.special_moduli, "special_moduli"))
         if not self.moduli:
             raise ParameterError("moduli is empty. Give at least one prime from he.primes.")
-        primes = (*self.moduli, *self.special_moduli)
+        primes = (*self.moduli, *self.special_moduli, *self._other_primes)
         check_moduli(self.degree, primes, MAX_PRIME_BITS, self._most_primes)
         _check_security(self.degree, math.prod(primes).bit_length(), self.security)
+
+    @property
+    def _other_primes(self) -> tuple[int, ...]:
+        """Any that some key has beyond the chain. They count towards security too."""
+        return ()
 
     def _stated_fields(self) -> list[dataclasses.Field[object]]:
         """The fields that the repr shows and the label hashes."""

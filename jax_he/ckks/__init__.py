@@ -5,6 +5,9 @@ from jax_he._rlwe.evaluation import relinearize
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey, public_key, secret_key
 from jax_he.ckks import _kinds, _matrix_kinds  # noqa: F401
 from jax_he.ckks._approximation import approximate, reciprocal, rsqrt
+from jax_he.ckks._bootstrapping import kinds as _bootstrapping_kinds  # noqa: F401
+from jax_he.ckks._bootstrapping.bootstrap import bootstrap
+from jax_he.ckks._bootstrapping.keys import BootstrappingKeys, bootstrapping_bytes
 from jax_he.ckks._ciphertext import Ciphertext, DepthError
 from jax_he.ckks._comparison import maximum, relu, sign
 from jax_he.ckks._encoding import decode, encode
@@ -17,6 +20,7 @@ from jax_he.ckks._polynomials import evaluate_polynomial, power, square
 from jax_he.ckks._slots import rotate, sum_slots
 
 __all__ = [
+    "BootstrappingKeys",
     "Ciphertext",
     "DepthError",
     "EvaluationKeys",
@@ -28,6 +32,8 @@ __all__ = [
     "SecretKey",
     "SeededCiphertext",
     "approximate",
+    "bootstrap",
+    "bootstrapping_bytes",
     "conjugate",
     "decode",
     "decrypt",

@@ -7,6 +7,7 @@ from jax_he._primes import as_int
 from jax_he._ring.seeds import Key
 from jax_he._rlwe import evaluation
 from jax_he._rlwe.keys import EvaluationKeys, SecretKey
+from jax_he.ckks._bootstrapping.keys import checked_slots, with_bootstrapping
 from jax_he.ckks._ciphertext import Ciphertext
 
 
@@ -16,6 +17,7 @@ def evaluation_keys(
     *,
     conjugation: bool = False,
     sum_slots: bool = False,
+    bootstrap: bool | int = False,
     elements: Iterable[int] = (),
     relinearization: bool = True,
     rng: Key | None = None,
@@ -27,11 +29,15 @@ def evaluation_keys(
       rotations: the steps that `rotate` will be given.
       conjugation: include the key for `conjugate`.
       sum_slots: include the keys for `sum_slots`, with which any rotation can be composed.
+      bootstrap: include all that `bootstrap` needs, or with a number, for only so many slots.
+        `bootstrapping_bytes` gives its size.
       elements: further Galois elements, from `required_elements` or a plan.
       relinearization: include the key for `multiply` and `relinearize`.
       rng: makes the keys reproducible.
     """
-    return evaluation.evaluation_keys(
+    require_type(sk, SecretKey, "evaluation_keys' first argument")
+    slots = None if bootstrap is False else checked_slots(sk.params, bootstrap)
+    keys = evaluation.evaluation_keys(
         sk,
         rotations,
         conjugation=conjugation,
@@ -40,6 +46,7 @@ def evaluation_keys(
         relinearization=relinearization,
         rng=rng,
     )
+    return with_bootstrapping(keys, sk, slots, rng) if slots else keys
 
 
 def multiply(x: Ciphertext, y: Ciphertext, keys: EvaluationKeys) -> Ciphertext:

@@ -91,7 +91,10 @@ Scheme(
     parameters=Parameters,
     ciphertext=Ciphertext,
     seeded_ciphertext=SeededCiphertext,
-    parameter_types={"ckks": {"scale": float}},
+    parameter_types={
+        "ckks": {"scale": float},
+        "ckks_with_bootstrapping": {"scale": float, "bootstrap_moduli": list},
+    },
     read_own_static=_read_scale,
     check_ciphertext=_check_ciphertext,
 ).declare()

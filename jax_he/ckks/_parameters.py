@@ -5,11 +5,12 @@ import functools
 import itertools
 import math
 import numbers
+from collections.abc import Sequence
 from typing import ClassVar
 
 from jax_he._errors import ParameterError
 from jax_he._ops.chain import Chain
-from jax_he._primes import MAX_CHAIN_MODULI, MAX_MODULI, as_int, check_degree, primes
+from jax_he._primes import MAX_CHAIN_MODULI, MAX_MODULI, as_int, as_ints, check_degree, primes
 from jax_he._rlwe import noise
 from jax_he._rlwe.parameters import MAX_PRIME_BITS, RECOMMENDED_MODULUS_BITS, RlweParameters
 from jax_he.ckks import _presets
@@ -21,6 +22,18 @@ HEADROOM_BITS = 4
 _LEAST_PRECISION_BITS = 6
 # Two ways to one scale differ by a few roundings of a float64.
 _SCALE_TOLERANCE = 2.0**-48
+# The ephemeral secret must fit.
+_LEAST_BOOTSTRAP_DEGREE = 64
+
+
+def _require_bootstrapping_preset(degree: int, scale_bits: int, security: int | None) -> None:
+    if degree != _presets.BOOTSTRAP_DEGREE and (security or degree < _LEAST_BOOTSTRAP_DEGREE):
+        raise ParameterError(
+            f"Bootstrapping needs degree 65536, not {degree}. For tests, security=None takes any "
+            f"from {_LEAST_BOOTSTRAP_DEGREE}."
+        )
+    if scale_bits not in _presets.BOOTSTRAP_SCALE_BITS:
+        raise ParameterError(f"scale_bits is {scale_bits}, but bootstrapping needs from 30 to 50.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -36,14 +49,19 @@ class Parameters(RlweParameters):
         at least that of any digit. There may be 128 primes in all.
       scale: what values are multiplied by at the last level. Each level above has the geometric
         mean of the scale below and its own prime, so a product lands on the next level's scale.
+      bootstrap_moduli: the primes that only bootstrapping uses, as `preset` chooses them.
       security: 128, 192 or 256, checked as for BFV. None turns the check off.
     """
 
     scale: float
+    bootstrap_moduli: Sequence[int] = ()
 
     _most_primes: ClassVar[int] = MAX_CHAIN_MODULI
 
     def __post_init__(self) -> None:
+        object.__setattr__(
+            self, "bootstrap_moduli", as_ints(self.bootstrap_moduli, "bootstrap_moduli")
+        )
         super().__post_init__()
         if self.degree < LEAST_DEGREE:
             raise ParameterError(
@@ -57,12 +75,47 @@ class Parameters(RlweParameters):
                 "2.0**40."
             )
         object.__setattr__(self, "scale", float(self.scale))
+        if self.bootstrap_moduli:
+            self._require_bootstrapping_layout()
         if not self._holds(len(self.moduli), self.scale):
             raise ParameterError(
                 f"A scale of 2^{math.log2(self.scale):.1f} leaves no room for values below moduli "
                 f"of {self._modulus_bits[-1]:.0f} bits. Use a smaller scale, or more moduli."
             )
         self._require_precision()
+
+    @property
+    def _other_primes(self) -> tuple[int, ...]:
+        return tuple(self.bootstrap_moduli)
+
+    def _stated_fields(self) -> list[dataclasses.Field[object]]:
+        fields = dataclasses.fields(self)
+        return [x for x in fields if x.name != "bootstrap_moduli" or self.bootstrap_moduli]
+
+    def _require_bootstrapping_layout(self) -> None:
+        """Its precision depends on the size of each prime, and its security on the degree."""
+        bits, count = round(math.log2(self.scale)), len(self.special_moduli)
+        base = _presets.bootstrap_base(bits)
+        every = (*self.moduli, *self.bootstrap_moduli)
+        sizes = [q.bit_length() for q in every]
+        if not (
+            self.degree >= _LEAST_BOOTSTRAP_DEGREE
+            and (self.security is None or self.degree == _presets.BOOTSTRAP_DEGREE)
+            and bits in _presets.BOOTSTRAP_SCALE_BITS
+            and sizes[: len(base)] == base
+            and len(self.moduli) > len(base)
+            and sizes[len(self.moduli) :] == _presets.BOOTSTRAP_BITS
+            and count
+            and min(self.special_moduli).bit_length() >= base[0]
+            and all(
+                math.prod(every[i : i + count]) < math.prod(self.special_moduli)
+                for i in range(0, len(every), count)
+            )
+        ):
+            raise ParameterError(
+                f"Bootstrapping cannot use primes of {sizes} bits at degree {self.degree} and a "
+                f"scale of 2^{bits}. Take them from Parameters.preset(65536, bootstrap=True)."
+            )
 
     def _require_precision(self) -> None:
         least, needed = min(self._scales.values()), math.ceil(math.log2(self._least_scale))
@@ -88,7 +141,12 @@ class Parameters(RlweParameters):
 
     @classmethod
     def preset(
-        cls, degree: int, depth: int | None = None, scale_bits: int = 40, *, security: int = 128
+        cls,
+        degree: int,
+        depth: int | None = None,
+        scale_bits: int = 40,
+        bootstrap: bool = False,
+        security: int | None = 128,
     ) -> "Parameters":
         """Secure parameters for a degree of 4096, 8192, 16384, 32768 or 65536.
 
@@ -100,10 +158,13 @@ class Parameters(RlweParameters):
             defaults are 0, 2, 7, 19 and 32. Less is faster and smaller.
           scale_bits: from 20 to 59. Results are good to about `scale_bits - log2(degree)` bits
             after the point.
-          security: 128, 192 or 256.
+          bootstrap: reserves the primes for `bootstrap`, at degree 65536. The depth is then what
+            each bootstrap restores, by default 13, and `scale_bits` is from 30 to 50.
+          security: 128, 192 or 256. For tests, None gives the chain of degree 65536 at any degree.
         """
         degree, scale_bits = check_degree(degree), as_int(scale_bits, "scale_bits")
-        if security not in tuple(RECOMMENDED_MODULUS_BITS) or degree not in _presets.DEGREES:
+        known = security in tuple(RECOMMENDED_MODULUS_BITS) and degree in _presets.DEGREES
+        if security is not None and not known:
             raise ParameterError(
                 f"There is no preset for degree {degree} at security={security!r}. Use a degree "
                 "from 4096 to 65536 at 128, 192 or 256, or build ckks.Parameters directly."
@@ -112,11 +173,18 @@ class Parameters(RlweParameters):
             raise ParameterError(f"scale_bits is {scale_bits}, but must be from 20 to 59.")
         if depth is not None and (depth := as_int(depth, "depth")) < 0:
             raise ParameterError(f"depth is {depth}, but must not be negative.")
-        moduli, special = _presets.sizes(degree, depth, scale_bits, security)
+        if bootstrap:
+            _require_bootstrapping_preset(degree, scale_bits, security)
+            moduli, special = _presets.bootstrap_sizes(depth, scale_bits, security or 128)
+        else:
+            like = degree if security else _presets.DEGREES[-1]
+            moduli, special = _presets.sizes(like, depth, scale_bits, security or 128)
         chosen = primes(degree, moduli + special)
+        top = len(moduli) - bool(bootstrap) * len(_presets.BOOTSTRAP_BITS)
         return cls(
             degree=degree,
-            moduli=chosen[: len(moduli)],
+            moduli=chosen[:top],
+            bootstrap_moduli=chosen[top : len(moduli)],
             special_moduli=chosen[len(moduli) :],
             scale=2.0**scale_bits,
             security=security,
@@ -151,6 +219,8 @@ class Parameters(RlweParameters):
 
     @functools.cached_property
     def _least_level(self) -> int:  # type: ignore[override]
+        if self.bootstrap_moduli:
+            return _presets.BOOTSTRAP_LEAST_LEVEL
         return next(n for n in range(1, len(self.moduli) + 1) if self._holds(n, self.scale))
 
     @functools.cached_property

@@ -93,3 +93,42 @@ def sizes(degree: int, depth: int | None, scale_bits: int, security: int) -> Siz
         f"{f'a depth of at most {most}' if most >= 0 else 'no preset'}, but depth={wanted} is "
         f"needed. Use {''.join(itertools.islice(larger, 1))}a smaller scale_bits, or less depth."
     )
+
+
+# For bootstrapping. The last level is q0 and the three primes of SlotsToCoeffs.
+BOOTSTRAP_DEGREE, BOOTSTRAP_LEAST_LEVEL = 65536, 4
+BOOTSTRAP_SCALE_BITS = range(30, 51)
+# EvalMod from its last product up, and then CoeffsToSlots. Noise grows most from the first
+# products, so only those have primes that are too wide for the floating-point kernels.
+BOOTSTRAP_BITS = [50, 50, 50, 54, 56, 58, 60, 50] + [47] * 3
+_BOOTSTRAP_DNUM = 3
+
+
+def bootstrap_base(scale_bits: int) -> list[int]:
+    """SlotsToCoeffs goes from 2^20 times the scale to about 2^35, by diagonals of 32 bits."""
+    return [46] + [32 + round((scale_bits - 15) / 3)] * (BOOTSTRAP_LEAST_LEVEL - 1)
+
+
+def bootstrap_sizes(depth: int | None, scale_bits: int, security: int) -> Sizes:
+    """`moduli` ends with `BOOTSTRAP_BITS`. A depth beyond the default takes more gadget digits."""
+    limit = RECOMMENDED_MODULUS_BITS[security][BOOTSTRAP_DEGREE]
+
+    def fitted(depth: int, dnum: int) -> Sizes | None:
+        moduli = bootstrap_base(scale_bits) + [scale_bits] * depth + BOOTSTRAP_BITS
+        found = _sizes(limit, moduli, math.ceil(len(moduli) / dnum))
+        # The ephemeral secret's key has one special prime, which must match q0.
+        return found if found and found.special[0] >= moduli[0] else None
+
+    depths = range(limit // scale_bits, 0, -1)
+    by_dnum = [
+        {d: x for d in depths if (x := fitted(d, dnum))} for dnum in range(_BOOTSTRAP_DNUM, 8)
+    ]
+    for found in by_dnum:
+        if (wanted := max(found, default=0) if depth is None else depth) in found:
+            return found[wanted]
+    most = max(max(found, default=0) for found in by_dnum)
+    raise ParameterError(
+        f"With bootstrapping at {security}-bit security and scale_bits={scale_bits}, "
+        + (f"the depth is from 1 to {most}, not {depth}." if most else "no level is left.")
+        + " Use less depth, a smaller scale_bits, or 128-bit security."
+    )

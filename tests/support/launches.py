@@ -174,7 +174,7 @@ def of_ntt_form(degree, batch=Batch.ANY):
     """The same for `ntt_form_cases`, with at most 20 primes dropped at once."""
 
     def required(name, path):
-        if not name.startswith("NTT form"):
+        if not name.startswith("NTT form") or "inner product" in name:
             return set()
         fuses = 4096 <= degree <= 65536 and _stays_on_chip(path, degree, batch)
         if "hoisted" in name:

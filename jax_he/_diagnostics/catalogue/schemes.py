@@ -169,8 +169,14 @@ def ntt_form_cases(chain: Chain, limbs: int | None = None, batch: int = 3) -> Ca
     def galois(element: int, *key_batch: int) -> Case:
         return case(ntt_switch.switch, (chain,), x(2), key(*key_batch), element=element)
 
+    def runs(outputs: int, columns: int) -> Case:
+        a, b = polys((2, 1), (9, 2), primes, degree), polys((outputs,), (9, 1), primes, columns)
+        return case(ring.inner_product, (chain.basis,), a, b)
+
     cases = {"rotate": galois(rotation), "hoisted products": hoisted((rotation, conjugation, 3))}
+    cases["inner product with runs"] = runs(outputs=5, columns=degree // 2)
     others = {
+        "inner product with long runs": runs(outputs=1, columns=2),
         "relinearize": case(ntt_switch.switch, (chain,), x(3), key()),
         "conjugate, batched keys": galois(conjugation, batch),
         "hoisted products, batched keys": hoisted((rotation,), batch),

@@ -81,7 +81,7 @@ def transformed(basis: Basis, constant: Array) -> jax.Array:
 
 
 def _add_to_first(basis: Basis, subtract: bool, x: jax.Array, message: jax.Array) -> jax.Array:
-    if message.shape[-1] < basis.degree:
+    if message.shape[-1] == 2:
         message = _transformed(basis, message)
     padding = [(0, 0)] * (message.ndim - 2) + [(0, x.shape[-3] - 1), (0, 0), (0, 0)]
     combine = modular.subtract if subtract else modular.add
@@ -89,5 +89,5 @@ def _add_to_first(basis: Basis, subtract: bool, x: jax.Array, message: jax.Array
 
 
 def add_to_first(basis: Basis, x: Array, message: Array, subtract: bool) -> jax.Array:
-    """Adds [limbs, N] to the first of [size, limbs, N], or in NTT form, a constant [limbs, 2]."""
+    """Adds [limbs, N] to the first of [size, limbs, N], or in NTT form, a constant's coefficients."""
     return run(_add_to_first, (basis, subtract), [(x, 4), (message, 3)], [x.shape[-4:]])[0]

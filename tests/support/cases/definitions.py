@@ -101,6 +101,7 @@ def _matrix_product(basis, weights, x):
 
 @defines(ring.inner_product)
 def _inner_product(basis, a, b):
+    b = np.repeat(b, a.shape[-1] // b.shape[-1], -1)
     sums = np.zeros((a.shape[1] + b.shape[1] - 1, *a.shape[2:]), object)
     for r, s in np.ndindex(a.shape[1], b.shape[1]):
         sums[r + s] += (a[:, r] * b[:, s]).sum(0)
