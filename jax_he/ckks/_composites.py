@@ -125,7 +125,7 @@ class Goldschmidt(NamedTuple):
     Attributes:
       finish: a fit of z^(-1 / root) on the last range; None if that is close enough to 1.
       error: with the noise.
-      bound: on results, also for x = 0.
+      bound: on results, and for padded vectors also on that of x = 0.
     """
 
     root: int
@@ -209,4 +209,7 @@ def inverse_root(
             raise
     if not found:
         raise too_noisy(tolerance)
-    return min(found, key=lambda method: (method.depth, method.products))
+    best = min(found, key=lambda method: (method.depth, method.products))
+    if padded or isinstance(best, Fit):
+        return best
+    return best._replace(bound=interval[0] ** (-1 / root) + best.error)

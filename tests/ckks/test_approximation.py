@@ -179,6 +179,15 @@ def test_goldschmidt_with_a_length(client):
         client.decrypt(ckks.reciprocal(client.encrypt([-7]), client.keys, interval=(1, 1000)))
 
 
+def test_a_zero_is_refused_if_every_slot_is_in_use(client):
+    for interval in (1, 100), (1, 1000):
+        result = ckks.reciprocal(
+            client.encrypt([0, 2] * 8), client.keys, interval=interval, length=16
+        )
+        with pytest.raises(he.DecryptionError, match="outside the interval"):
+            client.decrypt(result)
+
+
 def test_a_composite_sign_is_real(client):
     x = client.encrypt(values := signed(client, 0.01))
     result = ckks.sign(x, client.keys)

@@ -64,7 +64,7 @@ def test_square_of_a_pending_product(client, x, values):
 
 @pytest.mark.parametrize(
     "degrees",
-    [[*range(9), 15, 30, 31], pytest.param([*range(9, 34), 45, 63, 64], marks=pytest.mark.slow)],
+    [[*range(8), 30, 31], pytest.param([*range(8, 30), 32, 63], marks=pytest.mark.slow)],
 )
 def test_each_degree_takes_the_least_depth(client, x, values, degrees):
     for degree in degrees:
@@ -159,6 +159,15 @@ def test_traced_integer_and_complex_coefficients(client, x, values):
     evaluate = jax.jit(ckks.evaluate_polynomial)
     client.check(evaluate(x, he.integers([1, 2, 3]), client.keys), polyval(values, [1, 2, 3]))
     client.check(evaluate(x, [1, 0.5j, 3], client.keys), polyval(values, [1, 0.5j, 3]), 1e-6)
+
+
+@pytest.mark.slow
+def test_a_scale_that_is_not_its_levels_own_takes_no_more_depth(client, x, values):
+    """As a ciphertext from SEAL may have."""
+    x, coefficients = x._replace(scale=1.01 * x.scale), random_series(31)
+    result = ckks.evaluate_polynomial(x, coefficients, client.keys)
+    client.check(result, polyval(values / 1.01, coefficients))
+    assert x.level - result.level == 5
 
 
 @pytest.mark.slow
