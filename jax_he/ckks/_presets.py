@@ -100,7 +100,7 @@ BOOTSTRAP_DEGREE, BOOTSTRAP_LEAST_LEVEL = 65536, 4
 BOOTSTRAP_SCALE_BITS = range(30, 51)
 # EvalMod from its last product up, and then CoeffsToSlots. Noise grows most from the first
 # products, so only those have primes that are too wide for the floating-point kernels.
-BOOTSTRAP_BITS = [50, 50, 50, 54, 56, 58, 60, 50] + [47] * 3
+BOOTSTRAP_BITS = [50, 50, 50, 58, 58, 60, 60, 50] + [47] * 3
 _BOOTSTRAP_DNUM = 3
 
 

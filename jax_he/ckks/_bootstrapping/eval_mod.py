@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial import Chebyshev
+from numpy.polynomial.polynomial import polyfromroots
 from scipy import special
 
 from jax_he._ops import ntt_switch, ring
@@ -26,17 +27,14 @@ from jax_he.ckks._parameters import Parameters
 
 _DEGREE, _DOUBLE_ANGLES = 16, 3
 LEVELS = 8
+# The roots come in eight pairs: six real ones from the outside in, then the complex ones by size.
+# Of all the ways to group them, this one amplifies noise least.
+_QUARTICS = (0, 6), (1, 7), (3, 4), (2, 5)
 
 
 class Factors(NamedTuple):
     leading: float
     quartics: np.ndarray  # [a, b, c, d] of each; the first two multiply the last two
-
-
-def _paired_by_size(factors: list[Polynomial]) -> list[Polynomial]:
-    """The smallest at 0 times the largest, and so on. Noise counts least among equal factors."""
-    ordered = sorted(factors, key=lambda factor: abs(factor(0)))
-    return [ordered[i] * ordered[-1 - i] for i in range(len(ordered) // 2)]
 
 
 @functools.cache
@@ -48,11 +46,11 @@ def factors() -> Factors:
     roots = series.roots()
     for _ in range(3):  # The tiny leading coefficient costs the eigenvalues half their digits.
         roots -= series(roots) / series.deriv()(roots)
-    lines = [Polynomial([-root.real, 1]) for root in roots if not root.imag]
-    pairs = [Polynomial([abs(root) ** 2, -2 * root.real, 1]) for root in roots if root.imag > 0]
+    real, upper = np.sort(roots[roots.imag == 0]), sorted(roots[roots.imag > 0], key=abs)
+    pairs = [*zip(real[:3], real[:2:-1], strict=True), *((root, root.conj()) for root in upper)]
     rows = []
-    for quartic in _paired_by_size(_paired_by_size(lines) + pairs):
-        constant, linear, square, cube, _ = quartic.coef
+    for first, second in _QUARTICS:
+        constant, linear, square, cube, _ = polyfromroots(pairs[first] + pairs[second]).real
         c = linear / cube
         rows.append([cube, square - c, c, constant - (square - c) * c])
     return Factors(terms[-1] * 2.0 ** (2 * _DEGREE - 1), np.array(rows))

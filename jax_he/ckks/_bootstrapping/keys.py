@@ -207,7 +207,9 @@ def with_bootstrapping(
         matrices(sk.params, slots),
     )
     count = len(low) + len(high)
-    shown = tqdm(steps, "Bootstrapping keys", count + 2 + 2 * dft.LEVELS, leave=False, delay=3)
+    shown = tqdm(
+        steps, "Bootstrapping keys", count + 2 + 2 * dft.LEVELS, leave=False, delay=3, mininterval=1
+    )
     made: list[Any] = [jax.block_until_ready(part) for part in shown]
     to_sparse, from_sparse, *diagonals = made[count:]
     sets = _united(made[: len(low)]), _united(made[len(low) : count])
