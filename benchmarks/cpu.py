@@ -20,7 +20,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cpu_reals
-import jax
 import numpy as np
 from figures import CKKS_DEPTHS, SEAL_BITS
 from measure import Case, mapped

@@ -206,6 +206,10 @@ class Arithmetic(Batched):
         """Notes that this is the sum of `first` under the last few doubling automorphisms."""
         return self._replace(_tag=tag.gathered(self._tag, doublings))
 
+    @property
+    def _rounding_noise(self) -> float:
+        return noise.mod_down(self.params.degree, 1)
+
     def _without_last_prime(self) -> Self:
         """A ModDown: the polynomials divided by their last prime, and rounded."""
         *kept, last = self.params.moduli[: self.level]
@@ -215,7 +219,7 @@ class Arithmetic(Batched):
             )
         else:
             words = conversion.divide(tuple(kept), (last,), self._words)
-        tags = tag.noisier(self._tag, noise.mod_down(self.params.degree, 1), -math.log2(last))
+        tags = tag.noisier(self._tag, self._rounding_noise, -math.log2(last))
         return self._replace(_words=words, _tag=tags)
 
     def _shifted(self, power: Array) -> Self:

@@ -3,7 +3,7 @@
 from jax_he._circuits.sums import dot, inner_product
 from jax_he._rlwe.evaluation import relinearize
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey, public_key, secret_key
-from jax_he.ckks import _kinds, _matrix_kinds  # noqa: F401
+from jax_he.ckks import _kinds, _matrix_kinds, clear  # noqa: F401
 from jax_he.ckks._approximation import approximate, reciprocal, rsqrt
 from jax_he.ckks._bootstrapping import kinds as _bootstrapping_kinds  # noqa: F401
 from jax_he.ckks._bootstrapping.bootstrap import bootstrap
@@ -16,27 +16,35 @@ from jax_he.ckks._evaluation import conjugate, evaluation_keys, mod_switch, mult
 from jax_he.ckks._matrix import Matrix, encode_matrix, matvec, required_elements
 from jax_he.ckks._parameters import Parameters
 from jax_he.ckks._plaintext import NttPlaintext, Plaintext
+from jax_he.ckks._plan import Plan, plan
+from jax_he.ckks._planning.inputs import Encoded, Encrypted
 from jax_he.ckks._polynomials import evaluate_polynomial, power, square
+from jax_he.ckks._sharing import decrypt_for_sharing
 from jax_he.ckks._slots import rotate, sum_slots
 
 __all__ = [
     "BootstrappingKeys",
     "Ciphertext",
     "DepthError",
+    "Encoded",
+    "Encrypted",
     "EvaluationKeys",
     "Matrix",
     "NttPlaintext",
     "Parameters",
     "Plaintext",
+    "Plan",
     "PublicKey",
     "SecretKey",
     "SeededCiphertext",
     "approximate",
     "bootstrap",
     "bootstrapping_bytes",
+    "clear",
     "conjugate",
     "decode",
     "decrypt",
+    "decrypt_for_sharing",
     "dot",
     "encode",
     "encode_matrix",
@@ -49,6 +57,7 @@ __all__ = [
     "maximum",
     "mod_switch",
     "multiply",
+    "plan",
     "power",
     "public_key",
     "reciprocal",

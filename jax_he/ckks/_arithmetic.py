@@ -154,6 +154,12 @@ class Arithmetic(ciphertext.Ciphertext):
             ),
         )
 
+    @property
+    def _rounding_noise(self) -> float:
+        """A third polynomial's rounding goes with s^2, which is sqrt(2) |s|^2 long."""
+        square = math.log2(noise.secret_norm(self.params.degree)) + 0.5
+        return super()._rounding_noise + (self.size - 2) * square
+
     def _with_primes(self, level: int) -> Self:
         """Leaves out the others, which changes neither the message nor the noise."""
         return self._replace(_words=self._words[..., :level, :, :])

@@ -64,9 +64,16 @@ def _judge(
     key: jax.Array,
     layout: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
+    m = _coefficients(remainders, primes) / floats.of(constants)[..., :1]
+    return weigh(m, constants, tags, key, layout)
+
+
+def weigh(
+    m: jax.Array, constants: jax.Array, tags: jax.Array, key: jax.Array, layout: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """In a reference, the slots and the verdict of coefficients that are divided by the scale."""
     scale, room, witness = jnp.unstack(floats.of(constants), axis=-1)
     x = Fields(*jnp.unstack(tags.astype(jnp.int64), axis=-1))
-    m = _coefficients(remainders, primes) / scale[..., None]
     real, imaginary = embedding.to_slots(layout, m)
     largest, largest_real, largest_imaginary = (abs(v).max(-1) for v in (m, real, imaginary))
     largest_slot = jnp.maximum(largest_real, largest_imaginary)
