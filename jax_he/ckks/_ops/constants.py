@@ -16,7 +16,7 @@ from jax_he._ops.conversion import Primes
 from jax_he._ops.tags import NORM_SHAPE
 from jax_he._primes import smallest_root
 from jax_he._runtime.basis import Basis
-from jax_he._runtime.mechanism import run
+from jax_he._runtime.mechanism import Operand, run
 from jax_he._runtime.words import Array, split_on_host
 from jax_he.ckks._ops import floats
 
@@ -55,7 +55,7 @@ def residues(
         reduced = integers % np.array(primes, integers.dtype)[:, None]
         return split_on_host(reduced), split_on_host(floats.norm(np.asarray(magnitude)), 1)
     context = primes, floats.piece_count(scale), width
-    operands = [(values, 2), (floats.on_host([scale, witness]), 2)]
+    operands: list[Operand] = [(values, 2), (floats.on_host([scale, witness]), 2)]
     words, norm = run(_residues, context, operands, [(len(primes), width, 2), NORM_SHAPE])
     return words, norm
 
@@ -81,7 +81,7 @@ def transformed(basis: Basis, constant: Array) -> jax.Array:
 
 
 def _add_to_first(basis: Basis, subtract: bool, x: jax.Array, message: jax.Array) -> jax.Array:
-    if message.shape[-1] < basis.degree:
+    if message.shape[-1] == 2:
         message = _transformed(basis, message)
     padding = [(0, 0)] * (message.ndim - 2) + [(0, x.shape[-3] - 1), (0, 0), (0, 0)]
     combine = modular.subtract if subtract else modular.add
@@ -89,5 +89,5 @@ def _add_to_first(basis: Basis, subtract: bool, x: jax.Array, message: jax.Array
 
 
 def add_to_first(basis: Basis, x: Array, message: Array, subtract: bool) -> jax.Array:
-    """Adds [limbs, N] to the first of [size, limbs, N], or in NTT form, a constant [limbs, 2]."""
+    """Adds [limbs, N] to the first of [size, limbs, N], or in NTT form, a constant's coefficients."""
     return run(_add_to_first, (basis, subtract), [(x, 4), (message, 3)], [x.shape[-4:]])[0]

@@ -18,7 +18,7 @@ import numpy as np
 from jax_he._ops import conversion
 from jax_he._ops.conversion import Primes
 from jax_he._ops.tags import Fields
-from jax_he._runtime.mechanism import run
+from jax_he._runtime.mechanism import Operand, run
 from jax_he._runtime.words import Array, split_on_host
 from jax_he.ckks._ops import embedding, floats
 
@@ -64,9 +64,16 @@ def _judge(
     key: jax.Array,
     layout: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
+    m = _coefficients(remainders, primes) / floats.of(constants)[..., :1]
+    return weigh(m, constants, tags, key, layout)
+
+
+def weigh(
+    m: jax.Array, constants: jax.Array, tags: jax.Array, key: jax.Array, layout: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """In a reference, the slots and the verdict of coefficients that are divided by the scale."""
     scale, room, witness = jnp.unstack(floats.of(constants), axis=-1)
     x = Fields(*jnp.unstack(tags.astype(jnp.int64), axis=-1))
-    m = _coefficients(remainders, primes) / scale[..., None]
     real, imaginary = embedding.to_slots(layout, m)
     largest, largest_real, largest_imaginary = (abs(v).max(-1) for v in (m, real, imaginary))
     largest_slot = jnp.maximum(largest_real, largest_imaginary)
@@ -112,7 +119,7 @@ def judge(
     for count in range(len(primes) - 1, 0, -1):
         phase = conversion.divide(primes[:count], primes[count : count + 1], phase)
         remainders.insert(0, phase[..., -1:, :, :])
-    operands = [
+    operands: list[Operand] = [
         (jnp.concatenate(remainders, -3), 3),
         (split_on_host(np.array(primes, np.uint64)), 2),
         (floats.on_host([scale, room(primes, scale), witness]), 2),
