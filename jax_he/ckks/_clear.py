@@ -235,6 +235,15 @@ class ClearCiphertext(StandIn, Ciphertext):
     def _with_primes(self, level: int) -> Self:
         return self._replace(_limbs=level)
 
+    def _bootstrapped(self, error: float, slots: int, real: bool) -> Self:
+        """At the top level, with an error of that root mean square in each part of a slot."""
+        params, level = self.params, len(self.params.moduli)
+        scale, kept = params._scales[level], np.arange(params.slots) < slots
+        x = self._in_units()._apply(clear.projected, clear.on_host(kept * (1 if real else 1 + 1j)))
+        added = math.log2(error * scale / math.sqrt(params.slots))
+        words = tag.noisier(self._tag, added, math.log2(scale / self.scale))
+        return x._replace(_tag=words, _limbs=level, scale=scale, _unit=scale)
+
     def _shifted(self, power: Array) -> Self:
         degree = self.params.degree
         powers = integers.powers_of_x(power, degree)[..., 0, 0, 0]

@@ -36,18 +36,20 @@ class Plan:
       params: parameters under which the function's results are within the tolerance.
       elements: the Galois elements that it needs keys for.
       relinearization: whether it needs that key.
+      bootstrap: how many slots it bootstraps, or 0.
       error: how far a slot of a result may be from what the function gives in the clear.
       largest: the largest magnitude that a result had.
       bound, flooding: the `bound` for `decrypt_for_sharing`, and how far that may then move a slot.
         The latter is 0 unless the plan has shared decryptions.
       input_bytes, key_bytes, result_bytes: of the encrypted arguments, the public and evaluation
         keys, and the results, as `he.save` writes them but for its header. Seeded ciphertexts and
-        keys take half.
+        keys take half. For bootstrapping's keys, see `bootstrapping_bytes`.
     """
 
     params: Parameters
     elements: tuple[int, ...]
     relinearization: bool
+    bootstrap: int
     error: float
     largest: float
     bound: float
@@ -60,12 +62,16 @@ class Plan:
         """Exactly the keys that the function needs."""
         require_type(sk, SecretKey, "evaluation_keys' argument")
         require_same(self.params, sk.params)
-        if not self.elements and not self.relinearization:
+        if not (self.elements or self.relinearization or self.bootstrap):
             return EvaluationKeys._make(
                 params=sk.params, _switching={}, _mask_seeds={}, _fingerprint=sk._fingerprint
             )
         return evaluation_keys(
-            sk, elements=self.elements, relinearization=self.relinearization, rng=rng
+            sk,
+            bootstrap=self.bootstrap or False,
+            elements=self.elements,
+            relinearization=self.relinearization,
+            rng=rng,
         )
 
     def __repr__(self) -> str:
@@ -95,6 +101,7 @@ class Plan:
             "relinearization": self.relinearization,
             f"rotations {rotations}" if few else f"{len(rotations)} rotations": rotations,
             "conjugation": conjugation in self.elements,
+            f"bootstrap={self.bootstrap}": self.bootstrap,
         }
         return [name for name, needed in names.items() if needed]
 
@@ -114,6 +121,7 @@ def _summarise(trial: Trial) -> Plan:
         params=params,
         elements=tuple(sorted(keys - {RELINEARIZATION})),
         relinearization=RELINEARIZATION in keys,
+        bootstrap=trial.log.bootstrapped_slots,
         error=trial.error,
         largest=trial.largest,
         bound=trial.bound,
@@ -177,7 +185,8 @@ def plan(
         weights, is passed as it is.
       tolerance: the largest absolute error in a slot of a result, against the same function on
         clear ciphertexts. An approximation's own error comes on top.
-      params: checks these instead of choosing. Real plaintexts and keys may then be arguments.
+      params: checks these instead of choosing. Real plaintexts and keys may then be arguments. A
+        function that bootstraps needs this.
       degree, security: fix that part of the choice.
       shared_decryptions, statistical_security: leave room within the tolerance for the flooding of
         that many results of `decrypt_for_sharing`.

@@ -2,8 +2,8 @@
 
 A decryption is c_0 + c_1 * s exactly, so together with its ciphertext it gives the secret s (Li and
 Micciancio, ePrint 2020/1533). Gaussian noise hides the ciphertext's own noise e if its deviation is
-sqrt(12 * decryptions) * 2^(security / 2) times the length of e (Li, Micciancio, Schultz and
-Sorrell, ePrint 2022/816). The embedding keeps angles, so that noise is added to the slots.
+sqrt(12 * decryptions) * 2^(security / 2) times the length of e, as in OpenFHE. The embedding keeps
+angles, so that noise can be added to the slots.
 """
 
 import math

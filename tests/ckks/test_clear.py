@@ -118,6 +118,19 @@ def test_a_batch_stays_sharded():
     np.testing.assert_allclose(shown(jax.device_get(total)), wanted, atol=1e-14)
 
 
+@pytest.mark.slow
+def test_bootstrapping_restores_the_levels():
+    params = ckks.Parameters.preset(64, depth=2, bootstrap=True, security=None)
+    values, keys = np.linspace(-1, 1, 32) * (1 + 0.5j), clear.evaluation_keys(params)
+    x = ckks.square(clear.ciphertext(ckks.encode(params, values)), keys)
+    whole, part = ckks.bootstrap(x, keys), ckks.bootstrap(x, keys, real=True, slots=8)
+    assert whole.level == part.level == x.level + 1
+    np.testing.assert_allclose(shown(whole, complex=True), values**2, atol=1e-14)
+    np.testing.assert_allclose(shown(part), (values**2).real * (np.arange(32) < 8), atol=1e-14)
+    with pytest.raises(he.DecryptionError):
+        shown(ckks.bootstrap(1000 * x, keys))
+
+
 def outcome(read, ct):
     try:
         read(ct)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.reals import Client, toy
 
@@ -73,11 +73,12 @@ def test_drawn_parameters_work(params, data):
     client.check(ckks.power(client.encrypt(values), 4, client.keys), values**4, 1e-5)
 
 
-def test_plaintexts_and_ciphertexts_shrink():
-    client = toy()
-    pt = find(testing.plaintexts(client.params, 2), lambda pt: ckks.decode(pt)[1, 3] > 0.5)
-    assert abs(ckks.decode(pt)).sum() == 1
-    client.check(find(testing.ciphertexts(client.pk, 2), lambda _: True), np.zeros((2, 16)))
+@settings(max_examples=5)
+@given(testing.plaintexts(toy().params, 2), testing.ciphertexts(toy().pk, 2))
+def test_plaintexts_and_ciphertexts_hold_messages(pt, ct):
+    slots = toy().decrypt(ct)
+    assert abs(slots).max() <= 1 + 1e-7
+    toy().check(ct + pt, slots + ckks.decode(pt))
 
 
 @given(
@@ -101,7 +102,7 @@ def weighted_square(x, weights, keys):
 
 def test_check_compares_within_the_tolerance():
     assert check(weighted_square, expected=lambda x, w: x * x * w + 5e-7).largest == 4
-    with pytest.raises(AssertionError, match="from `expected`. The tolerance is 1e-06"):
+    with pytest.raises(AssertionError, match=r"from `expected`\. The tolerance is 1e-06"):
         check(weighted_square, expected=lambda x, w: x * x * w + 2e-6)
     with pytest.raises(AssertionError, match="in the clear"):
         check(lambda x, w, keys: x + 1e-5 * (type(x) is ckks.Ciphertext))

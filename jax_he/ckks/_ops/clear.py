@@ -215,6 +215,11 @@ def permuted(x: Any, table: Any) -> Any:
     return _namespace(x).where(table.imag < 0, moved.conj(), moved)
 
 
+def projected(x: Any, weights: Any) -> Any:
+    """Each part of a slot times that part of its weight."""
+    return x.real * weights.real + 1j * (x.imag * weights.imag)
+
+
 def shifted(x: Any, exponents: Any, power: Any) -> Any:
     """Times X^power, which in a slot is that power of its root."""
     degree = 2 * x.shape[-1]

@@ -28,6 +28,7 @@ class Log:
     """As static metadata, a new one makes `jit` trace its function again."""
 
     elements: set[int] = dataclasses.field(default_factory=set)
+    bootstrapped_slots: int = 0
 
 
 @functools.lru_cache(maxsize=64)
@@ -105,6 +106,11 @@ class NoisyCiphertext(ClearCiphertext):
     def _drop_prime(self) -> Self:
         deviation = 2**self._rounding_noise * math.sqrt(self.params.degree)
         return super()._drop_prime()._noisier(deviation * _SQUARE_TAIL ** (self.size - 2))
+
+    def _bootstrapped(self, error: float, slots: int, real: bool) -> Self:
+        self._log.bootstrapped_slots = slots
+        x = super()._bootstrapped(error, slots, real)
+        return x._noisier(math.sqrt(2) * error * x.scale)
 
 
 class NoisyPublicKey(ClearPublicKey):
