@@ -129,5 +129,4 @@ class StandInPublicKey(PublicKey):
     """A public key whose encryptions are stand-ins."""
 
     _stands_in = True
-    _static: ClassVar[tuple[str, ...]] = ("params",)  # type: ignore[assignment]
     _leaves: ClassVar = {}

@@ -33,7 +33,9 @@ def _degrees(max_degree: int) -> st.SearchStrategy[int]:
 
 
 def _integers(low: int, high: int) -> st.SearchStrategy[int]:
-    return st.integers(low, high) | st.sampled_from([low, high])
+    """A wider range, clipped, favours the ends, and lets a failure at one shrink towards zero."""
+    margin = (high - low + 1) // 2
+    return st.integers(low - margin, high + margin).map(lambda n: min(max(n, low), high))
 
 
 def _floats(low: float, high: float) -> st.SearchStrategy[float]:
@@ -152,10 +154,10 @@ def ciphertexts(
 def _within(
     elements: st.SearchStrategy[Any], low: np.ndarray, high: np.ndarray, shape: tuple[int, ...]
 ) -> st.SearchStrategy[np.ndarray]:
-    drawn = _arrays(elements, shape, low.dtype.type)
     # Sums are largest when all their terms are, which independent draws would never reach.
-    ends = st.sampled_from([low, high]).map(lambda end: np.full(shape, end))
-    return drawn.map(lambda array: np.asarray(np.clip(array, low, high))) | ends
+    alike = elements.map(lambda value: np.full(shape, value, low.dtype))
+    drawn = _arrays(elements, shape, low.dtype.type) | alike
+    return drawn.map(lambda array: np.asarray(np.clip(array, low, high)))
 
 
 def _real_values(description: real_inputs.Input) -> st.SearchStrategy[np.ndarray]:

@@ -122,10 +122,9 @@ def test_each_need_enlarges_the_parameters():
     assert chosen(Encrypted(4096, -1, 1))[0] == 8192
     assert chosen(function=lambda x: x + ckks.encode(x.params, np.ones(4096)))[0] == 8192
     assert chosen(tolerance=1e-3 / 2**8, security=192)[0] == 8192
+    full = Encrypted(2048, 0, 1)
     assert (
-        chosen(Encrypted(16, 0, 1e7))[1]
-        == chosen(function=lambda x: 10**7 * x, tolerance=1e3)[1]
-        == 1
+        chosen(Encrypted(16, 0, 1e7))[1] == chosen(full, lambda x: 10**7 * x, tolerance=1e3)[1] == 1
     )
     assert chosen(function=lambda x: x * 1e-8)[2] >= 8 + math.log2(1e8)
     with pytest.raises(he.PlanError, match="more bits of scale, which has at most 59"):
@@ -133,7 +132,7 @@ def test_each_need_enlarges_the_parameters():
     with pytest.raises(he.PlanError, match=r"depth=3 .* degree 4096 has a depth of at most 1"):
         chosen(function=lambda x: x * 0.5 * 0.5 * 0.5, degree=4096)
     with pytest.raises(he.PlanError, match="keep a level in hand"):
-        chosen(function=lambda x: ckks.mod_switch(10**7 * x, x.params._least_level), tolerance=1e3)
+        chosen(full, lambda x: ckks.mod_switch(10**7 * x, x.params._least_level), tolerance=1e3)
     with pytest.raises(he.RangeError, match="nan"):
         chosen(function=lambda x: x + math.nan)
 

@@ -114,7 +114,7 @@ class NoisyCiphertext(ClearCiphertext):
 
 
 class NoisyPublicKey(ClearPublicKey):
-    _static = ("params", "_log")
+    _static = ("params", "_log")  # type: ignore[assignment]
     _log: Log
 
     def _encrypt(self, pt: Plaintext) -> NoisyCiphertext:
