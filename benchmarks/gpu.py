@@ -9,6 +9,7 @@ import json
 import pathlib
 from collections.abc import Callable, Iterator
 
+import bootstrapping
 import jax
 import linear
 import reals
@@ -32,6 +33,8 @@ def main() -> None:
         "bfv-batches": lambda: schemes.large_batches(bandwidth),
         "ckks": reals.throughput,
         "ckks-latency": reals.latency,
+        "search": reals.search,
+        "bootstrap": bootstrapping.tables,
         "compile": schemes.compilation,
         "linear": linear.tables,
     }

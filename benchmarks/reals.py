@@ -1,6 +1,9 @@
 """CKKS at the top level and a scale of 2^40."""
 
 import functools
+import pathlib
+import runpy
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -106,4 +109,23 @@ def latency() -> Iterator[Table]:
         work.check(he.stack(products), work.a[:count] * work.b[0], "a product alone")
         table.add("multiply", microseconds / count)
         table.add("  peer multiply", figures.CKKS_ONE_MULTIPLY_PEER[i])
+    yield table
+
+
+def search() -> Iterator[Table]:
+    path = pathlib.Path(__file__).parents[1] / "examples/search.py"
+    example = types.SimpleNamespace(**runpy.run_path(str(path)))
+    embeddings = example.synthetic()
+    index = example.encode_index(embeddings)
+    sk, keys = example.make_keys((index.rows, index.columns))
+    query = example.encrypt_query(sk, embeddings[0]).expand()
+    microseconds, reply = timed(example.answer, index, query, keys)
+    error = abs(
+        example.decrypt_scores(sk, reply, len(embeddings)) - embeddings @ embeddings[0]
+    ).max()
+    require(error < _TOLERANCE, f"the scores are off by {error:.2g}")
+    table = Table("An encrypted query against 10,000 embeddings of 384 dimensions", [""])
+    table.add("us for each of many", microseconds)
+    table.add("us for one, waited for", 1e6 * example.seconds_to_answer(index, query, keys))
+    table.add("largest error, in millionths", 1e6 * error)
     yield table

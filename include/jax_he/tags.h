@@ -191,7 +191,7 @@ JAX_HE_INLINE Tag updated(Step step, const u32* tag, const u32* other, const u32
     case kRelinearizedProduct:
       return product(x, Tag::read(other), constants) + added_by(*key, constants[5]);
     case kClaim:
-      x.spread = constants[0];
+      x.spread = most(least(x.spread, constants[0]), constants[1]);
       return x;
     case kAddBound:
       x.spread = plus(x.spread, other[0]);

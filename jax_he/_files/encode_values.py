@@ -12,7 +12,7 @@ from jax_he._files import parameter_sets
 from jax_he._files.container import DTYPES, Layout, Tensor
 from jax_he._files.description import MAX_PARAMETER_SETS, Node
 from jax_he._files.residues import require_concrete
-from jax_he._ring.batched import Batched
+from jax_he._ring.batched import Batched, is_value
 from jax_he._runtime.words import Array
 
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
@@ -122,8 +122,9 @@ def require_intact(value: Batched, path: str) -> None:
     """Unflattening checks nothing, so a value may hold leaves that no file could give back."""
     require_concrete(value)
     for name, rank in value._leaves.items():
-        for leaf in jax.tree.leaves(getattr(value, name)):
-            if not (
+        # Values within it are checked as they are written.
+        for leaf in jax.tree.leaves(getattr(value, name), is_value):
+            if not is_value(leaf) and not (
                 isinstance(leaf, jax.Array | np.ndarray | np.generic)
                 and leaf.dtype == (bool if name in _FLAGS else np.uint32)
                 and leaf.ndim >= rank

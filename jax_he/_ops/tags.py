@@ -50,7 +50,7 @@ class Step(enum.IntEnum):
     RELINEARIZED_PRODUCT = 8  # a product's, then a switch's
     GATHER = 9  # nothing; the spread over the deviation, at most
     # The rest are for real messages, whose `spread` is a bound on the slots instead.
-    CLAIM = 10  # nothing; the bound
+    CLAIM = 10  # nothing; the most that the bound may now be, and the least
     ADD_BOUND = 11  # the norm of a message; the noise of its rounding
     REAL_PRODUCT = 12  # another tag; the two scales
     RESCALED_PRODUCT = 13  # a real product's, then a switch's, then an affine step's
@@ -184,7 +184,7 @@ def _update(step: Step, constants: tuple[int, ...], *operands: jax.Array) -> jax
         case Step.GATHER:
             x = x._replace(spread=jnp.minimum(x.spread, times(x.deviation, *constants)))
         case Step.CLAIM:
-            x = x._replace(spread=constants[0])
+            x = x._replace(spread=jnp.clip(x.spread, constants[1], constants[0]))
         case Step.ADD_BOUND:
             x = x._replace(spread=plus(x.spread, other[0])).plus(_noise_of(x.key, constants[0]))
         case Step.REAL_PRODUCT:

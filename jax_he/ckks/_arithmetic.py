@@ -27,7 +27,7 @@ from jax_he.ckks._plaintext import Constants, survives_rounding
 
 def unbounded(fresh: Array) -> Array:
     """The tags of encryptions, without the bound that they would have in BFV."""
-    return tags.update(Step.CLAIM, (tags.UNKNOWN,), fresh)
+    return tags.update(Step.CLAIM, (tags.UNKNOWN, tags.UNKNOWN), fresh)
 
 
 class Arithmetic(ciphertext.Ciphertext):
@@ -166,7 +166,7 @@ class Arithmetic(ciphertext.Ciphertext):
 
     def _claimed(self, bound: float) -> Self:
         """Notes that no slot can exceed a positive bound, unless an input was out of its range."""
-        claim = of_bits(max(math.log2(bound * self.scale), 0))
+        claim = (*of_bits(max(math.log2(bound * self.scale), 0)), 0)
         return self._replace(_tag=tags.update(Step.CLAIM, claim, self._tag))
 
     def _gathered(self, first: Self, doublings: int) -> Self:

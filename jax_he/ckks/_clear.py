@@ -15,7 +15,7 @@ from jax_he._ops.tags import NORM_SHAPE, Fields, Step
 from jax_he._ring import integers
 from jax_he._rlwe import noise, tag
 from jax_he._rlwe.keys import RELINEARIZATION, SwitchingKey
-from jax_he._rlwe.slots import slot_exponents
+from jax_he._rlwe.slots import conjugation_element, slot_exponents
 from jax_he._rlwe.stand_in import StandIn, StandInPublicKey
 from jax_he._runtime.mechanism import Carried, run
 from jax_he._runtime.words import Array, is_traced, split_on_host
@@ -223,6 +223,17 @@ class ClearCiphertext(StandIn, Ciphertext):
 
     def _with_primes(self, level: int) -> Self:
         return self._replace(_limbs=level)
+
+    def _bootstrapped(self, error: float, slots: int, real: bool) -> Self:
+        """At the top level. `error` is what a real one adds to a part of a slot."""
+        x, params = self._in_units(), self.params
+        if real:
+            table = clear.on_host(permutation(params.degree, conjugation_element(params.degree)))
+            x = x._apply(clear.add, x._apply(clear.permuted, table)._words)
+        kept = (np.arange(params.slots) < slots) / (1 + real)
+        x = x._apply(clear.scaled, clear.on_host(kept), clear.on_host(0))
+        scale = params._scales[len(params.moduli)]
+        return x._replace(_limbs=len(params.moduli), scale=scale, _unit=scale)
 
     def _shifted(self, power: Array) -> Self:
         degree = self.params.degree

@@ -69,8 +69,9 @@ def _cause(code: int, ct: Ciphertext) -> str:
             "interval of an approximation. A wrong secret key, or damage, looks the same."
         )
     return (
-        "has a value that its approximation cannot give, so a slot was outside the interval that "
-        "was stated. Widen the interval, and mind that unused slots hold zeros."
+        "has a value beyond what it can be, so a slot was outside an approximation's interval or a "
+        "bootstrap's bound. Widen that, or if unused slots hold anything but zeros, give the "
+        "approximation a length=."
     )
 
 

@@ -15,6 +15,7 @@ from jax_he._rlwe.parameters import RECOMMENDED_MODULUS_BITS, require_same
 from jax_he._rlwe.slots import conjugation_element, slot_exponents
 from jax_he._runtime.tracing import eval_context
 from jax_he.ckks import _presets, _sharing
+from jax_he.ckks._bootstrapping.keys import bootstrapping_key_bytes
 from jax_he.ckks._ciphertext import Ciphertext, DepthError
 from jax_he.ckks._evaluation import evaluation_keys
 from jax_he.ckks._parameters import Parameters
@@ -36,6 +37,7 @@ class Plan:
       params: parameters under which the function's results are within the tolerance.
       elements: the Galois elements that it needs keys for.
       relinearization: whether it needs that key.
+      bootstrap: how many slots it bootstraps, or 0.
       error: how far a slot of a result may be from what the function gives in the clear.
       largest: the largest magnitude that a result had.
       bound, flooding: the `bound` for `decrypt_for_sharing`, and how far that may then move a slot.
@@ -48,6 +50,7 @@ class Plan:
     params: Parameters
     elements: tuple[int, ...]
     relinearization: bool
+    bootstrap: int
     error: float
     largest: float
     bound: float
@@ -60,17 +63,23 @@ class Plan:
         """Exactly the keys that the function needs."""
         require_type(sk, SecretKey, "evaluation_keys' argument")
         require_same(self.params, sk.params)
-        if not self.elements and not self.relinearization:
+        if not (self.elements or self.relinearization or self.bootstrap):
             return EvaluationKeys._make(
                 params=sk.params, _switching={}, _mask_seeds={}, _fingerprint=sk._fingerprint
             )
         return evaluation_keys(
-            sk, elements=self.elements, relinearization=self.relinearization, rng=rng
+            sk,
+            bootstrap=self.bootstrap or False,
+            elements=self.elements,
+            relinearization=self.relinearization,
+            rng=rng,
         )
 
     def __repr__(self) -> str:
         params = self.params
-        bits = math.prod([*params.moduli, *params.special_moduli]).bit_length()
+        bits = math.prod(
+            [*params.moduli, *params.special_moduli, *params.bootstrap_moduli]
+        ).bit_length()
         security = f"{params.security}-bit security" if params.security else "security not checked"
         rows = {
             "Parameters": f"N = {params.degree}, depth {params.depth}, scale "
@@ -95,6 +104,7 @@ class Plan:
             "relinearization": self.relinearization,
             f"rotations {rotations}" if few else f"{len(rotations)} rotations": rotations,
             "conjugation": conjugation in self.elements,
+            f"bootstrapping of {self.bootstrap} slots": self.bootstrap,
         }
         return [name for name, needed in names.items() if needed]
 
@@ -110,7 +120,14 @@ def _summarise(trial: Trial) -> Plan:
     inputs = sum(math.prod(x.shape[:-1]) for x in leaves if isinstance(x, Encrypted))
     pairs = len(keys) * len(params._chain.digits(level)) if keys else 0
     pairs += any(leaf is PublicKey or isinstance(leaf, PublicKey) for leaf in leaves)
+    bootstrap, *others = sorted(trial.log.bootstrapped) or [0]
+    if others:
+        raise PlanError(
+            f"The function bootstraps {bootstrap} slots and {others[-1]}, but one set of keys "
+            f"serves one number. Give every call slots={others[-1]}."
+        )
     return Plan(
+        bootstrap=bootstrap,
         params=params,
         elements=tuple(sorted(keys - {RELINEARIZATION})),
         relinearization=RELINEARIZATION in keys,
@@ -119,7 +136,8 @@ def _summarise(trial: Trial) -> Plan:
         bound=trial.bound,
         flooding=trial.flooding,
         input_bytes=inputs * 2 * level * row_bytes,
-        key_bytes=pairs * 2 * (level + len(params.special_moduli)) * row_bytes,
+        key_bytes=pairs * 2 * (level + len(params.special_moduli)) * row_bytes
+        + (bootstrapping_key_bytes(params, bootstrap) if bootstrap else 0),
         result_bytes=sum(math.prod(x.shape) * x.size * x.level for x in trial.results) * row_bytes,
     )
 

@@ -1,4 +1,4 @@
-"""CKKS under JAX's transformations and sharding. NumPy judges a whole trip from floats to floats."""
+"""CKKS under JAX's transformations and sharding. NumPy judges whole trips."""
 
 import functools
 

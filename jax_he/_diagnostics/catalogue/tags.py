@@ -38,7 +38,7 @@ def tag_cases(degree: int, terms: int, batch: int = 40) -> Cases:
         | update(Step.SWITCH, of_bits(6.4), x, key)
         | update(Step.RELINEARIZED_PRODUCT, product + of_bits(33.3), x, x, key)
         | update(Step.GATHER, of_bits(-4), x)
-        | update(Step.CLAIM, of_bits(41.5), x)
+        | update(Step.CLAIM, of_bits(4.5, -30), x)
         | update(Step.ADD_BOUND, of_bits(-1), x, norm)
         | update(Step.REAL_PRODUCT, of_bits(2.1, 3.7), x, x)
         | update(Step.RESCALED_PRODUCT, of_bits(2.1, 3.7, 9.2, -4.4, 5.3), x, x, key)

@@ -12,6 +12,7 @@ from jax_he._runtime.words import is_traced
 from jax_he.ckks._bootstrapping import recipe, stages
 from jax_he.ckks._bootstrapping.keys import BootstrappingKeys, checked_slots
 from jax_he.ckks._ciphertext import Ciphertext
+from jax_he.ckks._clear import ClearCiphertext
 
 
 def _checked_bound(bound: Any) -> float:
@@ -37,18 +38,18 @@ def _require_keys(keys: EvaluationKeys, slots: int) -> None:
         )
 
 
-def _refreshed(x: Any, keys: Any, divisor: int, slots: int, real: bool) -> Ciphertext:
+def _refreshed(x: Ciphertext, keys: Any, divisor: int, slots: int, real: bool) -> Ciphertext:
     """At the top level, for slots that are within the divisor."""
-    params = x.params
-    if x._stands_in:
-        return x._bootstrapped(divisor * recipe.error(params), slots, real)  # type: ignore[no-any-return]
-    top_scale = params._scales[len(params.moduli)]
+    params, error = x.params, divisor * recipe.error(x.params)
+    scale = params._scales[len(params.moduli)]
+    added = math.log2(error * scale / math.sqrt(params.slots))
+    tags = tag.noisier(x._tag, added, math.log2(scale / x.scale))
+    if isinstance(x, ClearCiphertext):
+        return x._bootstrapped(error, slots, real)._replace(_tag=tags)
     words = x._raised(params.scale * (recipe.LARGEST_BOUND // divisor))._words
-    added = math.log2(recipe.error(params) * top_scale / math.sqrt(params.slots))
-    tags = tag.noisier(x._tag, 0, math.log2(top_scale / x.scale / divisor))
-    tags = tag.switched(tags, keys._fingerprint, added)
-    result = x._replace(_words=stages.refresh(words, keys, real), _tag=tags, scale=top_scale)
-    return result if divisor == 1 else result._times_integer(divisor)  # type: ignore[no-any-return]
+    result = x._replace(_words=stages.refresh(words, keys, real), scale=scale)
+    result = result if divisor == 1 else result._times_integer(divisor)
+    return result._replace(_tag=tag.switched(tags, keys._fingerprint, 0))
 
 
 def bootstrap(
@@ -64,8 +65,8 @@ def bootstrap(
     Args:
       x: at any level, for parameters of `Parameters.preset(65536, bootstrap=True)`.
       keys: from `evaluation_keys(sk, bootstrap=True)`.
-      bound: on the magnitude of each real and imaginary part. The error is about 2^-22 times the
-        power of two that is no less than this or 1. Decryption refuses a result that is far beyond it.
+      bound: on the magnitude of each real and imaginary part. The error is about 2^-22 times this
+        or 1, rounded up to a power of two. Decryption refuses a result that is far beyond it.
       real: refreshes only the real parts and makes the others zero, which takes less time.
       slots: for keys from `evaluation_keys(sk, bootstrap=slots)`, which are smaller and quicker.
         It is rounded up to a power of two, and at least 8. The slots from there on become zeros,

@@ -116,7 +116,7 @@ class Level(NamedTuple):
 
 
 def levels(degree: int, slots: int) -> list[Level]:
-    """In the order of SlotsToCoeffs. The last has half the diagonals, so it gets any extra stage."""
+    """In the order of SlotsToCoeffs. The last has half the diagonals, and any extra stage."""
     stages = slots.bit_length() - 1
     cuts = [1 << stages * i // LEVELS for i in range(LEVELS + 1)]
     return [Level(degree, slots, cuts[i], cuts[i + 1] // cuts[i]) for i in range(LEVELS)]
@@ -134,7 +134,7 @@ def elements(degree: int, slots: int) -> set[int]:
 
 
 class Diagonals(Batched):
-    """One matrix in NTT form modulo QP. A polynomial of period p has runs of N / 2p equal values."""
+    """One matrix in NTT form modulo QP. Slots of period p give runs of N / 2p equal words."""
 
     _leaves: ClassVar = {"_words": 6}
     _static = ()

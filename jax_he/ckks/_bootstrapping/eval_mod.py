@@ -1,7 +1,7 @@
 """EvalMod: sin(2 pi x) in eight levels and twelve products, for x near a whole number.
 
-With v = (x - 1/4) / SPAN, cos(2 pi (x - 1/4) / 8) is a polynomial of degree 16 in y = v^2, and three
-double angles make it the sine. That polynomial is a product of four quartics, each
+With v = (x - 1/4) / SPAN, cos(2 pi (x - 1/4) / 8) is a polynomial of degree 16 in y = v^2, and
+three double angles make it the sine. That polynomial is a product of four quartics, each
 (y^2 + a y + b) (y^2 + c) + d, so that every product takes operands of one level and only the four
 terms a y need a rescale of their own. Constant factors cost nothing, since they change only what
 the scale is called.

@@ -55,10 +55,14 @@ class BootstrappingKeys(EvaluationKeys):
         return f"{super()._describe()}, bootstrap={self.slots}"
 
 
+class CannotBootstrap(ParameterError):
+    """Tells a planner to try the parameters that can."""
+
+
 def require_bootstrapping(params: Parameters) -> None:
     require_type(params, Parameters, "The parameters")
     if not params.bootstrap_moduli:
-        raise ParameterError(
+        raise CannotBootstrap(
             "These parameters have no primes for bootstrapping. Use "
             "ckks.Parameters.preset(65536, bootstrap=True)."
         )
@@ -80,9 +84,19 @@ def elements(params: Parameters, slots: int) -> tuple[set[int], set[int]]:
     return rotations, rotations | {RELINEARIZATION, conjugation_element(params.degree)}
 
 
-def key_bytes(params: Parameters) -> int:
+def _key_bytes(params: Parameters) -> int:
     chain = params._chain
     return 16 * params.degree * len(chain.digits(len(chain.moduli))) * len(chain.basis.moduli)
+
+
+def bootstrapping_key_bytes(params: Parameters, slots: int) -> int:
+    chains = recipe.chains(params)
+    low, high = map(len, elements(params, slots))
+    return (
+        low * _key_bytes(chains.low)
+        + (high + 1) * _key_bytes(chains.high)
+        + _key_bytes(chains.sparse)
+    )
 
 
 def bootstrapping_bytes(params: Parameters, slots: int | None = None) -> int:
@@ -91,10 +105,7 @@ def bootstrapping_bytes(params: Parameters, slots: int | None = None) -> int:
     A file holds half of each key and none of the matrices.
     """
     slots, chains = checked_slots(params, slots), recipe.chains(params)
-    low, high = map(len, elements(params, slots))
-    total = (
-        low * key_bytes(chains.low) + (high + 1) * key_bytes(chains.high) + key_bytes(chains.sparse)
-    )
+    total = bootstrapping_key_bytes(params, slots)
     order = dft.levels(params.degree, slots)
     for part, levels in ((chains.low, order), (chains.high, order[::-1])):
         for used, level in enumerate(levels):

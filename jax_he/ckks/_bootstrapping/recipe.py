@@ -13,8 +13,8 @@ from jax_he.ckks._parameters import Parameters
 SPARSE_WEIGHT = 32
 
 # The multiple of q0 that ModRaise adds to a coefficient is a sum of 32 uniform values in
-# (-1/2, 1/2), rounded. It reaches 16 only if their distances from one end total less than 1/2, which
-# has the probability 2 * (1/2)^32 / 32! = 2^-148.7. Over 2^16 coefficients that is 2^-132.7.
+# (-1/2, 1/2), rounded. It reaches 16 only if their distances from one end total less than 1/2.
+# That has the probability 2 * (1/2)^32 / 32! = 2^-148.7, and 2^-132.7 over 2^16 coefficients.
 LARGEST_MULTIPLE = 15
 
 # q0 over the scale of a coefficient. The sine's cubic term falls with its square, and noise grows

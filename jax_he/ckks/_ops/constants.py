@@ -89,5 +89,5 @@ def _add_to_first(basis: Basis, subtract: bool, x: jax.Array, message: jax.Array
 
 
 def add_to_first(basis: Basis, x: Array, message: Array, subtract: bool) -> jax.Array:
-    """Adds [limbs, N] to the first of [size, limbs, N], or in NTT form, a constant's coefficients."""
+    """Adds [limbs, N] to the first of [size, limbs, N], or in NTT form, a constant."""
     return run(_add_to_first, (basis, subtract), [(x, 4), (message, 3)], [x.shape[-4:]])[0]

@@ -28,6 +28,7 @@ class Log:
     """As static metadata, a new one makes `jit` trace its function again."""
 
     elements: set[int] = dataclasses.field(default_factory=set)
+    bootstrapped: set[int] = dataclasses.field(default_factory=set)  # numbers of slots
 
 
 @functools.lru_cache(maxsize=64)
@@ -101,6 +102,11 @@ class NoisyCiphertext(ClearCiphertext):
         self._log.elements.add(key.element)
         added = _switch_noise(self.params._chain, self.level, key.element)
         return super()._apply_key(key)._noisier(*added)
+
+    def _bootstrapped(self, error: float, slots: int, real: bool) -> Self:
+        self._log.bootstrapped.add(slots)
+        x = super()._bootstrapped(error, slots, real)
+        return x._noisier(math.sqrt(2) * error * x._unit)
 
     def _drop_prime(self) -> Self:
         deviation = 2**self._rounding_noise * math.sqrt(self.params.degree)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from jax_he._errors import Error, MismatchError, ParameterError, PlanError, RangeError
 from jax_he.ckks import _presets
+from jax_he.ckks._bootstrapping.keys import CannotBootstrap
 from jax_he.ckks._ciphertext import DepthError
 from jax_he.ckks._parameters import Parameters
 from jax_he.ckks._planning.trial import Imprecise, Overflow, Problem, Trial
@@ -34,7 +35,34 @@ def _preset(degree: int, depth: int, least_bits: int, security: int) -> Paramete
     return None
 
 
+def _bootstrapping(problem: Problem, security: int) -> Trial:
+    """There is one degree, and a larger scale would add little to the precision."""
+    depth = 1
+    while True:
+        try:
+            params = Parameters.preset(_presets.BOOTSTRAP_DEGREE, depth, 40, True, security)
+        except ParameterError as error:
+            raise PlanError(f"{error} Or bootstrap more often.") from None
+        try:
+            return Trial(problem, params)
+        except DepthError as error:
+            depth = max(error.needed, depth + 1)
+        except Imprecise as error:
+            raise PlanError(
+                f"{error} Each bootstrap adds about 2^-22 times its bound, at any scale."
+            ) from None
+
+
 def smallest(problem: Problem, degrees: Sequence[int], security: int) -> Trial:
+    try:
+        return _without_bootstrapping(problem, degrees, security)
+    except CannotBootstrap:
+        if _presets.BOOTSTRAP_DEGREE not in degrees:
+            raise
+    return _bootstrapping(problem, security)
+
+
+def _without_bootstrapping(problem: Problem, degrees: Sequence[int], security: int) -> Trial:
     depth, refusal = 0, Error()
     for degree in degrees:
         bits, spare, cause = _first_bits(degree, problem.tolerance), 0, ""
@@ -54,7 +82,7 @@ def smallest(problem: Problem, degrees: Sequence[int], security: int) -> Trial:
                 if bits == _MOST_BITS or bits + error.bits > _MOST_BITS + 8:
                     raise PlanError(cause) from None
                 bits = min(bits + error.bits, _MOST_BITS)
-            except PlanError:
+            except (PlanError, CannotBootstrap):
                 raise
             except (MismatchError, ParameterError, RangeError) as error:
                 # The function refuses these parameters. If a larger scale changes nothing, more
