@@ -5,10 +5,9 @@ The scheme has known attacks. It is here to reproduce published results: protect
 
 try:
     import gmpy2  # noqa: F401
-    import tqdm  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        f"jax_he.gentry_halevi needs gmpy2 and tqdm ({error}). Install them with "
+        f"jax_he.gentry_halevi needs gmpy2 ({error}). Install it with "
         '`pip install ".[gentry-halevi]"`.'
     ) from error
 
