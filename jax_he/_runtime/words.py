@@ -30,7 +30,7 @@ mlir.register_lowering(_pinned, lambda _context, x: [x])
 mlir.register_lowering(_pinned, mlir.lower_fun(_in_row_major_order, False), platform="gpu")
 
 
-def _bitcast(x: Array, dtype: type) -> jax.Array:
+def bitcast(x: Array, dtype: type) -> jax.Array:
     return _pinned.bind(lax.bitcast_convert_type(_pinned.bind(x), dtype))
 
 
@@ -42,14 +42,14 @@ def join(words: Array) -> jax.Array:
     """[..., 1 or 2] words as uint64. Needs 64-bit types enabled."""
     if words.shape[-1] == 1:
         return jnp.asarray(words)[..., 0].astype(jnp.uint64)
-    return _bitcast(words, jnp.uint64)
+    return bitcast(words, jnp.uint64)
 
 
 def split(values: jax.Array, count: int) -> jax.Array:
     """The low `count` words of 64-bit integers, on a new last axis."""
     if count == 1:
         return values.astype(jnp.uint32)[..., None]
-    return _bitcast(values.astype(jnp.uint64), jnp.uint32)
+    return bitcast(values.astype(jnp.uint64), jnp.uint32)
 
 
 def split_on_host(values: np.ndarray, count: int = 2) -> np.ndarray:

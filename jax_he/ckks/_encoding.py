@@ -11,7 +11,7 @@ from jax_he._errors import DecryptionError, MismatchError, require_type
 from jax_he._rlwe.plaintext import INVALID, all_valid, at_index
 from jax_he._runtime.failure import fail_if
 from jax_he._runtime.mechanism import run
-from jax_he._runtime.words import Array, is_traced
+from jax_he._runtime.words import Array, bitcast, is_traced
 from jax_he.ckks import _numbers
 from jax_he.ckks._ops import floats, verdict
 from jax_he.ckks._parameters import Parameters
@@ -65,7 +65,7 @@ def _narrowed(bits: jax.Array) -> jax.Array:
 
 def _on_device(words: Array) -> jax.Array:
     if jax.enable_x64.value:
-        return lax.bitcast_convert_type(words, jnp.float64)
+        return bitcast(words, jnp.float64)
     (narrow,) = run(_narrowed, (), [(words, 2)], [(words.shape[-2], 1)])
     return lax.bitcast_convert_type(narrow[..., 0], jnp.float32)
 

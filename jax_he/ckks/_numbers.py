@@ -7,14 +7,13 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jax_he._errors import MismatchError, OperandTypeError, RangeError
 from jax_he._ring import integers
 from jax_he._ring.batched import Batched
 from jax_he._ring.integer_array import IntegerArray
 from jax_he._runtime.mechanism import run
-from jax_he._runtime.words import Array, is_traced
+from jax_he._runtime.words import Array, bitcast, is_traced
 from jax_he.ckks._ops import floats
 
 
@@ -52,7 +51,7 @@ def _on_device(values: jax.Array, limit: float) -> Numbers:
         values = _undifferentiated(values)
         parts = jnp.stack([values.real, values.imag] if values.dtype.kind == "c" else [values], -1)
         dtype = np.dtype(np.float64 if parts.dtype == np.float64 else np.float32)
-        bits = lax.bitcast_convert_type(parts.astype(dtype), jnp.uint32)
+        bits = bitcast(parts.astype(dtype), jnp.uint32)
         bits = bits if dtype == np.float64 else bits[..., None]
     words, valid = run(_widen, (dtype, limit), [(bits, 2)], [(bits.shape[-2], 2), (1,)])
     return Numbers(words, valid[..., 0] != 0, is_integer)
