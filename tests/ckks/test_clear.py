@@ -1,5 +1,7 @@
 """Clear ciphertexts, against NumPy and against real ciphertexts."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -151,7 +153,7 @@ def fourth_power(x, keys):
         (lambda x, _: ckks.mod_switch(x, 1), 2e5, "accepted"),
         (lambda x, _: ckks.mod_switch(x, 1), 3e5, "too large for its level"),
         (lambda x, _: ckks.mod_switch(x, 1)._claimed(1), 1, "accepted"),
-        (lambda x, _: ckks.mod_switch(x, 1)._claimed(1), 3, "outside the interval"),
+        (lambda x, _: ckks.mod_switch(x, 1)._claimed(1), 3, "approximation.s interval"),
         (lambda x, _: ckks.mod_switch(x, 1), 1j, "imaginary parts"),
     ],
 )
@@ -159,7 +161,7 @@ def test_plaintext_refuses_what_decryption_does(function, value, verdict):
     client, values = toy(), np.full(16, value)
     found = outcome(shown, function(hidden(values), keys()))
     real = outcome(client.decrypt, function(client.encrypt(values), client.keys))
-    assert verdict in found
+    assert re.search(verdict, found)
     assert (real == "accepted") == (found == "accepted")
 
 

@@ -251,5 +251,5 @@ def test_bootstrapping_is_planned_under_given_parameters():
         return ckks.square(ckks.bootstrap(ckks.square(x, keys), keys, slots=16), keys)
 
     plan = ckks.plan(function, UNIT, EvaluationKeys, params=params)
-    assert plan.bootstrap == 16 and "bootstrap=16" in repr(plan)
+    assert plan.bootstrap == 16 and "bootstrapping of 16" in repr(plan)
     assert plan.error > 10 * ckks.plan(ckks.square, UNIT, EvaluationKeys, params=params).error
