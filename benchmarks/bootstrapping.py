@@ -28,7 +28,7 @@ def _bits(sk: ckks.SecretKey, result: ckks.Ciphertext, values: np.ndarray) -> tu
     slots = ckks.decode(ckks.decrypt(sk, result), complex=True)
     errors = abs(slots[..., : values.shape[-1]] - values)
     require(errors.max() < 2.0**-_LEAST_BITS, f"a bootstrap is off by {errors.max():.2g}")
-    return -np.log2(errors.mean()), -np.log2(np.median(errors.max(-1)))
+    return float(-np.log2(errors.mean())), float(-np.log2(np.median(errors.max(-1))))
 
 
 def _add_column(table: Table, sk: ckks.SecretKey, keys: Any, real: bool) -> None:

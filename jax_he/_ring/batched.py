@@ -299,7 +299,12 @@ def concatenate(values: Sequence[Value], axis: int = 0) -> Value:
             f"he.concatenate needs batch shapes that differ only along axis {axis}, but got "
             f"{sorted(set(shapes))}."
         )
-    return values[0]._map(lambda _, *leaves: jnp.concatenate(leaves, position), *values[1:])
+
+    def join(_rank: int, *leaves: Any) -> jax.Array:
+        # JAX 0.11.2 crashes in compiling a `shard_map` that closes over an empty array.
+        return jnp.concatenate([x for x in leaves if x.shape[position]] or leaves[:1], position)
+
+    return values[0]._map(join, *values[1:])
 
 
 def broadcast(value: Value, shape: Shape) -> Value:

@@ -94,7 +94,7 @@ class EvaluationKeys(Batched):
     """What an evaluator needs to relinearize and to rotate. Holds no secret."""
 
     _leaves: ClassVar = {"_switching": 5, "_mask_seeds": 3, "_fingerprint": 1}
-    _static = ("params",)
+    _static: ClassVar[tuple[str, ...]] = ("params",)
     _switching: dict[int, Array]  # [dnum, 2, primes, N, 2] for each element
     _mask_seeds: dict[int, Array]  # [dnum, 8, 1] for each element
     _fingerprint: Array

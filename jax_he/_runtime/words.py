@@ -19,14 +19,14 @@ def _in_row_major_order(x: jax.Array) -> jax.Array:
     return with_layout_constraint(x, Layout(major_to_minor=tuple(range(x.ndim))))
 
 
-# XLA's GPU compiler can give the two sides of a bitcast between widths different layouts, and then
-# reads the memory of one as the other, which permutes the values unseen. This identity fixes a
-# layout there. On the CPU it would only hinder fusion.
+# XLA can permute the values of a bitcast between widths, unseen. On a GPU it gives the two sides
+# different layouts, and reads the memory of one as the other. On the CPU it loses the transposition
+# of a constant when it folds the bitcast. This identity, on either side, prevents both.
 _pinned = Primitive("jax_he_row_major")
 _pinned.def_impl(lambda x: x)
 _pinned.def_abstract_eval(lambda x: x)
 batching.defvectorized(_pinned)
-mlir.register_lowering(_pinned, lambda _context, x: [x])
+mlir.register_lowering(_pinned, mlir.lower_fun(lax.optimization_barrier, False))
 mlir.register_lowering(_pinned, mlir.lower_fun(_in_row_major_order, False), platform="gpu")
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._circuits.sums import dot, inner_product
+from jax_he._circuits.sums import dot
 from jax_he._errors import Fault, MismatchError, OperandTypeError, ParameterError, require_type
 from jax_he._ops.logarithms import BIT, of_bits
 from jax_he._primes import as_ints
@@ -144,14 +144,15 @@ def encode_matrix(
 
 
 def _on_stand_in(matrix: Matrix, tiling: Tiling, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
-    """The same rotations and level, by public operations."""
+    """The same rotations and products, without the special primes."""
     # Those refuse a whole factor that is too small for the scale, as a single diagonal may be.
     counts = _norms(matrix._entries, x.scale) >= of_bits(_least_entry_bits(x.params))[0]
     entries = matrix._entries * counts[..., None]
     babies = _diagonals.baby_steps(x, tiling.steps, keys)
     babies = babies.reshape(*babies.shape[:-2], 1, tiling.shape[2])
     chunks = (_tiling.slots_of(tiling, entries, groups) for groups in tiling.chunks(x.level))
-    sums = joined([inner_product(babies, diagonals) for diagonals in chunks], -1)
+    factors = (babies._start_product(diagonals)[1] for diagonals in chunks)
+    sums = joined([babies._sum_of_plain_products(f)._at_scale(x.scale**2) for f in factors], -1)
     sums = sums.reshape(*sums.shape[:-1], *tiling.shape[:2])
     return _diagonals.giant_steps(sums, tiling.steps, keys)
 
@@ -180,7 +181,7 @@ def _product(matrix: Matrix, tiling: Tiling, x: Ciphertext, keys: EvaluationKeys
         survives = _survives(params, matrix._entries, scale)
         total = total._invalid_unless(survives[..., None], Fault.INVALID_OPERAND)
     total = _gathered(total, tiling.result_period, tiling.vector_period, keys)
-    return total if x._stands_in else total._rescaled()
+    return total._rescaled()
 
 
 def _aligned_product(matrix: Matrix, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:

@@ -101,6 +101,13 @@ def test_the_smallest_batches(count):
     check(jax.jit(mapped)(*operands(count)), expected(count))
 
 
+def test_a_transposed_constant_keeps_its_order():
+    client = toy()
+    values = client.values(2, 3)
+    add = jax.jit(lambda x: x + ckks.encode(client.params, values).T)
+    client.check(add(client.encrypt(np.zeros(16))), values.swapaxes(0, 1))
+
+
 @pytest.mark.slow
 def test_export():
     arguments, structure = jax.tree.flatten(operands())

@@ -18,7 +18,7 @@ from jax_he.ckks._clear import ClearCiphertext
 def _checked_bound(bound: Any) -> float:
     if getattr(bound, "shape", None) == () and not is_traced(bound):
         bound = bound.item()
-    if not isinstance(bound, numbers.Real) or not 0 < bound <= recipe.LARGEST_BOUND:
+    if not isinstance(bound, numbers.Real) or not 0 < float(bound) <= recipe.LARGEST_BOUND:
         raise ParameterError(
             f"The bound is {bound!r:.40}, but must be a number above 0 and at most 2^20 that is "
             "known while tracing. Scale larger values down first."

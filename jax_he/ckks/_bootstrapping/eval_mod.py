@@ -45,7 +45,7 @@ def factors() -> Factors:
     series = Chebyshev(terms, domain=[0, 1])
     roots = series.roots()
     for _ in range(3):  # The tiny leading coefficient costs the eigenvalues half their digits.
-        roots -= series(roots) / series.deriv()(roots)
+        roots = roots - series(roots) / series.deriv()(roots)
     real, upper = np.sort(roots[roots.imag == 0]), sorted(roots[roots.imag > 0], key=abs)
     pairs = [*zip(real[:3], real[:2:-1], strict=True), *((root, root.conj()) for root in upper)]
     rows = []

@@ -40,8 +40,10 @@ class Chains(NamedTuple):
 def chains(params: Parameters) -> Chains:
     def part(moduli: tuple[int, ...], special: int) -> Parameters:
         # The scale only has to pass the checks: these steps have their own.
-        fields = {"special_moduli": params.special_moduli[:special], "scale": 2.0**40}
-        return dataclasses.replace(params, moduli=moduli, bootstrap_moduli=(), **fields)
+        own = params.special_moduli[:special]
+        return dataclasses.replace(
+            params, moduli=moduli, special_moduli=own, bootstrap_moduli=(), scale=2.0**40
+        )
 
     moduli, last = tuple(params.moduli), _presets.BOOTSTRAP_LEAST_LEVEL
     return Chains(
