@@ -28,7 +28,7 @@ from jax_he._runtime.words import Array
 
 
 class Nonce(enum.IntEnum):
-    """The first nonce word of a derivation, or of another scheme's stream. Samplers use 1 to 4."""
+    """The first nonce word of a derivation, or of another scheme's stream. Samplers use 1 to 5."""
 
     GENTRY_HALEVI = 15
     SPLIT = 16
@@ -51,6 +51,7 @@ class Purpose(enum.IntEnum):
     SECRET_ENCRYPTION = 5
     FLOODING = 6
     BOOTSTRAPPING = 7
+    SANITIZING = 8
 
 
 class Key(Secret):

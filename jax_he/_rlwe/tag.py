@@ -34,8 +34,19 @@ _CAUSES = {
     "range. Run that step eagerly for the details.",
 }
 
+# Continues "The ciphertext ".
+NO_HISTORY = (
+    "has no history, so nothing bounds its noise: it, or a key that was used on it, came from "
+    "SEAL. Encrypt with jax-he, and make the keys again from the secret key."
+)
 
-def _fields(tags: Array) -> Fields:
+
+def is_unknown(deviation: int) -> bool:
+    """Whether a tag's deviation comes from a value with no history, whatever was done since."""
+    return deviation >= ops.UNKNOWN // 2
+
+
+def fields(tags: Array) -> Fields:
     return Fields(*(tags[..., place, 0] for place in range(WORDS)))
 
 
@@ -56,7 +67,7 @@ def largest_norm(batch: Shape, degree: int, modulus: int) -> np.ndarray:
 
 def faults_of(tags: Array) -> Fault:
     """All the faults that concrete tags record."""
-    recorded = np.bitwise_or.reduce(_fields(np.asarray(tags)).faults, axis=None, initial=0)
+    recorded = np.bitwise_or.reduce(fields(np.asarray(tags)).faults, axis=None, initial=0)
     return Fault(int(recorded) & sum(Fault))
 
 
@@ -68,7 +79,7 @@ def explain(faults: Fault) -> str:
 @jax.jit
 def is_sound(tags: Array, fingerprint: Array) -> jax.Array:
     """Whether each ciphertext has no fault, and may belong to this secret key."""
-    x = _fields(tags)
+    x = fields(tags)
     key, own = jnp.broadcast_arrays(x.key, fingerprint[..., 0])
     return jnp.broadcast_to(x.faults == 0, key.shape) & ((key == 0) | (key == own))
 
