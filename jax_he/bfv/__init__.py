@@ -15,6 +15,7 @@ from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._plaintext import NttPlaintext, Plaintext
 from jax_he.bfv._plan import Plan, plan
 from jax_he.bfv._planning.inputs import Encoded, Encrypted, Integers
+from jax_he.bfv._sanitize import sanitize
 from jax_he.bfv._seeded import SeededCiphertext, encrypt_seeded
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "relinearize",
     "required_elements",
     "rotate",
+    "sanitize",
     "secret_key",
     "square",
     "sum_slots",

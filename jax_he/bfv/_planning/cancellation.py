@@ -83,7 +83,8 @@ class Follower:
             operands = ciphertexts, operands[1][used]
         else:
             ciphertexts = [x for x in operands if isinstance(x, Estimate)]
-        if step.name == "encrypt" or not all(isinstance(x, Followed) for x in ciphertexts):
+        is_random = step.name in ("encrypt", "flood")
+        if is_random or not all(isinstance(x, Followed) for x in ciphertexts):
             return Result(plain, None)
         estimate, terms = getattr(self, step.name)(plain, *operands, **step.options)
         if terms and len(terms) > min(_MAX_TERMS, _MAX_TERMS_OF_A_BATCH // batch):

@@ -241,6 +241,9 @@ class Estimator:
     def fused(self, x: Estimate, *, level: int) -> Estimate:
         return x
 
+    def flood(self, x: Estimate, *, level: int) -> Estimate:
+        return Estimate(x.values, noise.flooded(x.noise, self.params, level))
+
     def drop_prime(self, x: Estimate, *, level: int) -> Estimate:
         return Estimate(x.values, noise.without_last_prime(x.noise, self.params, level))
 

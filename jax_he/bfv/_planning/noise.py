@@ -17,10 +17,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jax_he._ops import flooding
 from jax_he._ops.tags import LOUDEST_MASK
 from jax_he._rlwe import noise as rlwe
 from jax_he._rlwe.tag import gathered_spread
 from jax_he.bfv._parameters import Parameters
+from jax_he.bfv._sanitize import flooding_bits
 
 # A Gaussian exceeds this many deviations once in 2^145, and a ciphertext has at most 2^17 of them.
 _TAIL = 14
@@ -180,6 +182,21 @@ def gathered(noise: Noise, doublings: int) -> Noise:
 
 def without_last_prime(noise: Noise, params: Parameters, level: int) -> Noise:
     return noise + _error(params, level - 1, rlwe.mod_down(params.degree, 1))
+
+
+def flooding_needed(noise: Noise, params: Parameters) -> float:
+    """In bits. Flooding goes by the tag, whose estimate can be up to 7 times this one."""
+    return noise.deviation + math.log2(7) + flooding.gain(params.degree)
+
+
+def flooded(noise: Noise, params: Parameters, level: int) -> Noise:
+    """By `sanitize`. If that has no room, the budget falls short by as many bits as are missing."""
+    noise += _error(params, level, rlwe.public_encryption(params._chain))
+    width = _error(params, level, flooding_bits(params, level)).deviation
+    if (missing := flooding_needed(noise, params) - width) > 0:
+        return _even(missing - 2 - math.log2(_TAIL))
+    # Uniform noise has no tail.
+    return Noise(width - math.log2(_TAIL), width) + noise
 
 
 def budget(noise: Noise, params: Parameters, level: int) -> int:

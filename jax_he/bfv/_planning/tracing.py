@@ -182,6 +182,10 @@ class Planner:
         marks = record("encrypt", _message(pt._words), level=len(pt.params.moduli))
         return PlannedCiphertext._fresh(pt.params, _marks=marks)
 
+    def flood(self, ct: Any, _key: Any, _rng: Any) -> Ciphertext:
+        self.require_argument(ct)
+        return ct._step("flood")
+
     def transform(self, pt: Plaintext, level: int) -> NttPlaintext:
         self._require_own(pt.params)
         words = _with_core(_message(pt._words)[0], (level, 1, 1))
