@@ -201,6 +201,17 @@ class ClearCiphertext(StandIn, Ciphertext):
         factor = self._encoded(pt._slots, 0, 12**-0.5 / pt.scale)
         return self._times(factor, pt.scale, tag.scale(self._tag, pt._norm))
 
+    def _sum_of_plain_products(self, pt: Any) -> Self:
+        rounding = clear.on_host(math.sqrt(self.params.degree / 12) / pt.scale)
+        operands = [
+            (self._words, RANK + 1),
+            (clear.of_slots(pt._slots), RANK + 1),
+            (rounding, RANK),
+        ]
+        words = clear.apply(clear.inner_product, (), operands, self._words.shape[-RANK:])
+        summed = tag.sum_over_last_axis(tag.scale(self._tag, pt._norm))
+        return self._replace(_words=words, _unit=self._unit * pt.scale, _tag=summed)
+
     def _times_integer(self, factor: int) -> Self:
         norm = split_on_host(np.full(NORM_SHAPE[0], of_bits(math.log2(factor))[0]), 1)
         return self._replace(_unit=self._unit * factor, _tag=tag.scale(self._tag, norm))
@@ -223,6 +234,15 @@ class ClearCiphertext(StandIn, Ciphertext):
 
     def _with_primes(self, level: int) -> Self:
         return self._replace(_limbs=level)
+
+    def _bootstrapped(self, error: float, slots: int, real: bool) -> Self:
+        """At the top level, with an error of that root mean square in each part of a slot."""
+        params, level = self.params, len(self.params.moduli)
+        scale, kept = params._scales[level], np.arange(params.slots) < slots
+        x = self._in_units()._apply(clear.projected, clear.on_host(kept * (1 if real else 1 + 1j)))
+        added = math.log2(error * scale / math.sqrt(params.slots))
+        words = tag.noisier(self._tag, added, math.log2(scale / self.scale))
+        return x._replace(_tag=words, _limbs=level, scale=scale, _unit=scale)
 
     def _shifted(self, power: Array) -> Self:
         degree = self.params.degree
