@@ -20,7 +20,7 @@ from jax_he._files.parameter_sets import ParameterKind
 
 # The optional module that declares the kinds named "prefix.noun", for each prefix. A file can have
 # no other one imported.
-MODULES = {"bigint": "jax_he.bigint", "gentry_halevi": "jax_he.gentry_halevi"}
+MODULES = {name: f"jax_he.{name}" for name in ("bigint", "gentry_halevi", "multiparty")}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Chain:
     # up in the slots of the lowest frequencies, which matters where noise is part of the message.
     centred: bool = False
     mixed: bool = False  # see `Basis`
+    parties: int = 1  # how many ternary secrets the secret is the sum of
 
     def basis_of(self, primes: Primes) -> Basis:
         return Basis(self.degree, primes, mixed=self.mixed)

@@ -52,6 +52,7 @@ class Purpose(enum.IntEnum):
     FLOODING = 6
     BOOTSTRAPPING = 7
     SANITIZING = 8
+    PARTY = 9
 
 
 class Key(Secret):

@@ -16,7 +16,7 @@ from jax_he._ops.tags import total as total_tag
 from jax_he._ring import integers
 from jax_he._ring.batched import Batched
 from jax_he._rlwe import noise, tag
-from jax_he._rlwe.keys import SwitchingKey
+from jax_he._rlwe.keys import RELINEARIZATION, SwitchingKey
 from jax_he._rlwe.plaintext import NttPlaintext, Plaintext, leading_rows
 from jax_he._runtime.basis import Basis
 from jax_he._runtime.words import Array, is_traced
@@ -184,7 +184,7 @@ class Arithmetic(Batched):
         return products._total((products.ndim - 1,))
 
     def _switched_tag(self, key: SwitchingKey) -> Array:
-        added = noise.key_switch(self.params._chain, self.level)
+        added = noise.key_switch(self.params._chain, self.level, key.element == RELINEARIZATION)
         return tag.switched(self._tag, key.fingerprint, added)
 
     def _switched(self, key: SwitchingKey) -> Self:
@@ -208,7 +208,7 @@ class Arithmetic(Batched):
 
     @property
     def _rounding_noise(self) -> float:
-        return noise.mod_down(self.params.degree, 1)
+        return noise.rescale(self.params._chain)
 
     def _without_last_prime(self) -> Self:
         """A ModDown: the polynomials divided by their last prime, and rounded."""

@@ -18,7 +18,7 @@ from jax_he._rlwe.keys import (
     SwitchingKey,
     switching_keys,
 )
-from jax_he._rlwe.parameters import require_same
+from jax_he._rlwe.parameters import RlweParameters, require_same
 from jax_he._rlwe.slots import conjugation_element, doubling_elements, rotation_element
 
 
@@ -33,6 +33,27 @@ class _Switch(NamedTuple):
 _RELINEARIZE = _Switch(RELINEARIZATION, "relinearization", "relinearization=True")
 
 
+def key_elements(
+    params: RlweParameters,
+    rotations: Iterable[int],
+    conjugation: bool,
+    sum_slots: bool,
+    elements: Iterable[int],
+    relinearization: bool,
+) -> set[int]:
+    """Where `EvaluationKeys` files the keys that these options ask for."""
+    degree = params.degree
+    wanted = {rotation_element(step, degree) for step in as_ints(rotations, "rotations")}
+    wanted |= {galois_element(element, degree) for element in as_ints(elements, "elements")}
+    if sum_slots:
+        wanted.update(doubling_elements(params))
+    if conjugation:
+        wanted.add(conjugation_element(degree))
+    if relinearization:
+        wanted.add(RELINEARIZATION)
+    return wanted - {1}
+
+
 def evaluation_keys(
     sk: SecretKey,
     rotations: Iterable[int],
@@ -45,16 +66,8 @@ def evaluation_keys(
 ) -> EvaluationKeys:
     """A scheme gives these options its own names and defaults."""
     require_type(sk, SecretKey, "evaluation_keys' first argument")
-    degree = sk.params.degree
-    wanted = {rotation_element(step, degree) for step in as_ints(rotations, "rotations")}
-    wanted |= {galois_element(element, degree) for element in as_ints(elements, "elements")}
-    if sum_slots:
-        wanted.update(doubling_elements(sk.params))
-    if conjugation:
-        wanted.add(conjugation_element(degree))
-    if relinearization:
-        wanted.add(RELINEARIZATION)
-    return switching_keys(sk, wanted - {1}, rng)
+    wanted = key_elements(sk.params, rotations, conjugation, sum_slots, elements, relinearization)
+    return switching_keys(sk, wanted, rng)
 
 
 def check_operands(

@@ -170,14 +170,19 @@ def public_key(sk: SecretKey, *, rng: Key | None = None) -> PublicKey:
     )
 
 
-def switching_key(chain: Chain, secret: Array, other: Array, seed: jax.Array) -> list[jax.Array]:
-    """Each gadget digit's key encrypts P times the other secret, in the digit's own rows alone."""
+def gadget_multiples(chain: Chain, poly: Array) -> jax.Array:
+    """For each gadget digit, P times the polynomial, in the digit's own rows alone."""
     digits, special = chain.digits(len(chain.moduli)), np.prod(chain.special, dtype=object)
     factors = [[[special % q * (q in digit)] for q in chain.basis.moduli] for digit in digits]
-    payload = ring.pointwise(
-        chain.basis, other[..., None, :, :, :], words.split_on_host(np.array(factors, np.uint64))
+    return ring.pointwise(
+        chain.basis, poly[..., None, :, :, :], words.split_on_host(np.array(factors, np.uint64))
     )
-    seeds = derive(seed[..., None, :, :], position(Nonce.DIGIT, np.arange(len(digits))))
+
+
+def switching_key(chain: Chain, secret: Array, other: Array, seed: jax.Array) -> list[jax.Array]:
+    """Each gadget digit's key encrypts its multiple of the other secret."""
+    payload = gadget_multiples(chain, other)
+    seeds = derive(seed[..., None, :, :], position(Nonce.DIGIT, np.arange(payload.shape[-4])))
     return encrypt_key(chain, seeds, _MASK_POSITION, secret[..., None, :, :, :], payload)
 
 

@@ -9,9 +9,10 @@ from typing import ClassVar
 
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._ops.chain import Chain
-from jax_he._primes import MAX_MODULI, as_ints, check_degree, check_moduli
+from jax_he._primes import MAX_MODULI, as_int, as_ints, check_degree, check_moduli
 
 MAX_PRIME_BITS = 60
+MAX_PARTIES = 1024
 
 # Both tables give the most bits of modulus, special primes included, for a uniform ternary secret
 # against classical attacks, by security level and degree.
@@ -36,6 +37,12 @@ MAX_MODULUS_BITS = {
     security: dict(sorted((RECOMMENDED_MODULUS_BITS[security] | limits).items()))
     for security, limits in _STANDARD_MODULUS_BITS.items()
 }
+
+
+def checked_parties(parties: object) -> int:
+    if not 1 <= (count := as_int(parties, "parties")) <= MAX_PARTIES:
+        raise ParameterError(f"parties is {count}, but must be from 1 to {MAX_PARTIES}.")
+    return count
 
 
 def _check_security(degree: int, bits: int, security: int | None) -> None:
@@ -70,6 +77,7 @@ class RlweParameters:
     special_moduli: Sequence[int] = ()
     # A requirement that the rest has met, so no part of the value.
     security: int | None = dataclasses.field(default=128, compare=False)
+    parties: int = 1
 
     # How many rows of N / 2 slots a message has; see slots.py.
     _slot_rows: ClassVar[int] = 1
@@ -79,6 +87,7 @@ class RlweParameters:
         object.__setattr__(self, "degree", check_degree(self.degree))
         object.__setattr__(self, "moduli", as_ints(self.moduli, "moduli"))
         object.__setattr__(self, "special_moduli", as_ints(self.special_moduli, "special_moduli"))
+        object.__setattr__(self, "parties", checked_parties(self.parties))
         if not self.moduli:
             raise ParameterError("moduli is empty. Give at least one prime from he.primes.")
         primes = (*self.moduli, *self.special_moduli, *self._other_primes)
@@ -92,7 +101,7 @@ class RlweParameters:
 
     def _stated_fields(self) -> list[dataclasses.Field[object]]:
         """The fields that the repr shows and the label hashes."""
-        return list(dataclasses.fields(self))
+        return [x for x in dataclasses.fields(self) if x.name != "parties" or self.parties > 1]
 
     def __repr__(self) -> str:
         stated = (f"{field.name}={getattr(self, field.name)!r}" for field in self._stated_fields())
@@ -100,7 +109,8 @@ class RlweParameters:
 
     @functools.cached_property
     def _chain(self) -> Chain:
-        return Chain(self.degree, tuple(self.moduli), tuple(self.special_moduli))
+        primes = tuple(self.moduli), tuple(self.special_moduli)
+        return Chain(self.degree, *primes, parties=self.parties)
 
     @property
     def _least_level(self) -> int:
@@ -126,6 +136,18 @@ class RlweParameters:
         values = [getattr(self, field.name) for field in self._stated_fields() if field.compare]
         text = self._scheme_name + repr(values)
         return hashlib.blake2b(text.encode(), digest_size=16).digest()
+
+
+def planned_parties(parties: object, params: object) -> int:
+    """What a planner's `parties=` and `params=` say, either of which may be None."""
+    own = params.parties if isinstance(params, RlweParameters) else None
+    count = (own or 1) if parties is None else checked_parties(parties)
+    if own not in (None, count):
+        raise ParameterError(
+            f"parties is {count}, but params= has parties={own}. Give the number to the parameters "
+            "instead."
+        )
+    return count
 
 
 def require_same(first: RlweParameters, second: RlweParameters) -> None:

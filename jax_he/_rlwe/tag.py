@@ -10,6 +10,7 @@ plan approves. Noise is given here as log2 of a deviation, as in noise.py.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +42,7 @@ NO_HISTORY = (
 )
 
 
-def is_unknown(deviation: int) -> bool:
+def is_unknown(deviation: Any) -> Any:
     """Whether a tag's deviation comes from a value with no history, whatever was done since."""
     return deviation >= ops.UNKNOWN // 2
 
@@ -57,6 +58,12 @@ def _tiled(words: tuple[int, ...], batch: Shape) -> np.ndarray:
 def no_history(batch: Shape) -> np.ndarray:
     """For ciphertexts that arrive without tags."""
     return _tiled(Fields(0, 0, ops.UNKNOWN, ops.UNKNOWN, 0), batch)
+
+
+def of_noise(logarithms: np.ndarray) -> np.ndarray:
+    """To `add` noise that differs over a batch, given as words [*batch, 1]."""
+    zeros = np.zeros_like(logarithms)
+    return np.stack(Fields(zeros, zeros, logarithms, logarithms, zeros), -RANK)
 
 
 def largest_norm(batch: Shape, degree: int, modulus: int) -> np.ndarray:
