@@ -54,6 +54,7 @@ Scheme(
     parameter_types={
         "bfv": {"plain_modulus": int},
         "bfv_with_samplers": {"plain_modulus": int, "error": str, "generator": str},
+        "bfv_with_parties": {"plain_modulus": int, "error": str, "generator": str, "parties": int},
     },
     plain_modulus=lambda params: params.plain_modulus,
 ).declare()

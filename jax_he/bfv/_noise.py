@@ -27,11 +27,11 @@ def product_tag(
     Each polynomial of the result is then rounded down, by up to one for each prime.
     """
     gain = params.plain_modulus * math.sqrt(params.degree / 12)
-    magnitudes = gain, noise.secret_norm(params.degree), noise.residue_sum(limbs)
+    magnitudes = gain, noise.secret_norm(params.degree, params.parties), noise.residue_sum(limbs)
     constants = (*of_bits(*map(math.log2, magnitudes)), sizes[0] - 1, sizes[1] - 1)
     if key is None:
         return tags.update(Step.PRODUCT, constants, *factors)
-    constants += of_bits(noise.key_switch(params._chain, limbs))
+    constants += of_bits(noise.key_switch(params._chain, limbs, relinearizes=True))
     return tags.update(Step.RELINEARIZED_PRODUCT, constants, *factors, key.fingerprint[..., None])
 
 

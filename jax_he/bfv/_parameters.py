@@ -63,6 +63,8 @@ class Parameters(RlweParameters):
       security: 128, 192 or 256, checked with the special primes counted: against the
         HomomorphicEncryption.org standard (2018) up to degree 32768, and against Bossuat et al.'s
         guidelines (2024) above. None turns the check off.
+      parties: how many hold a part of the secret key; see `jax_he.multiparty`. Noise estimates
+        depend on it.
       error: "binomial", centred with a deviation of 3.24, or "gaussian", discrete with 3.2.
       generator: the stream cipher that expands seeds into polynomials, "chacha20" or "salsa20".
         Only the defaults of these two have sampling kernels; XLA compiles the others.
@@ -107,6 +109,7 @@ class Parameters(RlweParameters):
         security: int = 128,
         error: ErrorName = "binomial",
         generator: Generator = "chacha20",
+        parties: int = 1,
     ) -> "Parameters":
         """The deepest secure parameters for a degree of 4096, 8192, 16384 or 32768.
 
@@ -151,13 +154,14 @@ class Parameters(RlweParameters):
             security=security,
             error=error,
             generator=generator,
+            parties=parties,
         )
 
     def _stated_fields(self) -> list[dataclasses.Field[object]]:
         """All but the default samplers. Naming those would change what explicit keys give."""
         return [
             field
-            for field in dataclasses.fields(self)
+            for field in super()._stated_fields()
             if field.name not in _SAMPLING_CHOICES or getattr(self, field.name) != field.default
         ]
 
@@ -169,7 +173,9 @@ class Parameters(RlweParameters):
     @functools.cached_property
     def _chain(self) -> Chain:
         primes = tuple(self.moduli), tuple(self.special_moduli)
-        return Chain(self.degree, *primes, _ERRORS[self.error], self.generator)
+        return Chain(
+            self.degree, *primes, _ERRORS[self.error], self.generator, parties=self.parties
+        )
 
     @property
     def _least_level(self) -> int:

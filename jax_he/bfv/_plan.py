@@ -12,7 +12,7 @@ from jax_he._ring.batched import Batched
 from jax_he._ring.integer_array import IntegerArray
 from jax_he._ring.seeds import Key
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey
-from jax_he._rlwe.parameters import MAX_MODULUS_BITS, MAX_PRIME_BITS, require_same
+from jax_he._rlwe.parameters import MAX_MODULUS_BITS, MAX_PRIME_BITS, planned_parties, require_same
 from jax_he._rlwe.slots import rotation_element
 from jax_he._tracing import intervals
 from jax_he._tracing.steps import Site
@@ -181,6 +181,7 @@ def plan(
     signed: bool = True,
     wrap: bool = False,
     min_budget: int = 1,
+    parties: int | None = None,
 ) -> Plan:
     """Finds the smallest secure parameters under which a function's results are right.
 
@@ -195,6 +196,7 @@ def plan(
       signed: whether inputs are encoded, and results decoded, as signed values.
       wrap: whether results are meant modulo t.
       min_budget: the bits of noise budget that results must keep.
+      parties: plans for joint keys, with room to decrypt the results by shares.
 
     Raises:
       PlanError: naming the first operation that fails, and its line of the source.
@@ -203,7 +205,8 @@ def plan(
         raise OperandTypeError(f"plan's first argument must be a function, but is {function!r}.")
     if (min_budget := as_int(min_budget, "min_budget")) < 1:
         raise ParameterError(f"min_budget is {min_budget}, but decryption needs at least 1.")
-    problem = Problem(function, arguments, bool(signed), bool(wrap), min_budget)
+    parties = planned_parties(parties, params)
+    problem = Problem(function, arguments, bool(signed), bool(wrap), min_budget, parties)
     if params is None:
         t = None if plain_modulus is None else as_int(plain_modulus, "plain_modulus")
         _check_search(problem, degree, t, security)

@@ -28,7 +28,7 @@ from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._parameters import Parameters
 
 # The flooding and the rounding of step 3 each take at most 2^-4 of the step between two messages.
-_SHARE_BITS = 4
+FLOODING_SHARE_BITS = 4
 # The rounding stays below 2^5 of the last division's deviations.
 _ROUNDING_BITS = 5
 
@@ -41,7 +41,7 @@ _REMEDY = (
 def flooding_bits(params: Parameters, level: int) -> int:
     """The flooding is uniform within 2^this of zero."""
     step = math.prod(params.moduli[:level]) // params.plain_modulus
-    return step.bit_length() - 1 - _SHARE_BITS
+    return step.bit_length() - 1 - FLOODING_SHARE_BITS
 
 
 def _last_level(ct: Ciphertext) -> int:

@@ -59,6 +59,7 @@ class Problem:
     signed: bool
     wrap: bool
     min_budget: int
+    parties: int = 1
 
     def __post_init__(self) -> None:
         for leaf in self.leaves:
@@ -158,7 +159,9 @@ class Analysis:
         self.keys = {options["element"] for options in switches}
         self._one_set_of_keys = _has_one_set_of_keys(problem, switches)
 
-        self._walk(program, inputs, problem.min_budget, cancels=True)
+        # Smudging is sized by the ciphertext's own estimate, which sees nothing cancel.
+        smudging = noise.smudging_budget(params)
+        self._walk(program, inputs, max(problem.min_budget, smudging), cancels=not smudging)
         # Decryption goes by the ciphertext's own noise estimate, which sees nothing cancel. Where
         # that cannot vouch for a result, the result needs a margin.
         if not self.exhausted and self.outcome.budget <= UNVOUCHED_MARGIN:

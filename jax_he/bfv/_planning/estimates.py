@@ -221,7 +221,7 @@ class Estimator:
 
     def key_switch(self, x: Estimate, *, element: int, key: Array | None, level: int) -> Estimate:
         values = self.automorphism(x, element).values
-        return Estimate(values, noise.key_switch(x.noise, self.params, level))
+        return Estimate(values, noise.key_switch(x.noise, self.params, level, not element))
 
     def gathered(self, x: Estimate, first: Estimate, *, doublings: int, level: int) -> Estimate:
         return Estimate(x.values, noise.gathered(x.noise, doublings))

@@ -22,7 +22,7 @@ from jax_he._ops.tags import LOUDEST_MASK
 from jax_he._rlwe import noise as rlwe
 from jax_he._rlwe.tag import gathered_spread
 from jax_he.bfv._parameters import Parameters
-from jax_he.bfv._sanitize import flooding_bits
+from jax_he.bfv._sanitize import FLOODING_SHARE_BITS, flooding_bits
 
 # A Gaussian exceeds this many deviations once in 2^145, and a ciphertext has at most 2^17 of them.
 _TAIL = 14
@@ -129,19 +129,20 @@ class Operand(NamedTuple):
     unmasked: Factor | None = None  # its message, if its first polynomial is all that it has
 
 
-def _secret_gain(degree: int, power: int, earlier: int) -> float:
+def _secret_gain(params: Parameters, power: int, earlier: int) -> float:
     """In bits, what s^power multiplies a noise by that has been through `earlier` products.
 
     Every product is charged as if all frequencies were `_LOUDEST`. A single one that is
     `_LOUDEST_EVER` holds just 2 / N of the energy, so it overtakes them only after a few products.
     """
+    degree, length = params.degree, rlwe.secret_norm(params.degree, params.parties)
 
     def luck(products: int) -> float:
         # Fresh noise already has the secret as a factor once.
         one_frequency = (products + 1) * math.log2(_LOUDEST_EVER) - math.log2(degree / 2)
         return max(products * math.log2(_LOUDEST), one_frequency if products else 0) / 2
 
-    return power * math.log2(rlwe.secret_norm(degree)) + luck(earlier + power) - luck(earlier)
+    return power * math.log2(length) + luck(earlier + power) - luck(earlier)
 
 
 def product(x: Operand, y: Operand, params: Parameters, level: int) -> Noise:
@@ -161,18 +162,18 @@ def product(x: Operand, y: Operand, params: Parameters, level: int) -> Noise:
         repeats = min(max(noise.depth - other.noise.depth, 0) + 1, LOUDEST_MASK)
         gain = params.plain_modulus * math.sqrt(degree * repeats / 12)
         total += _even(
-            noise.spread + math.log2(gain) + _secret_gain(degree, other.size - 1, noise.depth)
+            noise.spread + math.log2(gain) + _secret_gain(params, other.size - 1, noise.depth)
         )
     # Each polynomial of the result is rounded down, by up to one for each prime. Zero is not.
     masks = sum(z.size - 1 for z in (x, y) if not z.unmasked)
     rounded = _error(params, level).scaled(rlwe.residue_sum(level)).spread + _secret_gain(
-        degree, masks, 0
+        params, masks, 0
     )
     return (total + _even(rounded))._replace(depth=max(x.noise.depth, y.noise.depth) + 1)
 
 
-def key_switch(noise: Noise, params: Parameters, level: int) -> Noise:
-    return noise + _error(params, level, rlwe.key_switch(params._chain, level))
+def key_switch(noise: Noise, params: Parameters, level: int, relinearizes: bool = False) -> Noise:
+    return noise + _error(params, level, rlwe.key_switch(params._chain, level, relinearizes))
 
 
 def gathered(noise: Noise, doublings: int) -> Noise:
@@ -181,7 +182,7 @@ def gathered(noise: Noise, doublings: int) -> Noise:
 
 
 def without_last_prime(noise: Noise, params: Parameters, level: int) -> Noise:
-    return noise + _error(params, level - 1, rlwe.mod_down(params.degree, 1))
+    return noise + _error(params, level - 1, rlwe.rescale(params._chain))
 
 
 def flooding_needed(noise: Noise, params: Parameters) -> float:
@@ -197,6 +198,14 @@ def flooded(noise: Noise, params: Parameters, level: int) -> Noise:
         return _even(missing - 2 - math.log2(_TAIL))
     # Uniform noise has no tail.
     return Noise(width - math.log2(_TAIL), width) + noise
+
+
+def smudging_budget(params: Parameters) -> int:
+    """What a result must keep for all parties' smudging, each rounded up to a power of two."""
+    if params.parties == 1:
+        return 0
+    needed = flooding_needed(_even(-1 - math.log2(_TAIL)), params) + 1 + math.log2(params.parties)
+    return math.ceil(needed + FLOODING_SHARE_BITS + 1)
 
 
 def budget(noise: Noise, params: Parameters, level: int) -> int:

@@ -35,7 +35,9 @@ def _prime_sizes(degree: int, security: int, count: int) -> list[int]:
     return [*sizes, min(last, RECOMMENDED_MODULUS_BITS[security][degree] - sum(sizes))]
 
 
-def _parameters(degree: int, security: int, t: int, count: int, special: bool) -> Parameters:
+def _parameters(
+    degree: int, security: int, t: int, count: int, special: bool, parties: int = 1
+) -> Parameters:
     """With `count` primes in all."""
     sizes = _prime_sizes(degree, security, count)
     pools = {size: largest_primes(degree, size, sizes.count(size), [t]) for size in set(sizes)}
@@ -47,6 +49,7 @@ def _parameters(degree: int, security: int, t: int, count: int, special: bool) -
         special_moduli=primes[split:],
         plain_modulus=t,
         security=security,
+        parties=parties,
     )
 
 
@@ -67,7 +70,7 @@ def _crosses_rows(analysis: Analysis) -> bool:
 def _at_degree(problem: Problem, degree: int, security: int, t: int | None) -> Analysis:
     @functools.cache
     def analyse(t: int, count: int, special: bool) -> Analysis:
-        return Analysis(problem, _parameters(degree, security, t, count, special))
+        return Analysis(problem, _parameters(degree, security, t, count, special, problem.parties))
 
     # Ranges and keys do not depend on t or the primes, so any trace tells them.
     most = _most_primes(degree, security)

@@ -45,6 +45,8 @@ def _noise_error(analysis: Analysis, failure: Failure) -> PlanError:
     why = (
         "" if least == analysis.problem.min_budget else ", which decryption needs as a margin here"
     )
+    if why and analysis.params.parties > 1:
+        why = f", which the smudging of {analysis.params.parties} parties needs"
     return _error(
         failure,
         f"its noise budget falls to {analysis.rows[failure.site].budget} bits, below {least}{why}",
