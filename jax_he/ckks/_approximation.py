@@ -32,7 +32,7 @@ _FINEST_ROUNDING = 2.0**-50
 
 def noise_at(params: Parameters, scale: float, masked: bool = False) -> Noise:
     """For a factor that is one number, or if `masked` a plaintext."""
-    step = 2 ** noise.mod_down(params.degree, 1) * math.sqrt(params.degree / 2)
+    step = 2 ** noise.rescale(params._chain) * math.sqrt(params.degree / 2)
     rounding = _ROUNDING_DEVIATIONS * math.sqrt(params.degree / 24) if masked else 0.5
     return Noise(
         _STEP_DEVIATIONS * step / scale, max(rounding / scale, _FINEST_ROUNDING), params._witness

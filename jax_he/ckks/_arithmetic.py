@@ -142,9 +142,9 @@ class Arithmetic(ciphertext.Ciphertext):
         """`_product(other, key)._without_last_prime()` in one operation."""
         chain, last = self.params._chain, self.params.moduli[self.level - 1]
         steps = (
-            noise.key_switch(chain, self.level),
+            noise.key_switch(chain, self.level, relinearizes=True),
             -math.log2(last),
-            noise.mod_down(chain.degree, 1),
+            noise.rescale(chain),
         )
         operands = self._tag, other._tag, key.fingerprint[..., None]
         return self._replace(
@@ -157,7 +157,7 @@ class Arithmetic(ciphertext.Ciphertext):
     @property
     def _rounding_noise(self) -> float:
         """A third polynomial's rounding goes with s^2, which is sqrt(2) |s|^2 long."""
-        square = math.log2(noise.secret_norm(self.params.degree)) + 0.5
+        square = math.log2(noise.secret_norm(self.params.degree, self.params.parties)) + 0.5
         return super()._rounding_noise + (self.size - 2) * square
 
     def _with_primes(self, level: int) -> Self:

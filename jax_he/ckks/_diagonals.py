@@ -182,6 +182,6 @@ def product(
     sums = inner_products(babies.reshape(*batch, 1, 1, inputs * steps.babies))
     lowered = x._replace(
         _words=ntt_switch.mod_down(chain, sums._words, special=True, rescale=False),
-        _tag=tag.noisier(sums._tag, noise.mod_down(chain.degree, len(chain.special), True)),
+        _tag=tag.noisier(sums._tag, noise.special_mod_down(chain)),
     )
     return giant_steps(lowered._at_scale(x.scale * scale), steps, keys)

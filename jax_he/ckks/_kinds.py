@@ -94,6 +94,7 @@ Scheme(
     parameter_types={
         "ckks": {"scale": float},
         "ckks_with_bootstrapping": {"scale": float, "bootstrap_moduli": list},
+        "ckks_with_parties": {"scale": float, "bootstrap_moduli": list, "parties": int},
     },
     read_own_static=_read_scale,
     check_ciphertext=_check_ciphertext,

@@ -51,6 +51,8 @@ class Parameters(RlweParameters):
         mean of the scale below and its own prime, so a product lands on the next level's scale.
       bootstrap_moduli: the primes that only bootstrapping uses, as `preset` chooses them.
       security: 128, 192 or 256, checked as for BFV. None turns the check off.
+      parties: how many hold a part of the secret key; see `jax_he.multiparty`. Noise estimates
+        depend on it.
     """
 
     scale: float
@@ -89,7 +91,7 @@ class Parameters(RlweParameters):
         return tuple(self.bootstrap_moduli)
 
     def _stated_fields(self) -> list[dataclasses.Field[object]]:
-        fields = dataclasses.fields(self)
+        fields = super()._stated_fields()
         return [x for x in fields if x.name != "bootstrap_moduli" or self.bootstrap_moduli]
 
     def _require_bootstrapping_layout(self) -> None:
@@ -147,6 +149,7 @@ class Parameters(RlweParameters):
         scale_bits: int = 40,
         bootstrap: bool = False,
         security: int | None = 128,
+        parties: int = 1,
     ) -> "Parameters":
         """Secure parameters for a degree of 4096, 8192, 16384, 32768 or 65536.
 
@@ -161,6 +164,7 @@ class Parameters(RlweParameters):
           bootstrap: reserves the primes for `bootstrap`, at degree 65536. The depth is then what
             each bootstrap restores, by default 13, and `scale_bits` is from 30 to 50.
           security: 128, 192 or 256. For tests, None gives the chain of degree 65536 at any degree.
+          parties: for `jax_he.multiparty`, whose smudging needs `scale_bits` near 59.
         """
         degree, scale_bits = check_degree(degree), as_int(scale_bits, "scale_bits")
         known = security in tuple(RECOMMENDED_MODULUS_BITS) and degree in _presets.DEGREES
@@ -188,6 +192,7 @@ class Parameters(RlweParameters):
             special_moduli=chosen[len(moduli) :],
             scale=2.0**scale_bits,
             security=security,
+            parties=parties,
         )
 
     @property
@@ -207,7 +212,7 @@ class Parameters(RlweParameters):
     @functools.cached_property
     def _chain(self) -> Chain:
         every = tuple(self.moduli), tuple(self.special_moduli)
-        return Chain(self.degree, *every, centred=True, mixed=True)
+        return Chain(self.degree, *every, centred=True, mixed=True, parties=self.parties)
 
     @functools.cached_property
     def _modulus_bits(self) -> list[float]:
@@ -239,9 +244,10 @@ class Parameters(RlweParameters):
     @functools.cached_property
     def _least_scale(self) -> float:
         """At which a rescale leaves any precision."""
-        return 2 ** self._slot_bits(noise.mod_down(self.degree, 1), 1)
+        return 2 ** self._slot_bits(noise.rescale(self._chain), 1)
 
     @property
     def _witness(self) -> float:
         """See _ops/verdict.py. It stands clear of a coefficient's noise, but not of a slot's."""
-        return min(2.0**14 / self.scale, 2.0**-12)
+        # Smudging is that much louder.
+        return min(2.0 ** (14 if self.parties == 1 else 36) / self.scale, 2.0**-12)

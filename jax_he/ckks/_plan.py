@@ -11,7 +11,7 @@ from jax_he._ring.batched import Batched
 from jax_he._ring.integer_array import IntegerArray
 from jax_he._ring.seeds import Key
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey
-from jax_he._rlwe.parameters import RECOMMENDED_MODULUS_BITS, require_same
+from jax_he._rlwe.parameters import RECOMMENDED_MODULUS_BITS, planned_parties, require_same
 from jax_he._rlwe.slots import conjugation_element, slot_exponents
 from jax_he._runtime.tracing import eval_context
 from jax_he.ckks import _presets, _sharing
@@ -40,7 +40,7 @@ class Plan:
       error: how far a slot of a result may be from what the function gives in the clear.
       largest: the largest magnitude that a result had.
       bound, flooding: the `bound` for `decrypt_for_sharing`, and how far that may then move a slot.
-        The latter is 0 unless the plan has shared decryptions.
+        The latter is 0 unless the plan has shared decryptions, or parties who smudge.
       input_bytes, key_bytes, result_bytes: of the encrypted arguments, the public and evaluation
         keys, and the results, as `he.save` writes them but for its header. Seeded ciphertexts and
         keys take half. For bootstrapping's keys, see `bootstrapping_bytes`.
@@ -171,6 +171,7 @@ def plan(
     security: int = 128,
     shared_decryptions: int = 0,
     statistical_security: int = 30,
+    parties: int | None = None,
 ) -> Plan:
     """Finds the smallest secure parameters under which a function's results are within a tolerance.
 
@@ -190,6 +191,7 @@ def plan(
       degree, security: fix that part of the choice.
       shared_decryptions, statistical_security: leave room within the tolerance for the flooding of
         that many results of `decrypt_for_sharing`.
+      parties: plans for joint keys, with room within the tolerance to decrypt by shares.
 
     Raises:
       PlanError: saying which of depth, room and precision is lacking.
@@ -198,7 +200,8 @@ def plan(
         raise OperandTypeError(f"plan's first argument must be a function, but is {function!r}.")
     shares = as_int(shared_decryptions, "shared_decryptions") != 0
     gain = _sharing.checked_gain(shared_decryptions, statistical_security) if shares else 0
-    problem = Problem(function, arguments, _sharing.positive(tolerance, "tolerance"), gain)
+    tolerance, parties = _sharing.positive(tolerance, "tolerance"), planned_parties(parties, params)
+    problem = Problem(function, arguments, tolerance, gain, parties)
     for leaf in problem.leaves:
         if isinstance(leaf, Ciphertext) or type(leaf).__module__.startswith("jax_he.bfv"):
             raise OperandTypeError(

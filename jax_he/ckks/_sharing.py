@@ -15,11 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_he._errors import DecryptionError, ParameterError
-from jax_he._ops import sampling
+from jax_he._ops import flooding, sampling
 from jax_he._ops.logarithms import BIT, ONE
-from jax_he._ops.tags import UNKNOWN, Fields
+from jax_he._ops.tags import Fields
 from jax_he._primes import as_int
 from jax_he._ring.seeds import Key, Nonce, Purpose, position, seeds
+from jax_he._rlwe import noise, tag
 from jax_he._rlwe.keys import SecretKey
 from jax_he._rlwe.plaintext import at_index
 from jax_he._runtime.mechanism import run
@@ -41,6 +42,11 @@ _LENGTH_MARGIN = 4
 REACH = 9
 _GRID_BITS = 3
 _SLOTS_PER_BLOCK = 4
+# A party's smudging is a sum of uniform integers, which is the same on every device. Four of them
+# hide a shift as well as a Gaussian does: their Fisher information is 4% above its.
+SMUDGING_TERMS = 4
+# A slot sums thousands of those, and exceeds this many deviations once in 2^38.
+_SMUDGING_REACH = 7
 
 
 def positive(value: Any, name: str) -> float:
@@ -65,14 +71,33 @@ def _deviation(degree: int, words: Any, scale: Any, bound: Any, gain: Any) -> An
     xp = jnp if is_traced(words) else np
     x = Fields(*(words[..., i].astype(float) for i in range(len(Fields._fields))))
     bits = (x.deviation - ONE) / BIT + x.depth * xp.log2(xp.maximum(bound, 1))
-    noise = xp.exp2(xp.minimum(bits - xp.log2(scale), 512)) * math.sqrt(degree / 2)
+    error = xp.exp2(xp.minimum(bits - xp.log2(scale), 512)) * math.sqrt(degree / 2)
     # Decoding's own rounding depends on the secret too.
-    return gain * _LENGTH_MARGIN * math.sqrt(degree) * (noise + FFT_ERROR * bound)
+    return gain * _LENGTH_MARGIN * math.sqrt(degree) * (error + FFT_ERROR * bound)
 
 
 def deviation(ct: Ciphertext, bound: float, gain: float) -> np.ndarray:
     """For each ciphertext with a known tag. It depends on nothing secret."""
     return _deviation(ct.params.degree, np.asarray(ct._tag)[..., 0], ct.scale, bound, gain)
+
+
+def smudging_bits(ct: Ciphertext, bound: float) -> np.ndarray:
+    """For each ciphertext with a known tag, each term of smudging is within 2^this of zero."""
+    x, degree = tag.fields(np.asarray(ct._tag, float)), ct.params.degree
+    bits = (x.deviation - ONE) / BIT + x.depth * math.log2(max(bound, 1))
+    length = np.maximum(bits, noise.rescale(ct.params._chain)) + math.log2(degree) / 2
+    gain = _LENGTH_MARGIN * checked_gain(1, flooding.STATISTICAL_SECURITY)
+    return np.ceil(length + math.log2(gain)).astype(int)
+
+
+def smudging_reach(ct: Ciphertext, bits: int, parties: int) -> float:
+    """How far so many parties' smudging can move a slot."""
+    coefficient = 2.0 ** min(bits, 512) * math.sqrt(parties * SMUDGING_TERMS / 3)
+    return _SMUDGING_REACH * coefficient * math.sqrt(ct.params.slots) / ct.scale
+
+
+def planned_smudging(ct: Ciphertext, bound: float) -> float:
+    return smudging_reach(ct, int(smudging_bits(ct, bound).max(initial=0)), ct.params.parties)
 
 
 def _size(
@@ -97,11 +122,8 @@ def _flood(slots: jax.Array, sigma: jax.Array, stream: jax.Array) -> jax.Array:
 
 
 def _cause(ct: Ciphertext, sigma: float, tolerance: float) -> str:
-    if np.asarray(ct._tag)[Fields._fields.index("deviation"), 0] >= UNKNOWN // 2:
-        return (
-            "has no history, so nothing bounds its noise: it, or a key that was used on it, came "
-            "from SEAL. Encrypt with jax-he, and make the keys again from the secret key."
-        )
+    if tag.is_unknown(tag.fields(np.asarray(ct._tag)).deviation):
+        return tag.NO_HISTORY
     needed = math.ceil(math.log2(ct.params.scale) + math.log2(REACH * sigma) - math.log2(tolerance))
     remedy = "No scale has room. Use a larger tolerance, or scale the values down to ±1"
     if needed <= _presets.SCALE_BITS[-1]:

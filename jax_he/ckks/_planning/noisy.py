@@ -39,10 +39,10 @@ def _switch_noise(chain: Chain, level: int, element: int) -> tuple[float, np.nda
     frequency. Times the key's error, that is the same for every ciphertext.
     """
     degree = chain.degree
-    whole = 2 ** noise.key_switch(chain, level)
+    whole = 2 ** noise.key_switch(chain, level, element == RELINEARIZATION)
     if chain.centres_digits:
         return whole * math.sqrt(degree), np.zeros((1, 1))
-    rounding = 2 ** noise.mod_down(degree, len(chain.special), chain.centred)
+    rounding = 2 ** noise.special_mod_down(chain)
     # The mean has 3/4 of a digit's energy.
     products = (whole - rounding) * math.sqrt(degree)
     profile = 1 / abs(np.sin(np.pi / (2 * degree) * slot_exponents(degree)[: degree // 2]))

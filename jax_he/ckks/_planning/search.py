@@ -31,28 +31,35 @@ class _Outcome(NamedTuple):
     refusal: Error | None = None
 
 
-def _probe(degree: int, depth: int, bits: int, _security: int) -> Parameters | None:
+def _probe(degree: int, depth: int, bits: int, _security: int, parties: int) -> Parameters | None:
     if depth > _PROBE_DEPTH:
         return None
     *moduli, special = primes(degree, [bits // 2 + 10] * 2 + [bits] * depth + [60])
     return Parameters(
-        degree=degree, moduli=moduli, special_moduli=[special], scale=2.0**bits, security=None
+        degree=degree,
+        moduli=moduli,
+        special_moduli=[special],
+        scale=2.0**bits,
+        security=None,
+        parties=parties,
     )
 
 
-def _preset(degree: int, depth: int, least_bits: int, security: int) -> Parameters | None:
+def _preset(
+    degree: int, depth: int, least_bits: int, security: int, parties: int
+) -> Parameters | None:
     """Small scales may lack primes, or precision."""
     for bits in range(least_bits, _MOST_BITS + 1):
         if _presets.deepest(degree, bits, security) < depth:
             break
         with contextlib.suppress(ParameterError):
-            return Parameters.preset(degree, depth, bits, security=security)
+            return Parameters.preset(degree, depth, bits, security=security, parties=parties)
     return None
 
 
 def _climb(
     problem: Problem,
-    make: Callable[[int, int, int, int], Parameters | None],
+    make: Callable[[int, int, int, int, int], Parameters | None],
     degree: int,
     depth: int,
     bits: int,
@@ -60,13 +67,15 @@ def _climb(
 ) -> _Outcome:
     """Adds depth and scale until a trial passes, or the degree has no more."""
     spare, cause = 0, ""
-    while params := make(degree, depth + spare, bits, security):
+    while params := make(degree, depth + spare, bits, security, problem.parties):
         bits = round(math.log2(params.scale))
         try:
             return _Outcome(Trial(problem, params), depth)
         except DepthError as error:
             # An approximation takes more levels when the scale is barely enough for it.
-            if bits < _PROBE_BITS and make(degree, depth + spare, bits + 2, security):
+            if bits < _PROBE_BITS and make(
+                degree, depth + spare, bits + 2, security, problem.parties
+            ):
                 bits += 2
                 continue
             depth, spare = max(error.needed, params.depth + 1), 0

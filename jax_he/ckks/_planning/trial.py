@@ -49,6 +49,7 @@ class Problem:
     arguments: tuple[Any, ...]
     tolerance: float
     flooding_gain: float  # see `_sharing.checked_gain`; 0 if no result is shared
+    parties: int = 1
 
     @property
     def leaves(self) -> list[Any]:
@@ -79,6 +80,8 @@ class Trial:
         gain = problem.flooding_gain
         sigmas = [_sharing.deviation(x, self.bound, gain).max(initial=0) for x in tagged if gain]
         self.flooding = _sharing.REACH * float(max(sigmas, default=0))
+        if params.parties > 1:
+            self.flooding += max(_sharing.planned_smudging(x, self.bound) for x in tagged)
         self._require_precision()
 
     def _run(self, case: int) -> list[NoisyCiphertext]:
@@ -169,6 +172,8 @@ class Trial:
 
     def _require_precision(self) -> None:
         total, tolerance = self.error + self.flooding, self.problem.tolerance
+        if self.params.parties > 1:  # Decoding refuses real slots with more noise than this.
+            tolerance = min(tolerance, max(self.largest, 1) / 32)
         if total > tolerance:
             bits = math.ceil(math.log2(total) - math.log2(tolerance))
             raise Imprecise(
