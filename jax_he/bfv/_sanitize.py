@@ -10,6 +10,7 @@ width, the last level and the reply's own tag come from the parameters and the l
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -49,7 +50,7 @@ def _last_level(ct: Ciphertext) -> int:
     return next((n for n in range(1, ct.level) if flooding_bits(ct.params, n) >= least), ct.level)
 
 
-def _require_room(words: Array, tags: Array, most: int) -> Array:
+def _require_room(words: jax.Array, tags: Array, most: int) -> jax.Array:
     """The words, unless a tag has a fault or a deviation above `most`.
 
     A traced call fails too. A reply that was only marked as invalid could still be sent and read.

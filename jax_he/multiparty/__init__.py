@@ -7,6 +7,7 @@ keys are ordinary keys. All of it holds against passive parties only; see SECURI
 from jax_he.multiparty import _kinds  # noqa: F401
 from jax_he.multiparty._decryption import decrypt, decryption_share, switch
 from jax_he.multiparty._setup import advance, start
+from jax_he.multiparty._sums import aggregate
 from jax_he.multiparty._values import DecryptionShare, Message, Party
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Message",
     "Party",
     "advance",
+    "aggregate",
     "decrypt",
     "decryption_share",
     "start",

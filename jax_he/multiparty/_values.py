@@ -148,7 +148,7 @@ def named(parties: Sequence[int]) -> str:
     return f"part{'y' if len(parties) == 1 else 'ies'} {', '.join(map(str, parties))}"
 
 
-def listed(items: Iterable[Sent], kind: type[Sent], role: str) -> list[Sent]:
+def listed(items: Iterable[Any], kind: type, role: str) -> list[Any]:
     if not isinstance(items, Iterable):
         raise OperandTypeError(f"{role} must be a list, but are a {type(items).__name__}.")
     items = list(items)

@@ -6,7 +6,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from support import slow
+from support import same_bits, slow
 
 import jax_he as he
 from jax_he import bfv, ckks, multiparty
@@ -155,6 +155,23 @@ def test_a_tag_that_claims_no_noise_still_gets_smudging():
     x = group.encrypt(VALUES)
     claimed = x._replace(_tag=np.zeros_like(x._tag))
     assert abs(smudging_of(group, x, group.shares(claimed)[0])).max() > 2**44
+
+
+def test_aggregate_is_a_sum(x64):
+    """The largest residues, under the largest primes, and more than one pass takes."""
+    params = integer_parameters(bits=[60, 60])
+    x = bfv.encrypt(bfv.secret_key(params), bfv.encode(params, VALUES))
+    words = np.broadcast_to(np.array(params.moduli, np.uint64)[:, None, None] - 1, (2, 2, 16, 1))
+    terms = [x._replace(_words=words.copy().view(np.uint32))] * 16 + [x, x]
+    assert same_bits(multiparty.aggregate(terms), sum(terms[1:], terms[0]))
+
+    group = floats()
+    y = group.encrypt(np.stack([REALS, -REALS]))
+    total = jax.jit(jax.vmap(multiparty.aggregate))([y, y * 0.5, y])
+    np.testing.assert_allclose(group.decrypt(total), 2.5 * np.stack([REALS, -REALS]), atol=1e-4)
+    for wrong in ([], [y, y[0]], [x, y], [x, x * x], [1, 2]):
+        with pytest.raises(he.Error):
+            multiparty.aggregate(wrong)
 
 
 def test_wrong_shares_name_their_party():
