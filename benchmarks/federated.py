@@ -69,7 +69,12 @@ def main() -> None:
     update_bytes = size_in_bytes(total)
     # Into memory that is mapped already, so that no page faults slow it down.
     buffer = np.array(total._words)
-    copying = cpu_seconds(lambda: [np.copyto(buffer, np.asarray(x._words)) for x in updates])[0]
+
+    def copy() -> None:
+        for update in updates:
+            np.copyto(buffer, np.asarray(update._words))
+
+    copying = cpu_seconds(copy)[0]
     updates.clear()
     sharing = cpu_seconds(lambda: share(0))[0]
     filing = cpu_seconds(lambda: he.load(he.dumps(total)))[0]

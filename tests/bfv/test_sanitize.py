@@ -63,7 +63,7 @@ def test_a_reply_has_a_fresh_mask():
     assert stats.kstest(mask, "uniform").pvalue > 1e-9
 
 
-def test_jit_vmap_and_ntt_form_agree(x64):
+def test_jit_vmap_and_ntt_form_agree():
     client = toy()
     values = client.values(64)
     x = client.encrypt(values)

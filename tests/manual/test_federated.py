@@ -11,7 +11,7 @@ from .test_examples import EXAMPLES, call, load
 @pytest.mark.slow
 def test_it_reaches_the_accuracy_of_training_in_the_clear():
     need("sklearn")
-    output = run_python(EXAMPLES / "federated.py")
+    output = run_python(EXAMPLES / "federated.py", "--rounds", 30)
     encrypted, clear, alone = map(float, re.findall(r"([\d.]+)% of", output))
     assert abs(encrypted - clear) < 0.5 and encrypted > 90 > 2 * alone
     assert "(0, 1), (0, 2), (1, 2) in turn" in output

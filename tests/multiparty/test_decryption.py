@@ -84,13 +84,15 @@ def test_a_receiver_reads_what_is_switched_to_its_key(make):
 
 
 @pytest.mark.parametrize("make", [integers, floats])
-def test_asking_twice_gives_the_same_bytes(make, x64):
+def test_asking_twice_gives_the_same_bytes(make):
     group = make()
     x, party = group.encrypt(VALUES), group.parties[1]
     again = he.load(he.dumps((party, x), allow_secret=True), security=None)
     for options in ({}, {"among": [0, 1]}, {"among": [0, 1], "to": group.pk}):
         first = multiparty.decryption_share(party, x, **options)
-        assert he.dumps(first) == he.dumps(multiparty.decryption_share(*again, **options))
+        with jax.enable_x64(make is integers and not options):
+            second = multiparty.decryption_share(*again, **options)
+        assert he.dumps(first) == he.dumps(second)
     # Nor does a clear term, or the other form, buy a second draw.
     same = [x, x + 1, he.intt(x) if x.ntt_form else he.ntt(x)]
     assert (
@@ -157,7 +159,7 @@ def test_a_tag_that_claims_no_noise_still_gets_smudging():
     assert abs(smudging_of(group, x, group.shares(claimed)[0])).max() > 2**44
 
 
-def test_aggregate_is_a_sum(x64):
+def test_aggregate_is_a_sum():
     """The largest residues, under the largest primes, and more than one pass takes."""
     params = integer_parameters(bits=[60, 60])
     x = bfv.encrypt(bfv.secret_key(params), bfv.encode(params, VALUES))
@@ -285,8 +287,10 @@ def test_a_planned_square_of_integers(parties):
     np.testing.assert_array_equal(group.decrypt(y)[:16], VALUES**2)
 
 
-@pytest.mark.parametrize(("parties", "tolerance"), [slow(2, 1e-3), slow(64, 3e-2)])
-def test_a_planned_square_of_reals(parties, tolerance):
+@pytest.mark.slow
+def test_a_planned_square_of_reals():
+    """The manual has one for two parties."""
+    parties, tolerance = 64, 3e-2
     arguments = ckks.Encrypted((16,), -0.5, 0.5), ckks.EvaluationKeys
     plan = ckks.plan(square, *arguments, parties=parties, tolerance=tolerance)
     assert plan.params.parties == parties and plan.params.security == 128

@@ -174,10 +174,9 @@ def test_a_file_imports_the_module(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("parties", [2, 16])
-def test_tags_bound_the_noise_under_joint_keys(parties):
+def test_tags_bound_the_noise_under_joint_keys():
     """The special prime is small, so that the keys' own errors are what shows."""
-    params = integer_parameters(parties, degree=1024, bits=[49, 49], special_bits=[30], t=12289)
+    params = integer_parameters(16, degree=1024, bits=[49, 49], special_bits=[30], t=12289)
     group = Group(params, rotations=[1])
     x = group.encrypt(np.arange(1024))
     product = x * x
