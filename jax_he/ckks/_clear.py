@@ -15,7 +15,7 @@ from jax_he._ops.tags import NORM_SHAPE, Fields, Step
 from jax_he._ring import integers
 from jax_he._rlwe import noise, tag
 from jax_he._rlwe.keys import RELINEARIZATION, SwitchingKey
-from jax_he._rlwe.slots import slot_exponents
+from jax_he._rlwe.slots import conjugation_element, slot_exponents
 from jax_he._rlwe.stand_in import StandIn, StandInPublicKey
 from jax_he._runtime.mechanism import Carried, run
 from jax_he._runtime.words import Array, is_traced, split_on_host
@@ -236,13 +236,15 @@ class ClearCiphertext(StandIn, Ciphertext):
         return self._replace(_limbs=level)
 
     def _bootstrapped(self, error: float, slots: int, real: bool) -> Self:
-        """At the top level, with an error of that root mean square in each part of a slot."""
-        params, level = self.params, len(self.params.moduli)
-        scale, kept = params._scales[level], np.arange(params.slots) < slots
-        x = self._in_units()._apply(clear.projected, clear.on_host(kept * (1 if real else 1 + 1j)))
-        added = math.log2(error * scale / math.sqrt(params.slots))
-        words = tag.noisier(self._tag, added, math.log2(scale / self.scale))
-        return x._replace(_tag=words, _limbs=level, scale=scale, _unit=scale)
+        """At the top level. `error` is what a real one adds to a part of a slot."""
+        x, params = self._in_units(), self.params
+        if real:
+            table = clear.on_host(permutation(params.degree, conjugation_element(params.degree)))
+            x = x._apply(clear.add, x._apply(clear.permuted, table)._words)
+        kept = (np.arange(params.slots) < slots) / (1 + real)
+        x = x._apply(clear.scaled, clear.on_host(kept), clear.on_host(0))
+        scale = params._scales[len(params.moduli)]
+        return x._replace(_limbs=len(params.moduli), scale=scale, _unit=scale)
 
     def _shifted(self, power: Array) -> Self:
         degree = self.params.degree

@@ -15,6 +15,7 @@ from jax_he._rlwe.parameters import RECOMMENDED_MODULUS_BITS, planned_parties, r
 from jax_he._rlwe.slots import conjugation_element, slot_exponents
 from jax_he._runtime.tracing import eval_context
 from jax_he.ckks import _presets, _sharing
+from jax_he.ckks._bootstrapping.keys import bootstrapping_key_bytes
 from jax_he.ckks._ciphertext import Ciphertext, DepthError
 from jax_he.ckks._evaluation import evaluation_keys
 from jax_he.ckks._parameters import Parameters
@@ -43,7 +44,7 @@ class Plan:
         The latter is 0 unless the plan has shared decryptions, or parties who smudge.
       input_bytes, key_bytes, result_bytes: of the encrypted arguments, the public and evaluation
         keys, and the results, as `he.save` writes them but for its header. Seeded ciphertexts and
-        keys take half. For bootstrapping's keys, see `bootstrapping_bytes`.
+        keys take half.
     """
 
     params: Parameters
@@ -76,7 +77,9 @@ class Plan:
 
     def __repr__(self) -> str:
         params = self.params
-        bits = math.prod([*params.moduli, *params.special_moduli]).bit_length()
+        bits = math.prod(
+            [*params.moduli, *params.special_moduli, *params.bootstrap_moduli]
+        ).bit_length()
         security = f"{params.security}-bit security" if params.security else "security not checked"
         rows = {
             "Parameters": f"N = {params.degree}, depth {params.depth}, scale "
@@ -101,7 +104,7 @@ class Plan:
             "relinearization": self.relinearization,
             f"rotations {rotations}" if few else f"{len(rotations)} rotations": rotations,
             "conjugation": conjugation in self.elements,
-            f"bootstrap={self.bootstrap}": self.bootstrap,
+            f"bootstrapping of {self.bootstrap} slots": self.bootstrap,
         }
         return [name for name, needed in names.items() if needed]
 
@@ -117,17 +120,24 @@ def _summarise(trial: Trial) -> Plan:
     inputs = sum(math.prod(x.shape[:-1]) for x in leaves if isinstance(x, Encrypted))
     pairs = len(keys) * len(params._chain.digits(level)) if keys else 0
     pairs += any(leaf is PublicKey or isinstance(leaf, PublicKey) for leaf in leaves)
+    bootstrap, *others = sorted(trial.log.bootstrapped) or [0]
+    if others:
+        raise PlanError(
+            f"The function bootstraps {bootstrap} slots and {others[-1]}, but one set of keys "
+            f"serves one number. Give every call slots={others[-1]}."
+        )
     return Plan(
+        bootstrap=bootstrap,
         params=params,
         elements=tuple(sorted(keys - {RELINEARIZATION})),
         relinearization=RELINEARIZATION in keys,
-        bootstrap=trial.log.bootstrapped_slots,
         error=trial.error,
         largest=trial.largest,
         bound=trial.bound,
         flooding=trial.flooding,
         input_bytes=inputs * 2 * level * row_bytes,
-        key_bytes=pairs * 2 * (level + len(params.special_moduli)) * row_bytes,
+        key_bytes=pairs * 2 * (level + len(params.special_moduli)) * row_bytes
+        + (bootstrapping_key_bytes(params, bootstrap) if bootstrap else 0),
         result_bytes=sum(math.prod(x.shape) * x.size * x.level for x in trial.results) * row_bytes,
     )
 
@@ -186,8 +196,7 @@ def plan(
         weights, is passed as it is.
       tolerance: the largest absolute error in a slot of a result, against the same function on
         clear ciphertexts. An approximation's own error comes on top.
-      params: checks these instead of choosing. Real plaintexts and keys may then be arguments. A
-        function that bootstraps needs this.
+      params: checks these instead of choosing. Real plaintexts and keys may then be arguments.
       degree, security: fix that part of the choice.
       shared_decryptions, statistical_security: leave room within the tolerance for the flooding of
         that many results of `decrypt_for_sharing`.

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from jax_he._errors import Error, MismatchError, ParameterError, PlanError, RangeError
 from jax_he._primes import primes
 from jax_he.ckks import _presets
+from jax_he.ckks._bootstrapping.keys import CannotBootstrap
 from jax_he.ckks._ciphertext import DepthError
 from jax_he.ckks._parameters import Parameters
 from jax_he.ckks._planning.trial import Imprecise, Overflow, Problem, Trial
@@ -87,7 +88,7 @@ def _climb(
             if bits == _MOST_BITS:
                 raise PlanError(str(error)) from None
             bits, cause = min(bits + error.bits, _MOST_BITS), str(error)
-        except PlanError:
+        except (PlanError, CannotBootstrap):
             raise
         except (MismatchError, ParameterError, RangeError) as error:
             # The function refuses these parameters. Perhaps it needs more slots instead.
@@ -116,7 +117,7 @@ def _predicted_bits(probe: Trial | None, degree: int) -> int:
     return min(max(math.ceil(bits), _LEAST_BITS), _MOST_BITS)
 
 
-def smallest(problem: Problem, degrees: Sequence[int], security: int) -> Trial:
+def _without_bootstrapping(problem: Problem, degrees: Sequence[int], security: int) -> Trial:
     probe, depth = None, 0
     for degree in degrees:
         if probe is None and depth <= _PROBE_DEPTH:
@@ -129,3 +130,30 @@ def smallest(problem: Problem, degrees: Sequence[int], security: int) -> Trial:
             return found
     assert refusal is not None
     raise refusal
+
+
+def _bootstrapping(problem: Problem, security: int) -> Trial:
+    """There is one degree, and a larger scale would add little to the precision."""
+    depth = 1
+    while True:
+        try:
+            params = Parameters.preset(_presets.BOOTSTRAP_DEGREE, depth, 40, True, security)
+        except ParameterError as error:
+            raise PlanError(f"{error} Or bootstrap more often.") from None
+        try:
+            return Trial(problem, params)
+        except DepthError as error:
+            depth = max(error.needed, depth + 1)
+        except Imprecise as error:
+            raise PlanError(
+                f"{error} Each bootstrap adds about 2^-22 times its bound, at any scale."
+            ) from None
+
+
+def smallest(problem: Problem, degrees: Sequence[int], security: int) -> Trial:
+    try:
+        return _without_bootstrapping(problem, degrees, security)
+    except CannotBootstrap:
+        if _presets.BOOTSTRAP_DEGREE not in degrees:
+            raise
+    return _bootstrapping(problem, security)
