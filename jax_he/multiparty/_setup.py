@@ -78,6 +78,8 @@ def start(
             "These parameters are for one secret key. Give parties=, the number of all parties, to "
             "plan, preset or Parameters."
         )
+    if isinstance(params, ckks.Plan) and params.bootstrap:
+        raise ParameterError("The plan bootstraps, and there are no joint keys for that.")
     if not 0 <= (index := as_int(index, "The index")) < count:
         raise ParameterError(f"The index is {index}, but {count} parties have 0 to {count - 1}.")
     threshold = count if threshold is None else as_int(threshold, "threshold")

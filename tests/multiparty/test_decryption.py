@@ -254,6 +254,12 @@ def square(x, keys):
     return (bfv if isinstance(x, bfv.Ciphertext) else ckks).multiply(x, x, keys)
 
 
+def test_a_plan_for_parties_does_not_bootstrap():
+    arguments = ckks.Encrypted((16,), -1, 1), ckks.EvaluationKeys
+    with pytest.raises(he.PlanError, match="no joint keys"):
+        ckks.plan(ckks.bootstrap, *arguments, parties=2)
+
+
 def test_a_plan_approves_only_what_has_room():
     group, described = integers(), bfv.Encrypted((16,), 0, 1)
     x, approved = group.encrypt(VALUES), []

@@ -134,6 +134,11 @@ def _without_bootstrapping(problem: Problem, degrees: Sequence[int], security: i
 
 def _bootstrapping(problem: Problem, security: int) -> Trial:
     """There is one degree, and a larger scale would add little to the precision."""
+    if problem.parties > 1:
+        raise PlanError(
+            "The function bootstraps, and there are no joint keys for that. Leave out either "
+            "ckks.bootstrap or parties=."
+        )
     depth = 1
     while True:
         try:
