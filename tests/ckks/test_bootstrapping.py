@@ -14,6 +14,7 @@ from support import REFERENCE, native_paths, quickly_compiled, rng, same_bits, s
 from support.reals import Client, toy
 
 import jax_he as he
+from ckks.test_sharing import estimated_length, length
 from jax_he import ckks
 from jax_he._ops import ring
 from jax_he._ring import seeds
@@ -99,6 +100,13 @@ def test_the_message_returns_at_the_top_level(used):
             result = ckks.bootstrap(x, keys)
             assert (result.level, result.scale) == (fresh.level, fresh.scale)
             client.check(result, np.pad(values, (0, SLOTS - used)), ERROR)
+
+
+def test_the_tag_bounds_the_noise_that_flooding_must_hide():
+    client, keys = setting()
+    values = client.values(complex=True)
+    ct = ckks.bootstrap(client.encrypt(values), keys)
+    assert length(client.decrypt(ct, complex=True) - values) <= estimated_length(ct)
 
 
 def test_a_bound():
