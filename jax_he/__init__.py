@@ -1,6 +1,17 @@
 """Homomorphic encryption as ordinary JAX."""
 
 from jax_he import _jax_version, _pickles, bfv, ckks, random, rns, seal  # noqa: F401
+from jax_he._compile import (
+    Client,
+    CompileError,
+    Keys,
+    Private,
+    Program,
+    Query,
+    Reply,
+    Spec,
+    compile,
+)
 from jax_he._errors import (
     BackendError,
     DecryptionError,
@@ -27,23 +38,32 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BackendError",
+    "Client",
+    "CompileError",
     "DecryptionError",
     "Error",
     "FormatError",
     "IntegerArray",
+    "Keys",
     "MismatchError",
     "MissingKeyError",
     "OperandTypeError",
     "ParameterError",
     "PlanError",
     "Poly",
+    "Private",
+    "Program",
+    "Query",
     "RangeError",
+    "Reply",
     "Ring",
+    "Spec",
     "active_backend",
     "automorphism",
     "backend",
     "bfv",
     "ckks",
+    "compile",
     "concatenate",
     "dumps",
     "export_checks",
