@@ -1,0 +1,174 @@
+"""Float programs in files: steps as plain arrays. Diagonals are encoded again at first use."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from jax_he import ckks
+from jax_he._compile.kinds import MAX_BATCH
+from jax_he._compile.reals import steps
+from jax_he._compile.reals.circuit import RealCircuit, codec_of
+from jax_he._compile.reals.codec import RealCodec
+from jax_he._compile.reals.layouts import MOST_BYTES, Layout
+from jax_he._compile.reals.schedules import Placement, bits_of
+from jax_he._compile.reals.steps import Input, Linear, Polynomial, Product, Step
+from jax_he._files.fields import Fields
+from jax_he._files.kinds import Kind, declare
+from jax_he.ckks._fitting import MAX_DEGREE
+from jax_he.ckks._ops.floats import LARGEST
+
+_KINDS = {Input: "input", Linear: "linear", Product: "product", Polynomial: "polynomial"}
+
+
+def _vector(fields: Fields, name: str, dtype: type, limit: float = LARGEST) -> np.ndarray:
+    array = fields.value(name, np.ndarray)
+    is_sound = array.dtype == dtype and array.ndim == 1 and (abs(array / 1) <= limit).all()
+    fields.require(is_sound, f"has no vector of moderate {np.dtype(dtype)} as its {name!r}")
+    return array
+
+
+def _integers(fields: Fields, name: str, allowed: Any) -> list[int]:
+    items = fields.value(name, list)
+    fields.require(all(type(x) is int and x in allowed for x in items), f"has bad {name!r}")
+    return items
+
+
+def _records(fields: Fields, name: str) -> list[Fields]:
+    items = fields.value(name, list)
+    fields.require(items and all(type(x) is dict for x in items), f"has no records as {name!r}")
+    return [Fields(f"compiled program's record of {name}", x) for x in items]
+
+
+def _write_placement(placement: Placement) -> dict[str, Any]:
+    return {"index": placement.index.astype(np.int64), "period": placement.period}
+
+
+def _read_placement(fields: Fields, positions: int) -> Placement:
+    index = _vector(fields, "index", np.int64)
+    period = fields.integer("period", bits_of(2 * positions - 1))
+    fields.require(len(np.unique(index)) == len(index) > 0, "puts two elements in one place")
+    used = np.unique(index // period)
+    fields.require((used == np.arange(len(used))).all(), "leaves a ciphertext empty")
+    return Placement(index, period)
+
+
+def _write_codec(codec: RealCodec) -> dict[str, Any]:
+    fields = dict(vars(codec), units=codec.units.ravel())
+    fields["placements"] = list(
+        map(_write_placement, [*fields.pop("inputs"), fields.pop("result")])
+    )
+    return fields
+
+
+def _read_codec(fields: Fields) -> RealCodec:
+    params = fields.value("params", ckks.Parameters)
+    fields.require(params.special_moduli, "has parameters without a special modulus")
+    powers = bits_of(2 * params.slots - 1)
+    lanes = fields.integer("lanes", powers)
+    records = _records(fields, "placements")
+    *inputs, result = (_read_placement(x, params.slots // lanes) for x in records)
+    units, unit = _vector(fields, "units", np.float64, 1e300), fields.value("result_unit", float)
+    fields.require(len(units) == 2 * len(inputs) and (units[::2] > 0).all(), "has bad 'units'")
+    sizes = _integers(fields, "result_sizes", range(len(result.index) + 1))
+    fields.require(sum(sizes) == len(result.index) and 0 < unit < math.inf, "has a bad result")
+    return RealCodec(
+        params=params,
+        lanes=lanes,
+        groups=fields.integer("groups", range(1, MAX_BATCH + 1)),
+        rotations=_integers(fields, "rotations", powers[:-1]),
+        relinearizes=fields.value("relinearizes", bool),
+        inputs=inputs,
+        units=units.reshape(-1, 2),
+        result=result,
+        result_sizes=sizes,
+        result_unit=unit,
+        is_guarded=fields.value("is_guarded", bool),
+    )
+
+
+def _write_step(step: Step, placement: Placement, level: int) -> dict[str, Any]:
+    fields = {"kind": _KINDS[type(step)], "sources": list(step.sources), "level": level}
+    if isinstance(step, Linear):
+        starts, columns = (x.astype(np.int32) for x in (step.matrix.indptr, step.matrix.indices))
+        fields |= {"starts": starts, "columns": columns}
+        fields |= {"weights": step.matrix.data, "bias": step.bias}
+    elif isinstance(step, Polynomial):
+        fields |= {"coefficients": step.coefficients, "guard": step.guard}
+    return fields | _write_placement(placement)
+
+
+def _read_linear(fields: Fields, sources: tuple[int, ...], shape: tuple[int, int]) -> Linear:
+    starts, columns = (_vector(fields, name, np.int32) for name in ("starts", "columns"))
+    weights, bias = (_vector(fields, name, np.float64) for name in ("weights", "bias"))
+    # SciPy's own code trusts these.
+    fields.require(
+        len(bias) == len(starts) - 1 == shape[0]
+        and (starts[0], starts[-1], len(weights)) == (0, len(columns), len(columns))
+        and (np.diff(starts.astype(np.int64)) >= 0).all()
+        and ((columns >= 0) & (columns < shape[1])).all(),
+        "has a malformed matrix",
+    )
+    matrix = sparse.csr_array((weights.copy(), columns.copy(), starts.copy()), shape=shape)
+    matrix.sum_duplicates()
+    return Linear(sources, matrix, bias)
+
+
+def _read_step(fields: Fields, earlier: list[Placement], own: Placement, is_input: bool) -> Step:
+    kind = fields.value("kind", str)
+    sources = tuple(_integers(fields, "sources", range(len(earlier))))
+    fields.require((kind == "input") == is_input == (not sources), "has an input out of place")
+    if is_input:
+        return Input(len(own.index))
+    if kind == "linear":
+        fields.require(len(set(sources)) == len(sources), "reads a register twice")
+        columns = sum(len(earlier[k].index) for k in sources)
+        return _read_linear(fields, sources, (len(own.index), columns))
+    fields.require(
+        (kind, len(sources)) in (("product", 2), ("polynomial", 1)), "is of no known kind"
+    )
+    for other in (earlier[k] for k in sources):
+        is_alike = other.period == own.period and np.array_equal(other.index, own.index)
+        fields.require(is_alike, "is not placed as its operands are")
+    if kind == "product":
+        return Product(sources)
+    series = _vector(fields, "coefficients", np.float64)
+    fields.require(2 <= len(series) <= MAX_DEGREE + 1 and series[-1], "has a malformed series")
+    least = (len(series) - 1).bit_length() - 1
+    return Polynomial(sources, series, fields.integer("guard", (0, *range(least, 16))))
+
+
+def _write_circuit(circuit: RealCircuit) -> dict[str, Any]:
+    layout = circuit.layout
+    records = list(map(_write_step, layout.steps, layout.placements, layout.levels))
+    return {"codec": circuit.codec, "steps": records, "summary": circuit.summary}
+
+
+def _read_circuit(fields: Fields) -> RealCircuit:
+    codec, summary = fields.value("codec", RealCodec), fields.value("summary", str)
+    fields.require(summary.replace("\n", "").isprintable(), "has control characters in its summary")
+    params, program, placements, levels = codec.params, [], [], []
+    for i, record in enumerate(_records(fields, "steps")):
+        own = _read_placement(record, params.slots // codec.lanes)
+        program.append(_read_step(record, placements, own, i < len(codec.inputs)))
+        placements.append(own)
+        levels.append(record.integer("level", range(len(params.moduli) + 1)))
+        record.require_all_taken()
+    layout = Layout(program, params, codec.lanes, codec.groups, placements)
+    fields.require(isinstance(program[-1], Linear), "does not end with a linear step")
+    fields.require(levels == layout.levels, "has levels that its steps cannot run at")
+    in_order = all((x.index == np.arange(len(x.index))).all() for x in placements)
+    fields.require(layout.is_packed or in_order, "has elements out of order")
+    fields.require(layout.bytes <= MOST_BYTES, f"would take over {MOST_BYTES >> 30} GiB")
+    derived = codec_of(layout, codec.units, codec.result_sizes, codec.result_unit)
+    sizes = steps.sizes(program)
+    fits = codec.fits(codec.groups * codec.lanes, sizes[: len(codec.inputs)], codec.result_sizes)
+    fields.require(fits and sizes[-1] == sum(codec.result_sizes), "has a codec for other steps")
+    return RealCircuit(layout, derived, summary)
+
+
+declare(
+    Kind.of_fields("program.ckks_codec", RealCodec, _write_codec, _read_codec),
+    Kind.of_fields("program.ckks_circuit", RealCircuit, _write_circuit, _read_circuit),
+)

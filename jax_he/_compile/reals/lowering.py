@@ -1,0 +1,158 @@
+"""Turns each primitive of a graph into steps, or into part of a later one."""
+
+import numpy as np
+
+from jax_he._compile.graph import Graph, Node, Operand, Value, refusal
+from jax_he._compile.reals import indexing, regions
+from jax_he._compile.reals.affine import Affine
+from jax_he._compile.reals.regions import Region
+from jax_he._compile.reals.registers import Registers
+from jax_he._compile.reals.samples import is_float
+from jax_he._compile.seam import Progress
+
+_ON_CLIENT = "Return its operand, and let the client finish after decrypting"
+_SMOOTH = "Use jnp.maximum or a smooth function such as a sigmoid, or compile integers alone"
+_REMEDIES = {
+    **dict.fromkeys(["argmax", "argmin", "sort", "top_k"], _ON_CLIENT),
+    **dict.fromkeys(["reduce_max", "reduce_min"], f"{_ON_CLIENT}; that goes for softmax too"),
+    **dict.fromkeys(["reduce_window_max", "reduce_window_min"], "Use average pooling"),
+    **dict.fromkeys(["eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor"], _SMOOTH),
+}
+_OTHERWISE = (
+    "Write it with arithmetic, matrix products, sums and smooth functions of one array, or leave "
+    "it to the client"
+)
+
+
+def _reciprocal(x: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return 1 / x
+
+
+def _check_types(node: Node) -> None:
+    result = node.results[0].dtype
+    if result.kind == "c":
+        raise node.refusal("Keep real and imaginary parts apart", "A private value is complex")
+    if result.kind in "iu" and node.name in ("div", "rem", "and", "or", "xor", "not"):
+        problem = f"The integer {node.name} cannot run in a program that has floats"
+        raise node.refusal("Convert to floats first, or compile integers alone", problem)
+    is_cast = node.name == "convert_element_type"
+    if is_cast and result.kind in "iu" and is_float(node.operands[0].dtype):
+        raise node.refusal(_ON_CLIENT, "A private float is cast to an integer")
+    for x in node.operands:
+        in_region = node.name in ("max", "min", "clamp", "select_n", "eq", "ne", "lt", "gt")
+        if isinstance(x, np.ndarray) and not in_region and not np.isfinite(x).all():
+            raise node.refusal("Replace it", "A clear operand holds NaN or an infinity")
+
+
+class Lowering(Registers):
+    """A value is held as an `Affine`, or until one is needed as a `Region`."""
+
+    def __init__(self, graph: Graph, examples: list[np.ndarray]) -> None:
+        super().__init__()
+        self.graph = graph
+        self._regions: dict[Value, Region] = {}
+        inputs = zip(graph.inputs, graph.privates, examples, strict=True)
+        self._affines = {value: self.input(private, x) for value, private, x in inputs}
+
+    def run(self, progress: Progress) -> None:
+        graph = self.graph
+        for node in graph.nodes:
+            progress(f"lowering {node.site}")
+            _check_types(node)
+            if node.name in regions.ELEMENTWISE and (
+                found := regions.extended(node, self._regions)
+            ):
+                self._regions[node.results[0]] = found
+            else:
+                self._affines.update(zip(node.results, self._lowered(node), strict=True))
+        site = graph.nodes[-1].site if graph.nodes else self.hints[0].site
+        if any(isinstance(x, Value) and not is_float(x.dtype) for x in graph.outputs):
+            problem = "A program that has floats cannot return exact integers or booleans"
+            raise refusal(site, problem, f"{_ON_CLIENT}, or compile integers alone")
+        results = Affine.joined([self._affine(x) for x in graph.outputs])
+        # The spec holds this unit, so it is rounded.
+        self.linear(results, site, (float(np.exp2(np.ceil(np.log2(self.magnitude(results))))), 0))
+
+    def _affine(self, x: Operand) -> Affine:
+        if not isinstance(x, Value):
+            return Affine.constant(x)
+        if x not in self._affines:
+            region = self._regions[x]
+            root, site = self._affine(region.root), region.nodes[-1].site
+            # A function of a boolean is a line through its two values.
+            function, degree = regions.Function(region), region.degree
+            if region.root.dtype == bool:
+                false, true = function(np.array([0.0, 1.0]))
+                self._affines[x] = root.scaled(true - false, false)
+            else:
+                self._affines[x] = self.function(function, root, site, degree) if x.size else root
+        return self._affines[x]
+
+    def _spread(self, node: Node, place: int, x: Affine | None = None) -> Affine:
+        """An operand, or a function of it, broadcast to the shape of the result."""
+        operand = node.operands[place]
+        indices = np.broadcast_to(indexing.numbered(operand.shape), node.results[0].shape)
+        return (x or self._affine(operand)).taken(indices.ravel())
+
+    def _lowered(self, node: Node) -> list[Affine]:
+        name = node.name
+        if not any(x.size for x in node.results):
+            return [Affine.constant([])] * len(node.results)
+        if name in regions.ELEMENTWISE and (name != "select_n" or _has_private_choice(node)):
+            return [self._elementwise(node)]
+        if name in indexing.MOVES or name in indexing.PROBED:
+            data = [self._affine(node.operands[i]) for i in indexing.data_places(node)]
+            is_move = name in indexing.MOVES
+            return indexing.moved(node, data) if is_move else [indexing.probed(node, data)]
+        if name not in indexing.CONTRACTIONS:
+            raise node.refusal(_REMEDIES.get(name, _OTHERWISE))
+        terms, size = indexing.CONTRACTIONS[name](node), node.results[0].size
+        x, *others = map(self._affine, node.operands)
+        if not others:
+            return [x.mapped(size, terms.result, terms.left, 1, node.site)]
+        (y,), (_, left, right) = others, terms
+        if not x.terms:
+            x, y, left, right = y, x, right, left
+        if not y.terms:
+            return [x.mapped(size, terms.result, left, y.bias[right], node.site)]
+        products = self.product(x.taken(left), y.taken(right), node.site)
+        return [products.mapped(size, terms.result, np.arange(len(left)), 1, node.site)]
+
+    def _positive_part(self, x: Affine, node: Node) -> Affine:
+        return self.function(lambda values: np.maximum(values, 0), x, node.site)
+
+    def _maximum(self, x: Affine, y: Affine, node: Node, sign: int) -> Affine:
+        """With a sign of -1, the minimum."""
+        return y + self._positive_part((x - y).scaled(sign), node).scaled(sign)
+
+    def _elementwise(self, node: Node) -> Affine:
+        """Of two private arrays, or with an array of constants."""
+        site = node.site
+        if node.name == "div":
+            divisor = self._affine(node.operands[1])
+            if divisor.terms:
+                inverse = self.function(_reciprocal, divisor, site)
+            else:
+                inverse = Affine.constant(_reciprocal(divisor.bias))
+            return self.product(self._spread(node, 0), self._spread(node, 1, inverse), site)
+        arithmetic = ("add", "add_any", "sub", "mul", "max", "min", "clamp", "select_n")
+        if node.name not in arithmetic or len(node.operands) > 3:
+            raise node.refusal(_REMEDIES.get(node.name, _OTHERWISE))
+        x, y, *rest = (self._spread(node, place) for place in range(len(node.operands)))
+        match node.name:
+            case "sub":
+                return x - y
+            case "mul":
+                return self.product(x, y, site)
+            case "max" | "min":
+                return self._maximum(x, y, node, 1 if node.name == "max" else -1)
+            case "clamp":
+                return self._maximum(self._maximum(y, x, node, 1), rest[0], node, -1)
+            case "select_n":
+                return y + self.product(x, rest[0] - y, site)
+        return x + y
+
+
+def _has_private_choice(node: Node) -> bool:
+    return isinstance(node.operands[0], Value)

@@ -1,0 +1,153 @@
+"""Runs of element-wise primitives on one private array, each of which is a function of one number.
+
+A region is fitted whole, so GELU or softplus needs no name, and costs one polynomial.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jax_he._compile.graph import Node, Value
+from jax_he._compile.reals import samples
+from jax_he.ckks._sampling import GRID, Interval
+
+ELEMENTWISE = frozenset(
+    """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil
+    clamp convert_element_type cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge gt
+    igamma igammac integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or
+    polygamma pow rem round rsqrt select_n sign sin sinh sqrt square sub tan tanh xor
+    zeta""".split()  # noqa: SIM905
+)
+
+# An interval reaches this share of the samples' width past each end: with few samples, further.
+_MARGIN, _WIDE_MARGIN, _FEW_SAMPLES = 0.25, 0.5, 256
+# It stops short of where the function grows to this many times its size on the samples.
+_GROWTH = 32
+# A proved interval is taken if it is at most this much wider, which costs up to one level.
+_PROOF_WIDTH = 1.75
+
+
+class Region(NamedTuple):
+    root: Value
+    nodes: tuple[Node, ...]  # the last gives its value
+    degree: float  # as a polynomial, or infinity
+
+
+def is_uniform(x: np.ndarray) -> bool:
+    return bool(x.size and (x == x.flat[0]).all())
+
+
+def _degree(node: Node, degrees: list[float]) -> float:
+    match node.name:
+        case "add" | "add_any" | "sub" | "neg":
+            return max(degrees)
+        case "convert_element_type" if node.results[0].dtype != bool:
+            return degrees[0]
+        case "mul":
+            return sum(degrees)
+        case "square":
+            return 2 * degrees[0]
+        case "div" if not degrees[1]:
+            return degrees[0]
+        case "integer_pow" | "pow" if not any(degrees[1:]):
+            power = node.params["y"] if len(degrees) == 1 else np.ravel(node.operands[1])[0]
+            if power >= 0 and float(power).is_integer():
+                return float(power) * degrees[0] if power else 0
+    return math.inf
+
+
+def extended(node: Node, known: dict[Value, Region]) -> Region | None:
+    """The region that ends in this node, unless it has two roots or an array of constants."""
+    parts = [
+        known.get(x, Region(x, (), 1)) if isinstance(x, Value) else None for x in node.operands
+    ]
+    roots = {part.root for part in parts if part}
+    constants = [x for x in node.operands if not isinstance(x, Value)]
+    if len(roots) > 1 or not all(map(is_uniform, constants)):
+        return None
+    if (root := roots.pop()).shape != node.results[0].shape:
+        return None
+    earlier = {x.results: x for part in parts if part for x in part.nodes}
+    scalars = (x if isinstance(x, Value) else np.asarray(x.flat[0], x.dtype) for x in node.operands)
+    nodes = (*earlier.values(), node._replace(operands=tuple(scalars)))
+    return Region(root, nodes, _degree(node, [part.degree if part else 0 for part in parts]))
+
+
+def _widened(node: Node) -> Node:
+    """Integers become floats too, since a function is sampled between them."""
+    operands = [
+        x.astype(float) if isinstance(x, np.ndarray) and x.dtype.kind in "iu" else x
+        for x in node.operands
+    ]
+    is_cast = node.name == "convert_element_type" and node.results[0].dtype != bool
+    params = node.params | {"new_dtype": np.dtype(float)} if is_cast else node.params
+    return node._replace(operands=tuple(operands), params=params)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Function:
+    """A region on NumPy's float64, of any shape."""
+
+    region: Region
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[[Any], Any]:
+        root, nodes = self.region.root, list(map(_widened, self.region.nodes))
+
+        def at(x: jax.Array) -> jax.Array:
+            given = {root: x > 0.5 if root.dtype == bool else x}
+            return samples.evaluate(nodes, given)[nodes[-1].results[0]].astype(float)
+
+        return jax.jit(jax.vmap(at))
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        # One length for all calls, so that XLA compiles it once.
+        rows = np.resize(np.asarray(x, float), (-(-x.size // len(GRID)), len(GRID)))
+        with samples.in_float64():
+            values = np.concatenate([np.asarray(self._compiled(row)) for row in rows])
+        return values[: x.size].reshape(x.shape)
+
+
+Scalar = Callable[[np.ndarray], np.ndarray]
+
+
+def on_grid(function: Scalar, interval: Interval) -> np.ndarray:
+    low, high = interval
+    with np.errstate(all="ignore"):
+        return function(np.clip((high + low) / 2 + (high - low) / 2 * GRID, low, high))
+
+
+def interval_for(
+    function: Scalar, seen: Interval, proved: Interval, count: int
+) -> tuple[Interval, bool]:
+    """Where to fit a function, from its operand's extremes in so many samples and in any input.
+
+    Also returns whether that interval is the proved one.
+    """
+    limit = _GROWTH * (abs(on_grid(function, seen)).max() or math.inf)
+
+    def is_tame(*ends: float) -> bool:
+        values = on_grid(function, (min(ends), max(ends)))
+        return bool(np.isfinite(values).all() and abs(values).max() <= limit)
+
+    share = _MARGIN if count >= _FEW_SAMPLES else _WIDE_MARGIN
+    width = seen[1] - seen[0] or abs(seen[0]) or 1
+
+    def moved(end: float, margin: float) -> float:
+        """Near a pole, only about half as far as it could go."""
+        if is_tame(end, end + margin):
+            return end + margin
+        nearer = (margin / 2**k for k in range(1, 16) if is_tame(end, end + margin / 2**k))
+        return end + next(nearer, 0) / 2
+
+    low, high = moved(seen[0], -share * width), moved(seen[1], share * width)
+    has_no_margin = low == seen[0] or high == seen[1]
+    is_near = proved[1] - proved[0] <= _PROOF_WIDTH * (high - low)
+    if (is_near or has_no_margin) and proved[0] < proved[1] and is_tame(*proved):
+        return proved, True
+    return (low, high), False

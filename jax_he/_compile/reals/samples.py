@@ -1,0 +1,108 @@
+"""The examples that a program is calibrated on, and what JAX makes of them."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_he._compile.graph import Graph, Node, Value
+from jax_he._compile.private import Private
+
+# Of more samples than this, or than hold this many numbers, only a share and the extremes are kept.
+_MOST_EXAMPLES, _MOST_NUMBERS = 1024, 1 << 22
+_LEAST_EXAMPLES, _DRAWN_EXAMPLES = 16, 256
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """On the CPU if JAX has one, where small programs compile fastest."""
+    try:
+        device = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        device = None
+    with jax.enable_x64(True), jax.default_device(device):
+        yield
+
+
+def is_float(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.floating))
+
+
+def apply_widely(node: Node, operands: Sequence[Any]) -> list[Any]:
+    """With float64 in place of every narrower float."""
+    types = ("preferred_element_type", "new_dtype")
+    own = {key: node.params[key] for key in types if node.params.get(key) is not None}
+    changed = {key: np.dtype(float) for key, dtype in own.items() if is_float(dtype)}
+    return node.apply(*(x.astype(float) if is_float(x.dtype) else x for x in operands), **changed)
+
+
+def evaluate(nodes: Sequence[Node], given: dict[Value, Any], wide: bool = True) -> dict[Value, Any]:
+    values = dict(given)
+    for node in nodes:
+        operands = [values[x] if isinstance(x, Value) else x for x in node.operands]
+        results = apply_widely(node, operands) if wide else node.apply(*operands)
+        values.update(zip(node.results, results, strict=True))
+    return values
+
+
+def _drawn(private: Private, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Uniform examples, corners of the range, and examples with one value throughout."""
+    shares = generator.random((count, *private.shape))
+    shares[1::4] = shares[1::4] < 0.5
+    alike = shares[2::4]
+    alike[...] = generator.permutation(np.linspace(0, 1, len(alike))).reshape(
+        -1, *[1] * len(private.shape)
+    )
+    shares[0], shares[-1] = 0, 1
+    values = private.low + (private.high - private.low) * shares
+    return values if is_float(private.dtype) else values.round().astype(private.dtype)
+
+
+def _extremes(graph: Graph, examples: list[np.ndarray], chunk: int) -> np.ndarray:
+    """The examples at which some value of the graph is least or greatest."""
+
+    def ends(*inputs: jax.Array) -> jax.Array:
+        values = evaluate(graph.nodes, dict(zip(graph.inputs, inputs, strict=True)), wide=False)
+        floats = [x.astype(np.float32) for x in values.values() if x.size]
+        return jnp.stack([end for x in floats for end in (x.max(), -x.min())])
+
+    count, compiled, found = len(examples[0]), jax.jit(jax.vmap(ends)), []
+    for start in range(0, count, chunk):
+        rows = np.arange(start, start + chunk) % count
+        typed = (x[rows].astype(y.dtype) for x, y in zip(examples, graph.inputs, strict=True))
+        found.append(np.asarray(compiled(*typed)))
+    return np.concatenate(found)[:count].argmax(0)
+
+
+def chosen(graph: Graph) -> list[np.ndarray]:
+    """As many for each input. Shorter lists of samples repeat."""
+    largest = max(x.size for x in (*graph.inputs, *(y for n in graph.nodes for y in n.results)))
+    most = max(min(_MOST_EXAMPLES, _MOST_NUMBERS // largest), _LEAST_EXAMPLES)
+    drawn = min(_DRAWN_EXAMPLES, most)
+    count = max(drawn if x.samples is None else len(x.samples) for x in graph.privates)
+    generator = np.random.default_rng(0)
+    given = [
+        _drawn(x, drawn, generator) if x.samples is None else x.samples for x in graph.privates
+    ]
+    examples = [x if len(x) == count else x[np.arange(count) % len(x)] for x in given]
+    if count <= most:
+        return examples
+    spread = np.linspace(0, count - 1, most).astype(int)
+    rows = np.union1d(spread, _extremes(graph, examples, most))
+    return [x[rows] for x in examples]
+
+
+def true_results(graph: Graph, examples: list[np.ndarray]) -> np.ndarray:
+    """[elements of all results, examples], by JAX's own primitives."""
+
+    def results(*inputs: jax.Array) -> jax.Array:
+        values = evaluate(graph.nodes, dict(zip(graph.inputs, inputs, strict=True)))
+        outputs = [values[x] if isinstance(x, Value) else x for x in graph.outputs]
+        return jnp.concatenate([jnp.ravel(x).astype(float) for x in outputs])
+
+    pairs = zip(examples, graph.inputs, strict=True)
+    typed = [x.astype(float if is_float(y.dtype) else y.dtype) for x, y in pairs]
+    return np.asarray(jax.jit(jax.vmap(results))(*typed)).T
