@@ -1,7 +1,7 @@
 """Classifies handwritten digits without seeing them.
 
-A client encrypts its images, one ciphertext for each pixel and one slot for each image. A server
-runs a small network on them in one compiled function, and only the client can read the logits.
+Two ordinary JAX networks go through `he.compile`. The one with floats runs on CKKS, within a
+tolerance, and the one with integers on BFV, exactly. Only the client can read the logits.
 """
 
 import time
@@ -15,43 +15,36 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import jax_he as he
-from jax_he import bfv
 
 HIDDEN = 32
 BRIGHTEST = 16
 LARGEST_WEIGHT = 31
+TOLERANCE = 0.01
 
 
 class Network(NamedTuple):
-    """logits = outer @ (inner @ pixels + bias)^2"""
-
     inner: Any
     bias: Any
     outer: Any
 
 
-def in_the_clear(network: Network, pixels: Any) -> Any:
-    return network.outer @ (network.inner @ pixels + network.bias[:, None]) ** 2
+def with_gelu(network: Network, pixels: Any) -> Any:
+    return jax.nn.gelu(pixels @ network.inner + network.bias) @ network.outer
 
 
-@jax.jit
-def under_encryption(
-    network: Network, pixels: bfv.Ciphertext, keys: bfv.EvaluationKeys
-) -> bfv.Ciphertext:
-    hidden = network.inner @ pixels + network.bias
-    squares = jax.vmap(lambda h: bfv.multiply(h, h, keys))(hidden)
-    return network.outer @ squares
+def with_squares(network: Network, pixels: Any) -> Any:
+    return (pixels @ network.inner + network.bias) ** 2 @ network.outer
 
 
-@jax.jit
-def train(pixels: jax.Array, labels: jax.Array) -> Network:
-    """Gradient descent with momentum, on pixels scaled to [0, 1]."""
-    mean = pixels.mean(1)
+def train(predict: Callable[..., Any], images: np.ndarray, labels: np.ndarray) -> Network:
+    """Gradient descent with momentum, on centred pixels of about ±1."""
+    mean = images.mean(0)
+    pixels = (images - mean) / BRIGHTEST
 
     def loss(network: Network) -> jax.Array:
-        scores = jax.nn.log_softmax(in_the_clear(network, pixels - mean[:, None]), axis=0)
+        scores = jax.nn.log_softmax(predict(network, pixels))
         decay = sum((weights**2).sum() for weights in network)
-        return 1e-3 * decay - (scores * jax.nn.one_hot(labels, 10, axis=0)).sum(0).mean()
+        return 1e-3 * decay - (scores * jax.nn.one_hot(labels, 10)).sum(1).mean()
 
     def step(_: int, state: tuple[Network, Network]) -> tuple[Network, Network]:
         network, velocity = state
@@ -59,62 +52,62 @@ def train(pixels: jax.Array, labels: jax.Array) -> Network:
         return jax.tree.map(jnp.add, network, velocity), velocity
 
     generator = np.random.default_rng(0)
-    shapes = (HIDDEN, len(pixels)), (HIDDEN,), (10, HIDDEN)
+    shapes = (len(mean), HIDDEN), (HIDDEN,), (HIDDEN, 10)
     start = Network(*(generator.normal(0, 0.1, shape).astype(np.float32) for shape in shapes))
-    network, _ = jax.lax.fori_loop(0, 500, step, (start, jax.tree.map(jnp.zeros_like, start)))
-    return network._replace(bias=network.bias - network.inner @ mean)
+    state = jax.lax.fori_loop(0, 500, step, (start, jax.tree.map(np.zeros_like, start)))
+    inner, bias, outer = map(np.asarray, state[0])
+    return Network(inner / BRIGHTEST, bias - mean @ inner / BRIGHTEST, outer)
 
 
 def quantise(network: Network) -> Network:
-    """Integer weights for integer pixels. A layer's scale does not change which logit wins."""
-    inner, bias, outer = map(np.asarray, network)
-    scale = LARGEST_WEIGHT / abs(inner).max()
-    scaled = inner * scale, bias * scale * BRIGHTEST, outer * LARGEST_WEIGHT / abs(outer).max()
+    """Under squares, a layer's scale does not change which logit wins."""
+    inner, outer = (LARGEST_WEIGHT / abs(x).max() for x in (network.inner, network.outer))
+    scaled = network.inner * inner, network.bias * inner, network.outer * outer
     return Network(*(np.round(weights).astype(np.int64) for weights in scaled))
 
 
 def timed(title: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Runs a step twice: the first call also compiles it."""
-    seconds = []
-    for _ in range(2):
-        start = time.perf_counter()
-        result = jax.block_until_ready(function(*arguments))
-        seconds.append(time.perf_counter() - start)
-    first, second = seconds
-    print(f"{title:<14}{1e3 * second:8.2f} ms, after {max(first - second, 0):.2f} s of compiling")
+    start = time.perf_counter()
+    result = jax.block_until_ready(function(*arguments))
+    print(f"{title:<16}{1e3 * (time.perf_counter() - start):9.1f} ms", flush=True)
     return result
+
+
+def under_encryption(
+    predict: Callable[..., Any], network: Network, known: np.ndarray, images: np.ndarray
+) -> np.ndarray:
+    pixels = he.Private(known, low=0, high=BRIGHTEST)
+    program = he.compile(predict, network, pixels, batch=len(images), tolerance=TOLERANCE)
+    print(program, end="\n\n")
+    client = timed("Make keys", he.Client, program.spec)
+    query = timed("Encrypt", client.encrypt, images)
+    timed("First answer", program, query, client.keys)  # XLA compiles the program
+    reply = timed("Later answers", program, query, client.keys)
+    return timed("Decrypt", client.decrypt, reply)
 
 
 def main() -> None:
     images, labels = load_digits(return_X_y=True)
     known, held_out, known_labels, labels = train_test_split(images, labels, random_state=0)
-    network = quantise(train(known.T / BRIGHTEST, known_labels))
-    weights = Network(*map(he.integers, network))  # so that jit keeps all 64 bits
-    pixels = held_out.T.astype(np.int64)
+    print(f"Device          {jax.devices()[0].device_kind}, {he.active_backend()} back end\n")
 
-    # The plan holds for every possible image: no logit can wrap, and the noise stays in budget.
-    any_images = bfv.Encrypted(pixels.shape, 0, BRIGHTEST)
-    plan = bfv.plan(under_encryption, weights, any_images, bfv.EvaluationKeys)
-    params = plan.params
-    print(plan, end="\n\n")
-    print(f"Device        {jax.devices()[0].device_kind}, {he.active_backend()} back end")
+    def report(logits: np.ndarray) -> None:
+        accuracy = np.mean(logits.argmax(1) == labels)
+        print(f"Accuracy        {accuracy:.1%} on {len(labels)} held-out images")
 
-    def make_keys() -> tuple[bfv.SecretKey, bfv.PublicKey, bfv.EvaluationKeys]:
-        sk = bfv.secret_key(params)
-        return sk, bfv.public_key(sk), plan.evaluation_keys(sk)
+    network = train(with_gelu, known, known_labels)
+    report(logits := under_encryption(with_gelu, network, known, held_out))
+    expected = with_gelu(network, held_out)
+    if not (error := abs(logits - expected).max() / abs(expected).max()) <= TOLERANCE:
+        raise SystemExit(f"The decrypted logits are off by {error:.1e} of the largest.")
+    print(f"Logits          within {error:.1e} of the largest in floats\n")
 
-    sk, pk, keys = timed("Make keys", jax.jit(make_keys))
-    query = timed("Encrypt", lambda: bfv.encrypt(pk, bfv.encode(params, pixels)))
-    answer = timed("Evaluate", under_encryption, weights, query, keys)
-    slots = timed("Decrypt", lambda: bfv.decode(bfv.decrypt(sk, answer)))
-
-    logits = np.asarray(slots)[:, : len(labels)]
-    if not np.array_equal(logits, in_the_clear(network, pixels)):
+    network = quantise(train(with_squares, known, known_labels))
+    known, held_out = known.astype(np.int64), held_out.astype(np.int64)
+    report(logits := under_encryption(with_squares, network, known, held_out))
+    if not np.array_equal(logits, with_squares(network, held_out)):
         raise SystemExit("The decrypted logits differ from the clear integer computation.")
-    accuracy = np.mean(logits.argmax(0) == labels)
-    print(f"Accuracy      {accuracy:.1%} on {len(labels)} held-out images")
-    print(f"Logits        all {logits.size} equal the clear integer computation")
-    print(f"Noise budget  {bfv.noise_budget(sk, answer).min()} bits left")
+    print(f"Logits          all {logits.size} equal the clear integer computation")
 
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from jax_he import _errors, bfv, ckks
+from jax_he import _compile, _errors, bfv, ckks
 from jax_he._files import history
+from jax_he._files.storage import dumps, load
 from jax_he._ring.batched import Batched
 from jax_he._ring.integer_array import IntegerArray
 from jax_he._ring.poly import Poly, Ring
@@ -142,6 +143,18 @@ def _publish_ckks() -> None:
             _keep(item, dict, dict)
 
 
+def _reduce_by_file(value: Any) -> tuple[Any, ...]:
+    return functools.partial(load, security=None), (dumps(value, allow_secret=True),)
+
+
+def _publish_programs() -> None:
+    """A program's halves are private classes, so its pickle holds its file."""
+    for item in (load, *(getattr(_compile, name) for name in _compile.__all__)):
+        item.__module__ = "jax_he"
+    for cls in (_compile.Program, _compile.Spec, _compile.Client):
+        cls.__reduce__ = _reduce_by_file  # type: ignore[method-assign, assignment]
+
+
 class _Cached:
     """Takes the place of an object that parameters had cached, until they drop it."""
 
@@ -201,4 +214,5 @@ def _restore_old_names() -> None:
 
 _publish_the_core()
 _publish_ckks()
+_publish_programs()
 _restore_old_names()

@@ -12,6 +12,8 @@ from jax_he._compile.messages import Keys, Message, Query, Reply
 from jax_he._compile.program import Program
 from jax_he._compile.seam import Circuit, Codec
 from jax_he._compile.spec import Input, Output, Spec
+from jax_he._files.description import Node
+from jax_he._files.encode_values import ValueWriter
 from jax_he._files.fields import Fields
 from jax_he._files.kinds import Kind, declare
 from jax_he._ring.batched import is_value
@@ -97,7 +99,16 @@ def _message_kind(name: str, cls: type[Message]) -> Kind:
         client = np.asarray(fields.array("client", (2,), ()))
         return cls(_values(fields, "data"), client, _identity(fields), *counts)
 
-    return Kind.of_fields(name, cls, vars, read)
+    def write(message: Message, writer: ValueWriter) -> Node:
+        """Keys are made to be sent, so they always go at half size, with their seeds."""
+        contents = writer._contents
+        before, contents.seeded = contents.seeded, True
+        try:
+            return {"fields": writer.fields(vars(message))}
+        finally:
+            contents.seeded = before
+
+    return Kind(name, cls, write, lambda reader: reader.fields(read))
 
 
 declare(

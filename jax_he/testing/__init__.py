@@ -8,6 +8,7 @@ such tests `settings(deadline=None)` and few examples, or fix the ring and draw 
 try:
     from jax_he.testing._check import check
     from jax_he.testing._circuits import circuits
+    from jax_he.testing._functions import functions
     from jax_he.testing._values import (
         ciphertexts,
         messages,
@@ -28,6 +29,7 @@ __all__ = [
     "check",
     "ciphertexts",
     "circuits",
+    "functions",
     "messages",
     "parameters",
     "plaintexts",

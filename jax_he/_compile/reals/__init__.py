@@ -26,7 +26,7 @@ def lower(graph: Graph, options: Options, progress: Progress) -> Circuit:
         )
     with samples.in_float64():
         progress("calibrating")
-        examples = samples.chosen(graph)
+        examples = samples.chosen(graph, progress)
         lowering = Lowering(graph, examples)
         lowering.run(progress)
         truth = samples.true_results(graph, examples)

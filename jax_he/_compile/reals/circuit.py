@@ -24,6 +24,7 @@ Ciphertext = ckks.Ciphertext
 # Groups of examples run together for as long as they take less than this, and otherwise in turn.
 _WORKING_BYTES = 8 * GIB
 _SIMULATED_NUMBERS = 1 << 23
+_FAINT_SLOPE = 2.0**-16
 
 
 def codec_of(layout: Layout, units: np.ndarray, sizes: list[int], unit: float) -> RealCodec:
@@ -103,7 +104,7 @@ class RealCircuit(Circuit):
             elif isinstance(step, Linear):
                 result = matrices.product(layout, i, operands[i], concatenate(given, 1), keys)
             elif isinstance(step, Polynomial):
-                result, giants[i] = _polynomial(step, given[0], keys)
+                result, giants[i] = _in_pieces(step, given[0], keys, layout.pieces(i))
             else:
                 result = ckks.multiply(given[0], given[1], keys)
             registers.append(result)
@@ -129,11 +130,28 @@ class RealCircuit(Circuit):
 def _polynomial(step: Polynomial, x: Ciphertext, keys: Any) -> tuple[Ciphertext, Ciphertext]:
     """Its value, and the T of its guard, which goes on from its last giant step."""
     giants: list[Ciphertext] = []
-    result = _polynomials.evaluate_chebyshev(x, step.coefficients, keys, giants)
+    series, slope = step.coefficients.copy(), step.coefficients[1]
+    # Without its line, such a series is even. A slope that is too faint to multiply by stays in.
+    has_line = len(series) > 3 and not series[3::2].any() and abs(slope) > _FAINT_SLOPE
+    series[1] *= not has_line
+    result = _polynomials.evaluate_chebyshev(x, series, keys, giants)
+    if has_line:
+        result = result + ckks.mod_switch(x, result.level + 1) * slope
     (giant,) = giants
     for _ in range(step.depth - 1, step.guard):
         giant = ckks.multiply(giant + giant, giant, keys) - 1
     return result, giant
+
+
+def _in_pieces(step: Polynomial, x: Ciphertext, keys: Any, pieces: int) -> Any:
+    """`_polynomial`, on a share of the ciphertexts at a time."""
+    if pieces == 1:
+        return _polynomial(step, x, keys)
+    groups, count = x.shape
+    even = x[:, np.arange(count + -count % pieces) % count] if count % pieces else x
+    parts = even.reshape(groups, pieces, -1).transpose(1, 0, 2)
+    results = jax.lax.map(lambda part: _polynomial(step, part, keys), parts)
+    return [y.transpose(1, 0, 2).reshape(groups, -1)[:, :count] for y in results]
 
 
 def _rerandomised(x: Ciphertext, pk: ckks.PublicKey) -> Ciphertext:

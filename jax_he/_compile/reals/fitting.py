@@ -8,11 +8,12 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from jax_he._compile.graph import CompileError, refusal
-from jax_he._compile.reals import steps
+from jax_he._compile.reals import regions, steps
 from jax_he._compile.reals.registers import WORST_FIT, Registers, trimmed
 from jax_he._compile.reals.steps import Linear, Polynomial, Step
 from jax_he._compile.sites import Site
 from jax_he.ckks import _fitting, _series
+from jax_he.ckks._sampling import GRID
 
 # Shares of the tolerance. The rest is for inputs that are unlike the samples.
 _FIT_SHARE, _NOISE_SHARE = 0.6, 0.2
@@ -20,9 +21,11 @@ _ATTEMPTS = 4
 _PROBE_EXAMPLES, _NUDGE = 64, 1e-7
 # The largest of a few thousand Gaussians is near 4 deviations, and noise can reach 12.
 _NOISE_TAIL = 3
+# In rescales: a step's own, and the rotations and lowering of its result by the next.
+_STEP_NOISE = 6
 _MOST_GUARD = 10
 # A guard of degree k is off by about k times the noise of its operand.
-_GUARD_NOISE = 2.0**-8
+_GUARD_NOISE = 2.0**-5
 
 
 class Fitted(NamedTuple):
@@ -52,10 +55,11 @@ class _Probe:
                 u = self._samples[step.sources[0]]
                 self._slopes[i] = (fn(u + _NUDGE) - fn(u - _NUDGE)) / (2 * _NUDGE)
 
-    def response(self, sizes: dict[int, float], alike: bool = False) -> float:
+    def response(self, sizes: dict[int, float], alike: bool = False, at: int = -1) -> float:
         """To errors of these sizes: of random signs, or with `alike` all positive."""
+        at %= len(self._samples)
         moves: dict[int, np.ndarray] = {}
-        for i, step in enumerate(self._registers.steps):
+        for i, step in enumerate(self._registers.steps[: at + 1]):
             own = np.zeros_like(self._samples[i])
             if any(source in moves for source in step.sources):
                 given = [moves.get(k, 0 * self._samples[k]) for k in step.sources]
@@ -70,7 +74,7 @@ class _Probe:
                 continue
             signs = 1 if alike else self._generator.choice([-1, 1], own.shape)
             moves[i] = own + sizes.get(i, 0) * signs
-        return float(np.abs(moves.get(len(self._samples) - 1, 0)).max())
+        return float(np.abs(moves.get(at, 0)).max())
 
 
 def _no_fit(registers: Registers, i: int) -> CompileError:
@@ -84,14 +88,24 @@ def _no_fit(registers: Registers, i: int) -> CompileError:
     )
 
 
+def _series_within(function: regions.Scalar, tolerance: float) -> tuple[np.ndarray, float]:
+    """Of the least depth, less the last terms if that leaves half of the tolerance unused."""
+    slope = regions.slope_beside_even(function(GRID)) or 0
+    fit = _fitting.fit(lambda u: function(u) - slope * u, (-1, 1), tolerance)
+    series = chebyshev.chebadd(fit.coefficients, [0, slope])
+    errors = fit.error + np.cumsum([0, *abs(series[:1:-1])])
+    dropped = np.count_nonzero(errors[1:] <= tolerance / 2)
+    return trimmed(series[: len(series) - dropped]), float(errors[dropped])
+
+
 def _fit(registers: Registers, i: int, tolerance: float, program: list[Step]) -> float:
     """Puts the polynomial into the program, with any guard, and returns its error."""
     target, (source,) = registers.targets[i], registers.steps[i].sources
     try:
-        fit = _fitting.fit(target.function, (-1, 1), tolerance)
+        coefficients, error = _series_within(target.function, tolerance)
     except _fitting.NoFitError:
         raise _no_fit(registers, i) from None
-    step = Polynomial((source,), trimmed(fit.coefficients), 0)
+    step = Polynomial((source,), coefficients, 0)
     if not target.is_proved:
         operands = registers.samples[source]
         terms = len(operands) * sum(not x.is_proved for x in registers.targets.values())
@@ -107,21 +121,21 @@ def _fit(registers: Registers, i: int, tolerance: float, program: list[Step]) ->
         assert isinstance(mapping, Linear)
         program[source] = Linear(mapping.sources, mapping.matrix * reach, mapping.bias * reach)
     program[i] = step
-    return fit.error
+    return error
 
 
 def _noise_gains(program: list[Step]) -> dict[int, float]:
     """The noise that each step adds, in rescales. These are estimates, on the high side."""
-    gains, sizes, guarded = {}, steps.sizes(program), steps.guards(program)
+    gains: dict[int, float] = {}
+    sizes, guarded = steps.sizes(program), steps.guards(program)
     for i, step in enumerate(program):
-        if isinstance(step, Linear):  # It sums up to a rotation's noise for each slot.
-            gains[i] = 4 * math.sqrt(min(max(step.matrix.shape), 1 << 15)) + 4
+        gains[i] = _STEP_NOISE
+        if isinstance(step, Linear):  # Its weights are rounded too.
+            gains[i] += math.sqrt(step.matrix.shape[1]) / 8
         elif isinstance(step, Polynomial):
             reach = steps.reach(step.guard, sizes[i] * len(guarded)) if step.guard else 1
             points = reach * _series.extrema(2 * len(step.coefficients))
-            gains[i] = float(_series.response(step.coefficients, points).gain.max())
-        else:
-            gains[i] = 4
+            gains[i] += float(_series.response(step.coefficients, points).gain.max())
     return gains
 
 
@@ -156,7 +170,7 @@ def fitted(registers: Registers, truth: np.ndarray, tolerance: float) -> Fitted:
     for i, step in enumerate(program):
         if isinstance(step, Polynomial):
             # Noise must not carry an operand far past ±1, where T_k has the slope k^2.
-            operand_noise = 4 * _NOISE_TAIL * added[step.sources[0]]
+            operand_noise = _NOISE_TAIL * probe.response(added, at=step.sources[0])
             noise = min(noise, 1 / (operand_noise * 4 ** max(step.depth, step.guard)))
             noise = min(noise, _GUARD_NOISE / (operand_noise * 2**step.guard))
     return Fitted(program, sites, errors, error / largest, noise)

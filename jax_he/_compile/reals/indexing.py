@@ -79,12 +79,7 @@ def probed(node: Node, data: list[Affine]) -> Affine:
         for place in places:
             size, shape = operands[place].size, operands[place].shape
             operands[place], vector = vector[:size].reshape(shape), vector[size:]
-        if node.name == "cumsum":
-            return apply_widely(node, operands)[0].ravel()
-        scatter = jax.lax.scatter_add if node.name == "scatter-add" else jax.lax.scatter_sub
-        base, indices, updates = operands
-        numbers, mode = node.params["dimension_numbers"], node.params["mode"]
-        return scatter(base, indices, updates, numbers, mode=mode).ravel()
+        return apply_widely(node, operands)[0].ravel()
 
     matrix = np.asarray(jax.jit(jax.vmap(effect))(np.eye(whole.size))).T
     rows, columns = matrix.nonzero()

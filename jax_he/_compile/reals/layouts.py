@@ -22,6 +22,7 @@ from jax_he._compile.reals.steps import Input, Linear, Polynomial, Step
 GIB = 1 << 30
 # A layout is refused above the first, and above the second is taken only if all others are too.
 MOST_BYTES, _ROOMY_BYTES = 64 * GIB, 24 * GIB
+_POLYNOMIAL_BYTES = 6 * GIB
 # In key switches: sending or moving a ciphertext, and one weight of `matrix @ ciphertexts`.
 _CIPHERTEXT_COST, _WEIGHT_COST = 0.5, 0.002
 # A matrix with at most this many weights in a row picks its operands, and is not stored whole.
@@ -74,15 +75,18 @@ class Layout:
                 found |= self.schedule(i).rotations
         return [step * self.lanes for step in sorted(found)]
 
+    def pieces(self, i: int) -> int:
+        """A polynomial holds many powers at once, so it takes a large register in pieces."""
+        count, each = self.placements[i].ciphertexts, 16 * self.levels[i] * self.params.degree
+        needed = count * 2 * _products(self.steps[i]) * each / _POLYNOMIAL_BYTES
+        return min(power_of_two(math.ceil(needed) or 1), count)
+
     def _demands(self, i: int) -> tuple[float, float, float]:
         """For a group: the cost, the ciphertexts held at once, and the stored polynomials."""
         step, count = self.steps[i], self.placements[i].ciphertexts
         if not isinstance(step, Linear):
-            return (
-                count * (_products(step) + _CIPHERTEXT_COST),
-                count * (2 * _products(step) + 1),
-                0,
-            )
+            held = count * (2 + 2 * _products(step) / self.pieces(i))
+            return count * (_products(step) + _CIPHERTEXT_COST), held, 0
         if self.is_packed:
             own = self.schedule(i)
             picked = 0 if own.operands is None else own.operands.size

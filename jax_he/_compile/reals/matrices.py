@@ -119,8 +119,10 @@ def _by_diagonals(
 ) -> Ciphertext:
     babies = _baby_steps(folded(x, own.entries.pools, lanes, keys), own.babies, lanes, keys)
     babies = babies if own.operands is None else babies[:, own.operands]
-    sums = ckks.inner_product(babies.reshape(len(x), -1, 1, own.shape[-1]), diagonals)
-    return folded(_giant_steps(sums, own.giants, lanes, keys), own.folds, lanes, keys)
+    # `ckks.inner_product` without its rescale. Before that, rotations add next to no noise.
+    sums = babies.reshape(len(x), -1, 1, own.shape[-1])._sum_of_plain_products(diagonals)
+    total = _giant_steps(sums._at_scale(x.scale * diagonals.scale), own.giants, lanes, keys)
+    return ckks.rescale(folded(total, own.folds, lanes, keys))
 
 
 def product(layout: Layout, i: int, weights: Weights, x: Ciphertext, keys: Any) -> Ciphertext:

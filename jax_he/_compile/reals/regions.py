@@ -24,12 +24,23 @@ ELEMENTWISE = frozenset(
     zeta""".split()  # noqa: SIM905
 )
 
+_ARITHMETIC: dict[str, Any] = {
+    "add": np.add,
+    "add_any": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "square": np.square,
+    "integer_pow": np.power,
+}
+
 # An interval reaches this share of the samples' width past each end: with few samples, further.
 _MARGIN, _WIDE_MARGIN, _FEW_SAMPLES = 0.25, 0.5, 256
 # It stops short of where the function grows to this many times its size on the samples.
 _GROWTH = 32
-# A proved interval is taken if it is at most this much wider, which costs up to one level.
-_PROOF_WIDTH = 1.75
+# An interval that is proved, or that saves products, is taken if it is at most this much wider.
+_SLACK = 1.25
 
 
 class Region(NamedTuple):
@@ -105,7 +116,19 @@ class Function:
 
         return jax.jit(jax.vmap(at))
 
+    def _in_numpy(self, x: np.ndarray) -> np.ndarray:
+        """Most regions only scale and shift, and are not worth compiling."""
+        values = {self.region.root: x}
+        with np.errstate(all="ignore"):
+            for node in self.region.nodes:
+                given = (values[y] if isinstance(y, Value) else float(y) for y in node.operands)
+                exponent = [float(node.params["y"])] if node.name == "integer_pow" else []
+                result = values[node.results[0]] = _ARITHMETIC[node.name](*given, *exponent)
+        return result
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
+        if all(node.name in _ARITHMETIC for node in self.region.nodes):
+            return self._in_numpy(x)
         # One length for all calls, so that XLA compiles it once.
         rows = np.resize(np.asarray(x, float), (-(-x.size // len(GRID)), len(GRID)))
         with samples.in_float64():
@@ -120,6 +143,13 @@ def on_grid(function: Scalar, interval: Interval) -> np.ndarray:
     low, high = interval
     with np.errstate(all="ignore"):
         return function(np.clip((high + low) / 2 + (high - low) / 2 * GRID, low, high))
+
+
+def slope_beside_even(values: np.ndarray) -> float | None:
+    """From values on the grid. GELU, SiLU, ReLU and softplus are each a line plus an even function,
+    and an even polynomial takes a third fewer products."""
+    odd = (values - values[::-1]) / 2
+    return float(odd[0]) if abs(odd - odd[0] * GRID).max() <= 1e-13 * abs(values).max() else None
 
 
 def interval_for(
@@ -147,7 +177,12 @@ def interval_for(
 
     low, high = moved(seen[0], -share * width), moved(seen[1], share * width)
     has_no_margin = low == seen[0] or high == seen[1]
-    is_near = proved[1] - proved[0] <= _PROOF_WIDTH * (high - low)
-    if (is_near or has_no_margin) and proved[0] < proved[1] and is_tame(*proved):
-        return proved, True
-    return (low, high), False
+    is_near = proved[1] - proved[0] <= _SLACK * (high - low)
+    is_proved = (is_near or has_no_margin) and proved[0] < proved[1] and is_tame(*proved)
+    low, high = proved if is_proved else (low, high)
+    end = max(-low, high)
+    if 2 * end <= _SLACK * (high - low) and is_tame(-end, end):
+        values = on_grid(function, (-end, end))
+        if slope_beside_even(values) is not None or np.allclose(values, -values[::-1]):
+            return (-end, end), is_proved
+    return (low, high), is_proved

@@ -1,6 +1,7 @@
 """The examples that a program is calibrated on, and what JAX makes of them."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 
 from jax_he._compile.graph import Graph, Node, Value
 from jax_he._compile.private import Private
+from jax_he._compile.seam import Progress
 
 # Of more samples than this, or than hold this many numbers, only a share and the extremes are kept.
 _MOST_EXAMPLES, _MOST_NUMBERS = 1024, 1 << 22
 _LEAST_EXAMPLES, _DRAWN_EXAMPLES = 16, 256
+_SCATTERS: dict[str, Any] = {"scatter-add": jax.lax.scatter_add, "scatter-sub": jax.lax.scatter_sub}
 
 
 @contextlib.contextmanager
@@ -36,7 +39,10 @@ def apply_widely(node: Node, operands: Sequence[Any]) -> list[Any]:
     types = ("preferred_element_type", "new_dtype")
     own = {key: node.params[key] for key in types if node.params.get(key) is not None}
     changed = {key: np.dtype(float) for key, dtype in own.items() if is_float(dtype)}
-    return node.apply(*(x.astype(float) if is_float(x.dtype) else x for x in operands), **changed)
+    wide = [x.astype(float) if is_float(x.dtype) else x for x in operands]
+    if scatter := _SCATTERS.get(node.name):  # Its parameters hold a sum of the narrow type.
+        return [scatter(*wide, node.params["dimension_numbers"], mode=node.params["mode"])]
+    return node.apply(*wide, **changed)
 
 
 def evaluate(nodes: Sequence[Node], given: dict[Value, Any], wide: bool = True) -> dict[Value, Any]:
@@ -61,25 +67,38 @@ def _drawn(private: Private, count: int, generator: np.random.Generator) -> np.n
     return values if is_float(private.dtype) else values.round().astype(private.dtype)
 
 
-def _extremes(graph: Graph, examples: list[np.ndarray], chunk: int) -> np.ndarray:
+def _extremes(
+    graph: Graph, examples: list[np.ndarray], chunk: int, progress: Progress
+) -> np.ndarray:
     """The examples at which some value of the graph is least or greatest."""
+    # A node with one operand mostly has its extremes at the same examples as that has.
+    combining = (n for n in graph.nodes if len(n.operands) > 1 or n.name.startswith("reduce"))
+    watched = [*graph.inputs, *(x for node in combining for x in node.results)]
 
     def ends(*inputs: jax.Array) -> jax.Array:
         values = evaluate(graph.nodes, dict(zip(graph.inputs, inputs, strict=True)), wide=False)
-        floats = [x.astype(np.float32) for x in values.values() if x.size]
+        floats = [values[x].astype(np.float32) for x in watched if x.size]
         return jnp.stack([end for x in floats for end in (x.max(), -x.min())])
 
     count, compiled, found = len(examples[0]), jax.jit(jax.vmap(ends)), []
     for start in range(0, count, chunk):
+        progress(f"calibrating on sample {start} of {count}")
         rows = np.arange(start, start + chunk) % count
         typed = (x[rows].astype(y.dtype) for x, y in zip(examples, graph.inputs, strict=True))
         found.append(np.asarray(compiled(*typed)))
     return np.concatenate(found)[:count].argmax(0)
 
 
-def chosen(graph: Graph) -> list[np.ndarray]:
+def _register_size(node: Node) -> int:
+    """A matrix product of two private arrays holds each of its terms."""
+    sizes = [x.size for x in (*node.results, *node.operands) if isinstance(x, Value)]
+    has_terms = node.name in ("dot_general", "conv_general_dilated") and len(sizes) == 3
+    return math.isqrt(math.prod(sizes)) if has_terms else max(sizes)
+
+
+def chosen(graph: Graph, progress: Progress) -> list[np.ndarray]:
     """As many for each input. Shorter lists of samples repeat."""
-    largest = max(x.size for x in (*graph.inputs, *(y for n in graph.nodes for y in n.results)))
+    largest = max([x.size for x in graph.inputs] + list(map(_register_size, graph.nodes)))
     most = max(min(_MOST_EXAMPLES, _MOST_NUMBERS // largest), _LEAST_EXAMPLES)
     drawn = min(_DRAWN_EXAMPLES, most)
     count = max(drawn if x.samples is None else len(x.samples) for x in graph.privates)
@@ -91,7 +110,7 @@ def chosen(graph: Graph) -> list[np.ndarray]:
     if count <= most:
         return examples
     spread = np.linspace(0, count - 1, most).astype(int)
-    rows = np.union1d(spread, _extremes(graph, examples, most))
+    rows = np.union1d(spread, _extremes(graph, examples, most, progress))
     return [x[rows] for x in examples]
 
 

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# In key switches: the product with one diagonal, and the rescale of one giant step.
-DIAGONAL_COST, RESCALE_COST = 0.15, 0.4
+# In key switches: the product with one diagonal, and the sum of one giant step.
+DIAGONAL_COST, GIANT_COST = 0.15, 0.2
 
 
 class Placement(NamedTuple):
@@ -165,7 +165,7 @@ class Schedule:
 
         def split(mask: int) -> tuple[float, int, np.ndarray, np.ndarray]:
             babies, giants = np.unique(offsets & mask), np.unique(offsets & ~mask)
-            each = len(giants) * (len(babies) * self.terms * DIAGONAL_COST + RESCALE_COST)
+            each = len(giants) * (len(babies) * self.terms * DIAGONAL_COST + GIANT_COST)
             cost = self.inputs * _rotations(babies) + outputs * (_rotations(giants) + each)
             return cost, mask, babies, giants
 
