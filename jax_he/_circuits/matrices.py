@@ -9,10 +9,13 @@ j mod period. The bits of d split three ways:
 2. Giant steps, the bits up to the period: the diagonals are stored moved back by these, so that
    they apply to whole inner products, which a tree joins with one key for each level.
 3. The bits above: doubling sums gather the terms of each row, as in `sum_slots`.
+
+A tall matrix needs fewer diagonals if the vector repeats through the slots: one for each slot of
+the vector's period. Every slot then meets every column, and step 3 has nothing to gather.
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -34,7 +37,7 @@ class Matrix(ClearOperand):
     """Diagonals in NTT form. A scheme encodes the slots that `diagonal_entry` gives them."""
 
     _leaves: ClassVar = {"_words": 5, "valid": 0, "_norm": 4}
-    _static = ("params", "rows", "columns")
+    _static: ClassVar[tuple[str, ...]] = ("params", "rows", "columns")
     _words: Array  # [*batch, giant steps, baby steps, level, N, 2]
     _norm: Array  # of each diagonal; see `_ops.tags.norm`
     rows: int
@@ -57,7 +60,7 @@ class Matrix(ClearOperand):
     @property
     def level(self) -> int:
         """The highest level of a ciphertext that it can multiply."""
-        return self._words.shape[self.ndim + 2]
+        return self._words.shape[-3]
 
     def _describe(self) -> str:
         return (
@@ -66,14 +69,22 @@ class Matrix(ClearOperand):
         )
 
 
+def checked_size(shape: Sequence[int]) -> tuple[int, int]:
+    if len(shape) != 2 or min(shape) < 1:
+        raise MismatchError(
+            f"A matrix needs an axis of rows and one of columns, neither empty, but is shaped "
+            f"{tuple(shape)}. For a single row, use dot or add an axis."
+        )
+    return shape[0], shape[1]
+
+
+def _period(count: int, degree: int) -> int:
+    return min(1 << (count - 1).bit_length(), degree)
+
+
 def step_counts(degree: int, size: Sequence[int]) -> tuple[int, int]:
     """How many giant steps and baby steps a matrix takes. Saved matrices depend on this split."""
-    if len(size) != 2 or not all(1 <= count <= degree for count in size):
-        raise MismatchError(
-            f"A matrix needs from 1 to {degree} rows and columns, but is shaped {tuple(size)}. "
-            "Split a larger one into blocks, and add up their products."
-        )
-    bits = (size[0] - 1).bit_length()
+    bits = _period(checked_size(size)[0], degree).bit_length() - 1
     babies = min(1 << (bits + 1) // 2, hoisting.MAX_KEYS, degree // 2)
     return (1 << bits) // babies, babies
 
@@ -83,6 +94,45 @@ def diagonal_entry(slot: Any, giant: Any, baby: Any, degree: int, period: int) -
     half = degree // 2
     row = ((slot ^ giant) & half | (slot - giant) % half) % period
     return row, slot & half | (slot + baby) % half
+
+
+class Tiling(NamedTuple):
+    """Where a matrix's entries go: into tiles of at most N rows and columns, and their diagonals.
+
+    `narrow` says that the vector repeats, and is only for a matrix that `is_tall`.
+    """
+
+    degree: int
+    rows: int
+    columns: int
+    narrow: bool = False
+
+    @property
+    def is_tall(self) -> bool:
+        return _period(self.columns, self.degree) < self.result_period
+
+    @property
+    def result_period(self) -> int:
+        return _period(self.rows, self.degree)
+
+    @property
+    def vector_period(self) -> int:
+        return _period(self.columns, self.degree) if self.narrow else self.degree
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        """How many tiles of rows, giant steps, tiles of columns and baby steps there are."""
+        diagonals = min(self.result_period, self.vector_period)
+        giants, babies = step_counts(self.degree, (diagonals, 1))
+        return -(-self.rows // self.degree), giants, -(-self.columns // self.degree), babies
+
+    def entry(
+        self, row_tile: Any, giant: Any, column_tile: Any, baby: Any, slot: Any
+    ) -> tuple[Any, Any]:
+        """The row and column that a slot of a diagonal holds. They may be past the matrix's end."""
+        degree, babies = self.degree, self.shape[-1]
+        row, column = diagonal_entry(slot, giant * babies, baby, degree, self.result_period)
+        return row_tile * degree + row, column_tile * degree + column % self.vector_period
 
 
 def _baby_steps(x: AnyCiphertext, count: int, keys: EvaluationKeys) -> AnyCiphertext:
@@ -95,6 +145,18 @@ def _baby_steps(x: AnyCiphertext, count: int, keys: EvaluationKeys) -> AnyCipher
     return steps
 
 
+def _giant_steps(sums: AnyCiphertext, babies: int, keys: EvaluationKeys) -> AnyCiphertext:
+    """Joins the last batch axis, by a tree."""
+    low = babies.bit_length() - 1
+    elements = doubling_elements(sums.params)[low : low + sums.shape[-1].bit_length() - 1]
+    for element in reversed(elements):
+        middle = sums.shape[-1] // 2
+        sums = sums[..., :middle] + doubling_step(
+            sums[..., middle:], element, with_last_axis(keys), "matvec"
+        )
+    return sums[..., 0]
+
+
 def matvec(matrix: Matrix, x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """For a ciphertext and keys that `check_operands` has passed."""
     require_same(x.params, matrix.params)
@@ -102,18 +164,29 @@ def matvec(matrix: Matrix, x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphert
     matrix._require_valid()
     diagonals = matrix._diagonals(x.level)
     giants, babies = diagonals.shape[-2:]
-    elements = doubling_elements(x.params)
-    low, high = babies.bit_length() - 1, (giants * babies).bit_length() - 1
-
     moved = _baby_steps(relinearize(x, keys), babies, keys)._in_form(True)[..., None, :]
     sums = moved._sum_of_plain_products(diagonals)._in_form(x.ntt_form)
-    for element in reversed(elements[low:high]):
-        middle = sums.shape[-1] // 2
-        sums = sums[..., :middle] + doubling_step(
-            sums[..., middle:], element, with_last_axis(keys), "matvec"
-        )
-    product = doubling_sum(sums[..., 0], high, keys, "matvec")
+    start = (giants * babies).bit_length() - 1
+    product = doubling_sum(_giant_steps(sums, babies, keys), start, keys, "matvec")
     return product._as_valid_as(matrix)._finish_product(matrix)
+
+
+def tiled_product(
+    tiling: Tiling, diagonals: NttPlaintext, x: AnyCiphertext, keys: EvaluationKeys
+) -> AnyCiphertext:
+    """From [..., tiles of columns] to [..., tiles of rows].
+
+    The diagonals are [..., tiles of rows, giant steps, terms], with a term for each baby step of
+    each tile of columns. All tiles of rows share the baby steps.
+    """
+    _, giants, tiles, babies = tiling.shape
+    keys = with_last_axis(keys)
+    moved = _baby_steps(x, babies, keys)._in_form(True)
+    terms = moved.reshape(*moved.shape[:-2], 1, 1, tiles * babies)
+    sums = _giant_steps(terms._sum_of_plain_products(diagonals)._in_form(x.ntt_form), babies, keys)
+    if tiling.narrow:
+        return sums
+    return doubling_sum(sums, (giants * babies).bit_length() - 1, keys, "matvec")
 
 
 def required_elements(params: RlweParameters, shape: Sequence[int] | None) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from jax_he._rlwe.evaluation import (
     with_last_axis,
 )
 from jax_he._rlwe.keys import EvaluationKeys
+from jax_he._rlwe.parameters import RlweParameters
 from jax_he._rlwe.plaintext import NttPlaintext, Plaintext
 from jax_he._rlwe.slots import doubling_elements
 
@@ -32,6 +33,27 @@ def sum_slots(x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """Puts the sum of all slots into every slot. The noise grows by as many times."""
     check_operands(x, keys, "sum_slots")
     return doubling_sum(x, 0, keys, "sum_slots")
+
+
+def window_elements(params: RlweParameters, length: int) -> list[int]:
+    """The Galois elements of `window_sum`."""
+    return doubling_elements(params)[: (length - 1).bit_length()]
+
+
+def window_sum(x: AnyCiphertext, length: int, keys: EvaluationKeys, function: str) -> AnyCiphertext:
+    """Puts the sum of the first `length` slots into the first. The others get other sums.
+
+    After k doublings each slot holds the sum of 2^k. The bits of the length pick some of those
+    windows, and each goes before the shorter ones, which move up by its own step.
+    """
+    elements, total = doubling_elements(x.params), None
+    for bit in range(length.bit_length()):
+        if bit:
+            x = x + doubling_step(x, elements[bit - 1], keys, function)
+        if length >> bit & 1:
+            total = x if total is None else x + doubling_step(total, elements[bit], keys, function)
+    assert total is not None
+    return total
 
 
 def _axis_last(value: Value, axis: int) -> Value:
@@ -67,14 +89,8 @@ def inner_product(
     return relinearize(total, keys)._settled()
 
 
-def dot(
-    x: AnyCiphertext, y: Factor, keys: EvaluationKeys, *, axis: int | None = None
-) -> AnyCiphertext:
-    """Puts the sum of `x * y` over all slots into every slot. Needs the keys of `sum_slots`.
-
-    A vector of more values than slots goes on along a batch `axis` of both operands. Slots past a
-    vector's end must be zero in one of them, as `encode` leaves them.
-    """
+def dot_terms(x: AnyCiphertext, y: Factor, keys: EvaluationKeys, axis: int | None) -> AnyCiphertext:
+    """What a dot product sums over the slots."""
     check_operands(x, keys, "dot")
     require_type(
         y, (Ciphertext, Plaintext, NttPlaintext), f"dot's second argument (see {x._scheme}.encode)"
@@ -83,4 +99,15 @@ def dot(
         products = inner_product(x, y, keys, axis=axis)
     else:
         products = multiply(x, y, keys) if isinstance(y, Ciphertext) else x * y  # type: ignore[assignment]
-    return sum_slots(relinearize(products, keys), keys)
+    return relinearize(products, keys)
+
+
+def dot(
+    x: AnyCiphertext, y: Factor, keys: EvaluationKeys, *, axis: int | None = None
+) -> AnyCiphertext:
+    """Puts the sum of `x * y` over all slots into every slot. Needs the keys of `sum_slots`.
+
+    A vector of more values than slots goes on along a batch `axis` of both operands. Slots past a
+    vector's end must be zero in one of them, as `encode` leaves them.
+    """
+    return sum_slots(dot_terms(x, y, keys, axis), keys)

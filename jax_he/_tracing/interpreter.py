@@ -18,6 +18,7 @@ from jax_he._errors import PlanError
 from jax_he._runtime.tracing import ClosedJaxpr, Jaxpr, Literal
 from jax_he._tracing.intervals import Interval
 from jax_he._tracing.steps import Step, step_primitive
+from jax_he._tracing.views import VIEWS
 
 _MAX_ITERATIONS = 100_000
 
@@ -140,6 +141,16 @@ class Interpreter:
             return [self._take_step(equation.params["step"], operands)]
         if not equation.outvars:  # Printing and other callbacks would see no real values.
             return []
+        if name in VIEWS and all(map(_is_concrete, operands[1:])):
+            source, *indices = operands
+
+            def view(entries: np.ndarray) -> np.ndarray:
+                return VIEWS[name](entries, *indices, **equation.params)
+
+            if isinstance(source, Interval | np.ndarray):
+                return [source.moved(view) if isinstance(source, Interval) else view(source)]
+        if name == "concatenate" and all(map(is_objects, operands)):
+            return [np.concatenate(operands, equation.params["dimension"])]
         has_steps = any(steps_of([equation]))
         if not has_steps and all(map(_is_concrete, operands)):
             return _bind(equation, operands)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 # Sums and products of floats are exact below this.
-_EXACT = 2.0**53
+EXACT = 2.0**53
 # Bounds that reach this stand for any integer. Two of them multiply without overflow.
 UNBOUNDED = 2.0**400
 
@@ -25,7 +25,8 @@ class Interval:
 
     @classmethod
     def exactly(cls, values: Any) -> "Interval":
-        return cls.between(values, values)
+        floats = _as_floats(values)
+        return _widened(floats, floats)
 
     @classmethod
     def unbounded(cls, shape: tuple[int, ...]) -> "Interval":
@@ -75,6 +76,15 @@ class Interval:
         corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
         return _widened(np.minimum.reduce(corners), np.maximum.reduce(corners))
 
+    def __matmul__(self, other: "Interval") -> "Interval":
+        """A matrix times a vector."""
+        if np.array_equal(self.low, self.high) and _sums_exactly(self.low, other):
+            # Twice the centre and twice the radius are integers.
+            centre = np.einsum("ij,j", self.low, other.low + other.high)
+            radius = np.einsum("ij,j", abs(self.low), other.high - other.low)
+            return Interval((centre - radius) / 2, (centre + radius) / 2)
+        return (self * other).sum(-1)
+
     def squared(self) -> "Interval":
         least = np.maximum(np.maximum(self.low, -self.high), 0)
         return _widened(least**2, self.magnitude**2)
@@ -82,8 +92,13 @@ class Interval:
     def sum(self, axis: Any) -> "Interval":
         # Each addition rounds a partial sum, which the total of the magnitudes bounds.
         most = self.magnitude.sum(axis)
-        slack = np.where(most < _EXACT, 0, np.ceil(most / _EXACT) * self.low.size)
+        slack = np.where(most < EXACT, 0, np.ceil(most / EXACT) * self.low.size)
         return _widened(self.low.sum(axis) - slack, self.high.sum(axis) + slack)
+
+
+def _sums_exactly(weights: np.ndarray, terms: Interval) -> bool:
+    most = max(-weights.min(initial=0), weights.max(initial=0))
+    return bool(most * terms.magnitude.sum() < EXACT / 8)
 
 
 def _as_floats(values: Any) -> np.ndarray:
@@ -95,10 +110,10 @@ def _as_floats(values: Any) -> np.ndarray:
 
 def _widened(low: Any, high: Any) -> Interval:
     """Allows for one rounding of each end."""
-    if max(-np.min(low, initial=0), np.max(high, initial=0)) >= _EXACT:
+    if max(-np.min(low, initial=0), np.max(high, initial=0)) >= EXACT:
         unbounded = np.maximum(-low, high) >= UNBOUNDED
         low, high = (
-            np.where(unbounded, limit, np.where(abs(end) < _EXACT, end, np.nextafter(end, limit)))
+            np.where(unbounded, limit, np.where(abs(end) < EXACT, end, np.nextafter(end, limit)))
             for end, limit in ((low, -UNBOUNDED), (high, UNBOUNDED))
         )
     return Interval(np.asarray(low), np.asarray(high))

@@ -6,6 +6,7 @@ the interpreter will put an estimate. So JAX's own indexing, `vmap` and loops ap
 
 import dataclasses
 import inspect
+import linecache
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +26,12 @@ class Site(NamedTuple):
     operation: str
     file: str
     line: int
+
+    @property
+    def quoted(self) -> str:
+        """As a traceback shows it."""
+        source = linecache.getline(self.file, self.line).strip()
+        return f'  File "{self.file}", line {self.line}' + (f"\n    {source}" if source else "")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

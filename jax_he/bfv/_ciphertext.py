@@ -16,6 +16,7 @@ from jax_he.bfv._ops import behz, plaintext
 from jax_he.bfv._ops.plaintext import Level
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._plaintext import Plaintext
+from jax_he.bfv._tables import Table
 
 
 class Ciphertext(ciphertext.Ciphertext):
@@ -74,6 +75,10 @@ class Ciphertext(ciphertext.Ciphertext):
         words = behz.inner_product(chain, t, self._words, other._words)
         tags = tag.sum_over_last_axis(self._product_tag(other))
         return self._replace(_words=words, _tag=tags)
+
+    def _looked_up(self, x: Self, table: Table) -> Self:
+        """Notes that this holds a table's entries for the slots of `x`."""
+        return self
 
     def _aligned(self, other: Self) -> tuple[Self, Self]:
         if self.level != other.level:

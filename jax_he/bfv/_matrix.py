@@ -9,21 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_he._circuits import matrices
-from jax_he._circuits.matrices import step_counts
-from jax_he._circuits.sums import dot, sum_slots
-from jax_he._errors import ParameterError, require_type
+from jax_he._circuits.matrices import Tiling, checked_size
+from jax_he._circuits.sums import doubling_sum, window_elements
+from jax_he._errors import Fault, MismatchError, ParameterError, require_type
 from jax_he._ops import ring
 from jax_he._ring import integers
 from jax_he._ring.planning import plannable
-from jax_he._rlwe.evaluation import check_operands
+from jax_he._rlwe.evaluation import check_operands, relinearize, with_last_axis
 from jax_he._rlwe.keys import EvaluationKeys
+from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import all_valid, checked_level
 from jax_he._rlwe.slots import slot_positions
+from jax_he._runtime.mechanism import broadcast_batches
 from jax_he._runtime.words import Array
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import _slot_basis
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._plaintext import NttPlaintext, Plaintext
+from jax_he.bfv._sums import checked_length, dot, masked, sum_slots
 
 
 class Matrix(matrices.Matrix):
@@ -38,37 +41,113 @@ class Matrix(matrices.Matrix):
     _diagonal: ClassVar = NttPlaintext
     params: Parameters
 
+    @property
+    def _tiling(self) -> Tiling:
+        return Tiling(self.params.degree, self.rows, self.columns)
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _in_transform_order(entries: Array, degree: int, giants: int, babies: int) -> jax.Array:
-    """From [..., rows, columns, 2], the diagonals' slots [..., giants, babies, N, 2]."""
-    slot = jnp.asarray(np.argsort(slot_positions(degree)), jnp.int32)[None, None]
-    giant, baby, _ = jnp.ogrid[0 : giants * babies : babies, 0:babies, 0:1]
-    row, column = matrices.diagonal_entry(slot, giant, baby, degree, giants * babies)
+
+class TiledMatrix(Matrix):
+    """One of several tiles, or a tall one whose vector is to repeat."""
+
+    _leaves: ClassVar = {"_words": 6, "valid": 0, "_norm": 5}
+    _static = ("params", "rows", "columns", "_narrow", "_masks")
+    _words: Array  # [*batch, tiles of rows, giant steps, terms, level, N, 2]
+    _narrow: bool  # see `Tiling`
+    _masks: bool  # whether `matvec` makes the vector repeat
+
+    @property
+    def _tiling(self) -> Tiling:
+        return Tiling(self.params.degree, self.rows, self.columns, self._narrow)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _in_transform_order(entries: Array, tiling: Tiling) -> jax.Array:
+    """From [..., rows, columns, 2], the diagonals' slots [..., *tiling.shape, N, 2]."""
+    slot = jnp.asarray(np.argsort(slot_positions(tiling.degree)), jnp.int32)
+    steps = jnp.indices((*tiling.shape, 1), jnp.int32, sparse=True)[:-1]
+    row, column = tiling.entry(*steps, slot)  # type: ignore[call-arg]
     return jnp.asarray(entries).at[..., row, column, :].get(mode="fill", fill_value=0)
 
 
 @plannable
-def _diagonals(params: Parameters, matrix: Array, steps: tuple[int, int]) -> Plaintext:
+def _diagonals(params: Parameters, matrix: Array, tiling: Tiling) -> Plaintext:
     slots = _slot_basis(params)
     entries = integers.reduce(integers.expand(matrix, (-2,)), slots.moduli)[..., 0, :, :]
-    values = _in_transform_order(entries, params.degree, *steps)
+    values = _in_transform_order(entries, tiling)
     messages = ring.inverse(slots, values[..., None, :, :])[..., 0, :, :]
     return Plaintext._make(params=params, _words=messages, valid=np.ones(messages.shape[:-2], bool))
 
 
-def encode_matrix(params: Parameters, matrix: Any, *, level: int | None = None) -> Matrix:
-    """Prepares integers [..., rows, columns] for `matvec`. They are taken modulo t.
+def encode_matrix(
+    params: Parameters,
+    matrix: Any,
+    *,
+    level: int | None = None,
+    mask: bool | None = None,
+    repeats: bool = False,
+) -> Matrix:
+    """Prepares integers [..., rows, columns], of any size, for `matvec`. They are taken modulo t.
 
-    Rows and columns are at most N each. The result holds `level` * N words for each row, with the
-    rows rounded up to a power of two, and serves ciphertexts at `level` or below: by default, any.
+    Each tile of up to N rows and columns takes a diagonal of `level` * N words for each row, with
+    the rows rounded up to a power of two. A tall matrix can do with one for each column, likewise
+    rounded, if the vector repeats through the slots.
+
+    Args:
+      params: the parameters.
+      matrix: the integers.
+      level: it serves ciphertexts at this level or below: by default, any.
+      mask: whether `matvec` masks the vector of a tall matrix, and repeats it. That costs the noise
+        of one more product with a plaintext. By default it does so above N rows.
+      repeats: promises that the vector is padded to a power of two, with anything, and repeated
+        through all slots. A tall matrix then needs no mask.
     """
     require_type(params, Parameters, "encode_matrix's first argument")
+    require_type(repeats, bool, "encode_matrix's repeats")
+    if mask is not None:
+        require_type(mask, bool, "encode_matrix's mask")
     values, valid = integers.as_flagged_integers(matrix, "Matrix entries", params.plain_modulus)
     _slot_basis(params)
-    steps, limbs = step_counts(params.degree, values.shape[-2:]), checked_level(params, level)
-    diagonals = _diagonals(params, values, steps)._transformed(limbs)
-    return Matrix._of(diagonals, values.shape[-2:], all_valid(valid, (-2, -1)))
+    rows, columns = size = checked_size(values.shape[-2:])
+    limbs, valid = checked_level(params, level), all_valid(valid, (-2, -1))
+    tiling = Tiling(params.degree, rows, columns)
+    masks = rows > params.degree and not repeats if mask is None else mask
+    tiling = tiling._replace(narrow=tiling.is_tall and (masks or repeats))
+    batch, (tiles, giants, column_tiles, babies) = values.shape[:-2], tiling.shape
+    is_tiled = tiling.narrow or max(size) > params.degree
+    steps = (tiles, giants, column_tiles * babies) if is_tiled else (giants, babies)
+    diagonals = _diagonals(params, values, tiling).reshape(*batch, *steps)._transformed(limbs)
+    if not is_tiled:
+        return Matrix._of(diagonals, size, valid)
+    tiled = TiledMatrix._of(diagonals, size, valid)
+    return tiled._replace(_narrow=tiling.narrow, _masks=tiling.narrow and masks)
+
+
+@plannable
+def _with_bounds(product: Ciphertext, matrix: Matrix, x: Ciphertext) -> Ciphertext:
+    """A planner bounds a product's values here."""
+    return product
+
+
+def _tiled_matvec(matrix: TiledMatrix, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
+    require_same(x.params, matrix.params)
+    matrix._require_valid()
+    tiling, diagonals = matrix._tiling, matrix._diagonals(x.level)
+    row_tiles, _, tiles, _ = tiling.shape
+    if tiles > 1 and x.shape[-1:] != (tiles,):
+        raise MismatchError(
+            f"A matrix shaped {matrix.rows, matrix.columns} needs a vector in {tiles} ciphertexts "
+            f"along the last batch axis, but the batch is shaped {x.shape}. Pad the vector with "
+            f"zeros, and reshape it to [{tiles}, {tiling.degree}] before encoding."
+        )
+    x = x if tiles > 1 else x[..., None]
+    broadcast_batches(matrix.shape, x.shape[:-1], keys.shape)
+    x = relinearize(x, with_last_axis(keys))
+    if matrix._masks:
+        start = tiling.vector_period.bit_length() - 1
+        x = doubling_sum(masked(x, matrix.columns), start, with_last_axis(keys), "matvec")
+    product = _with_bounds(matrices.tiled_product(tiling, diagonals, x, keys), matrix, x)
+    product = product._invalid_unless(matrix.valid[..., None], Fault.INVALID_OPERAND)
+    return product if row_tiles > 1 else product[..., 0]
 
 
 def matvec(matrix: Any, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
@@ -76,23 +155,34 @@ def matvec(matrix: Any, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
 
     The matrix comes from `encode_matrix`, or is integers, which are then encoded in every call.
     The result is in the first slots, padded with zeros to a power of two, and repeats from there.
+
+    A vector of more than N values goes on along the last batch axis, padded with zeros. That holds
+    for `x` and for the result, so that `decode(...).reshape(-1)[:rows]` is the product.
+
     The keys of `sum_slots` are enough; those that `required_elements` names make it faster.
     """
     check_operands(x, keys, "matvec", "second")
     if not isinstance(matrix, Matrix):
         matrix = encode_matrix(x.params, matrix, level=x.level)
-    return matrices.matvec(matrix, x, keys)
+    if isinstance(matrix, TiledMatrix):
+        return _tiled_matvec(matrix, x, keys)
+    return _with_bounds(matrices.matvec(matrix, x, keys), matrix, x)
 
 
 def required_elements(
-    operation: Callable[..., Ciphertext], params: Parameters, shape: Sequence[int] | None = None
+    operation: Callable[..., Ciphertext],
+    params: Parameters,
+    shape: Sequence[int] | None = None,
+    *,
+    length: int | None = None,
 ) -> tuple[int, ...]:
     """The Galois elements that an operation uses, for `evaluation_keys(sk, elements=...)`.
 
     Args:
       operation: `bfv.sum_slots`, `bfv.dot` or `bfv.matvec`.
       params: the parameters.
-      shape: for `matvec`, the rows and columns of the matrix.
+      shape: for `matvec`, the rows and columns of the matrix, however it is encoded.
+      length: for the others, the length that they are given, if any.
     """
     require_type(params, Parameters, "required_elements' second argument")
     if not any(operation is known for known in (sum_slots, dot, matvec)):
@@ -102,6 +192,11 @@ def required_elements(
         )
     if (operation is matvec) != (shape is not None):
         raise ParameterError(
-            f"The shape is {shape!r}, but bfv.matvec needs (rows, columns) and the others none."
+            f"The shape is {shape!r}, but bfv.matvec needs (rows, columns) and the others none. "
+            "They may have a length=."
         )
-    return matrices.required_elements(params, shape)
+    if length is None:
+        return matrices.required_elements(params, shape)
+    if operation is matvec:
+        raise ParameterError(f"The length is {length!r}, but bfv.matvec takes only a shape.")
+    return tuple(sorted(window_elements(params, checked_length(params, length))))

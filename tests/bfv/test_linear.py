@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from support import Client, oracle, same_bits, slow, toy, toy_parameters
+from support.forgery import Forgery
 
 import jax_he as he
 from jax_he import bfv, seal
@@ -181,6 +182,73 @@ def test_matvec_broadcasts_and_takes_a_lower_level():
     assert_holds(bfv.matvec(encoded, x, every_key()), matrix_times(matrices, values))
 
 
+def in_tiles(values):
+    padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % DEGREE)])
+    return padded if padded.shape[-1] == DEGREE else padded.reshape(*values.shape[:-1], -1, DEGREE)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "diagonals"),
+    [
+        ((37, 3), {}, 3 * 4),
+        slow((37, 3), {"mask": False}, 3 * 16),
+        slow((7, 2), {"mask": True}, 2),
+        slow((16, 1), {"repeats": True}, 1),
+        slow((20, 7), {"repeats": True}, 2 * 8),
+        slow((3, 20), {}, 2 * 4),
+        slow((17, 33), {}, 2 * 3 * 16),
+    ],
+    ids=str,
+)
+def test_tall_and_wide_matrices(shape, options, diagonals):
+    client, (rows, columns) = toy(), shape
+    matrix = np.random.default_rng(1).integers(-40_000, 40_000, shape)
+    slots = client.values(-(-columns // DEGREE)).ravel()
+    if options.get("repeats"):
+        slots = np.resize(slots[: 1 << (columns - 1).bit_length()], DEGREE)
+    encoded = bfv.encode_matrix(client.params, matrix, **options)
+    assert encoded._words.size == diagonals * 3 * DEGREE * 2
+    loaded = he.load(he.dumps(encoded), security=None)
+    assert isinstance(loaded, bfv.Matrix) and same_bits(loaded, encoded)
+    elements = bfv.required_elements(bfv.matvec, client.params, shape)
+    keys = bfv.evaluation_keys(client.sk, elements=elements)
+    expected = (
+        in_tiles(matrix @ slots[:columns])
+        if rows > DEGREE
+        else matrix_times(matrix, slots)[:DEGREE]
+    )
+    assert_holds(jax.jit(bfv.matvec)(loaded, client.encrypt(in_tiles(slots)), keys), expected)
+
+
+@pytest.mark.slow
+def test_tall_matrices_broadcast_over_vectors_and_clients():
+    clients = [toy(), Client(toy().params)]
+    matrices, values = np.random.default_rng(1).integers(-9, 9, (3, 1, 20, 2)), toy().values(2)
+    xs = he.stack([client.encrypt(row) for client, row in zip(clients, values, strict=True)])
+    found = jax.jit(bfv.matvec)(matrices, xs, he.stack([client.keys for client in clients]))
+    for i, client in enumerate(clients):
+        assert_holds(found[:, i], in_tiles(matrices[:, 0] @ values[i, :2]), client)
+
+
+@pytest.mark.parametrize("change", [{"rows": 16}, {"columns": 9}, {"narrow": False}, {"rows": -1}])
+def test_a_tiled_matrix_of_another_size_is_refused(change):
+    forgery = Forgery(he.dumps({"m": bfv.encode_matrix(toy().params, np.ones((37, 3), int))}))
+    forgery["m"].update(change)
+    with pytest.raises(he.FormatError):
+        he.load(forgery.signed(), security=None)
+
+
+@pytest.mark.parametrize("length", range(1, DEGREE + 1))
+def test_a_sum_with_a_length_needs_only_its_keys_and_leaves_no_partial_sums(length):
+    client, a, b = toy(), toy().values(), toy().values(seed=1)
+    elements = bfv.required_elements(bfv.sum_slots, client.params, length=length)
+    assert len(elements) == np.ceil(np.log2(length))
+    keys, first = bfv.evaluation_keys(client.sk, elements=elements), np.arange(DEGREE) == 0
+    x = client.encrypt(a)
+    assert_holds(bfv.sum_slots(x, keys, length=length), first * a[:length].sum())
+    assert_holds(bfv.dot(x, encode(b), keys, length=length), first * (a * b)[:length].sum())
+
+
 @functools.cache
 def deep():
     return Client(toy_parameters(bits=[49] * 5))
@@ -254,6 +322,9 @@ MISUSES = {
     "levels 3 and 2": lambda x, pt, keys: bfv.inner_product(x, bfv.mod_switch(x)),
     "see bfv.encode": lambda x, pt, keys: bfv.dot(x, [1, 2, 3], keys),
     r"shaped \(2, 17\)": lambda x, pt, keys: bfv.matvec(np.ones((2, 17), int), x, keys),
+    "mask must be a bool": lambda x, pt, keys: bfv.encode_matrix(x.params, [[1]], mask=1),
+    "length is 17": lambda x, pt, keys: bfv.dot(x, pt, keys, length=17),
+    "length is 0": lambda x, pt, keys: bfv.required_elements(bfv.dot, x.params, length=0),
     r"shaped \(2,\)": lambda x, pt, keys: bfv.matvec([1, 2], x, keys),
     "one is 0.5": lambda x, pt, keys: bfv.matvec([[1, 0.5]], x, keys),
     "exponent is -1": lambda x, pt, keys: bfv.power(x, -1, keys),

@@ -3,6 +3,8 @@
 import dataclasses
 import inspect
 import operator
+import time
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +12,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import oracle, slow_except, toy, toy_parameters
+from support import Client, oracle, slow_except, toy, toy_parameters
 
 import jax_he as he
 from jax_he import bfv, testing
 from jax_he._primes import is_prime
+from jax_he._tracing.interpreter import Interpreter
 from jax_he._tracing.intervals import UNBOUNDED, Interval
 from jax_he.bfv import Encoded, Encrypted, Integers, clear
 
@@ -286,6 +289,80 @@ def test_large_batches_need_no_memory_for_each_ciphertext():
         500_000,
         50_000 * 2 * 32768 * 8 * len(plan.params.moduli),
     )
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((300, 100), {}),
+        ((100, 3), {}),
+        ((3, 5000), {}),
+        ((600, 3), {"mask": False}),
+        ((600, 20), {"repeats": True}),
+    ],
+    ids=str,
+)
+def test_the_slots_of_a_large_matrix_product_are_followed_exactly(shape, options):
+    params, random = (
+        toy_parameters(256, [49] * 5, t=he.primes(256, [40])[0]),
+        np.random.default_rng(0),
+    )
+    matrices, vector = random.integers(-9, 10, (2, *shape)), random.integers(-9, 10, shape[1])
+    slots = np.resize(np.pad(vector, (0, -len(vector) % 32)), -(-len(vector) // 256) * 256)
+    slots = slots.reshape(-1, 256).squeeze()
+    weights = np.pad(random.integers(1, 99, shape[0]), (0, -shape[0] % 256)).reshape(-1, 256)
+
+    def program(x, which, keys):
+        product = bfv.matvec(bfv.encode_matrix(params, matrices, **options)[which], x, keys)
+        return bfv.sum_slots((product * bfv.encode(params, weights)).sum(), keys)
+
+    x, wanted = (
+        Encrypted(slots.shape, slots, slots),
+        matrices @ vector @ weights.ravel()[: shape[0]],
+    )
+    assert bounds(program, x, 1, KEYS, params=params) == (min(wanted[1], 0), max(wanted[1], 0))
+    low, high = bounds(program, x, Integers((), 0, 1), KEYS, params=params)
+    assert low <= wanted.min() and wanted.max() <= high
+
+
+def test_a_large_matrix_is_charged_for_the_diagonals_that_it_has():
+    client = Client(toy_parameters(128))
+    keys, x = bfv.evaluation_keys(client.sk, sum_slots=True), Encrypted(128, -9, 9)
+    for matrix in (np.eye(128, dtype=int), np.tri(128, 5, dtype=int), np.full((100, 128), 3)):
+        real = bfv.encode_matrix(client.params, matrix)
+        plans = [bfv.plan(bfv.matvec, m, x, keys, params=client.params) for m in (matrix, real)]
+        assert len({(plan.low, plan.high, plan.budget) for plan in plans}) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("degree", [None, 16384])
+def test_a_tall_matrix_is_planned_without_its_diagonals(degree):
+    matrix = np.random.default_rng(0).integers(-127, 128, (10_000, 384))
+    start = time.process_time()
+    plan = bfv.plan(bfv.matvec, matrix, Encrypted(384, -127, 127), KEYS, degree=degree)
+    assert time.process_time() - start < 20
+    assert (plan.params.degree, plan.high) == (degree or 8192, 127 * abs(matrix).sum(1).max())
+
+
+def test_taking_an_entry_does_not_cost_the_whole_batch():
+    def program(xs):
+        return jax.lax.fori_loop(0, 300, lambda i, total: total + xs[i], xs[0] * 0)
+
+    with mock.patch.object(Interpreter, "_concatenated") as copy:
+        assert bounds(program, Encrypted((100_000, 1), 0, 1)) == (0, 300)
+    assert not copy.called
+
+
+@pytest.mark.parametrize("t", [12289, 40961])
+def test_too_deep_a_circuit_under_a_fixed_t_names_the_noise(t):
+    with pytest.raises(he.PlanError, match=r"(?s)power: its noise budget.*no slots above degree"):
+        bfv.plan(lambda x, keys: bfv.power(x, 256, keys), Encrypted(4, 0, 1), KEYS, plain_modulus=t)
+
+
+def test_a_sum_with_a_length_is_planned_with_its_keys():
+    plan = bfv.plan(lambda x, k: bfv.sum_slots(x + 1, k, length=5), Encrypted(5, 0, 9), KEYS)
+    assert plan.high == 50
+    assert plan.elements == bfv.required_elements(bfv.sum_slots, plan.params, length=5)
 
 
 def test_planning_leaves_no_trace_on_a_compiled_function():

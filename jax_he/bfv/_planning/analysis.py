@@ -26,7 +26,7 @@ from jax_he._tracing.steps import Site, Step
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import _slot_basis
 from jax_he.bfv._parameters import Parameters
-from jax_he.bfv._planning import noise, tracing
+from jax_he.bfv._planning import lookups, noise, tracing
 from jax_he.bfv._planning.cancellation import MAX_BATCH, Follower
 from jax_he.bfv._planning.estimates import Estimate, Estimator, Failure, earliest
 from jax_he.bfv._planning.inputs import Encodable, Encrypted, Input, Integers
@@ -257,6 +257,8 @@ class Analysis:
             raise PlanError("A plaintext is chosen by unknown integers. Describe it as Encoded.")
         if step.name == "encode":
             self._require_encodable(operands[0], step)
+        if step.name == "lookup":
+            self._require_within_domain(self._interpreter.as_objects(operands[1]), step)
         arrays = []
         for operand, rank in zip(operands, step.ranks, strict=True):
             if step.name != "real_plaintext" and not isinstance(operand, Interval):
@@ -301,15 +303,22 @@ class Analysis:
         if _least_modulus(*encoded) > self.params.plain_modulus:
             self.wrapped = self.wrapped or Failure(next(self._clock), step.site, encoded)
 
-    def _add_row(self, site: Site, estimate: Estimate, level: int) -> Row:
+    def _require_within_domain(self, inputs: np.ndarray, step: Step) -> None:
+        for x in dict.fromkeys(inputs.flat):
+            lookups.require_within(step.options["table"].domain, x.values, step.site)
+
+    def _add_row(self, site: Site, estimate: Estimate, level: int, shown: bool = True) -> Row:
         row = Row(*estimate.values.extremes, noise.budget(estimate.noise, self.params, level))
-        self.rows[site] = self.rows.get(site, row) | row
+        listed = row if shown else Row(0, 0, row.budget)
+        self.rows[site] = self.rows.get(site, listed) | listed
         return row
 
     def _checked(self, result: Estimate, operands: Sequence[Any], step: Step) -> Estimate:
         """Blames a step, or what it inherits. Values may wrap on the way, if they come back."""
         level = step.options["level"] - (step.name == "drop_prime")
-        low, high, budget = self._add_row(step.site, result, level)
+        # A lookup's powers wrap by design.
+        shown = step.site.operation != "lookup" or step.name == "lookup"
+        low, high, budget = self._add_row(step.site, result, level, shown)
         groups = (x if isinstance(x, tuple) else (x,) for x in operands)
         parents = [x for group in groups for x in dict.fromkeys(group) if isinstance(x, Estimate)]
         here, wrapped, exhausted = Failure(next(self._clock), step.site), None, None

@@ -24,8 +24,10 @@ from jax_he._runtime.words import Array
 from jax_he._tracing.intervals import UNBOUNDED, Interval
 from jax_he._tracing.steps import Step
 from jax_he.bfv._planning import noise
-from jax_he.bfv._planning.estimates import Estimate, Estimator, Message
+from jax_he.bfv._planning.estimates import Estimate, Estimator
+from jax_he.bfv._planning.messages import Message
 from jax_he.bfv._planning.terms import CONSTANT, Followed, Terms, moved, single, size_of, spelled
+from jax_he.bfv._tables import Table
 
 # These bound the time and the memory of a step. Beyond its share of terms, a sum is a new source.
 MAX_BATCH = 64
@@ -83,7 +85,9 @@ class Follower:
             operands = ciphertexts, operands[1][used]
         else:
             ciphertexts = [x for x in operands if isinstance(x, Estimate)]
-        if step.name == "encrypt" or not all(isinstance(x, Followed) for x in ciphertexts):
+        if step.name in ("encrypt", "matvec") or not all(
+            isinstance(x, Followed) for x in ciphertexts
+        ):
             return Result(plain, None)
         estimate, terms = getattr(self, step.name)(plain, *operands, **step.options)
         if terms and len(terms) > min(_MAX_TERMS, _MAX_TERMS_OF_A_BATCH // batch):
@@ -272,6 +276,12 @@ class Follower:
 
     def shift(self, plain: Estimate, x: Followed, power: Interval, *, level: int) -> Result:
         return self._derived(plain, [x], _recipe("shift", power, spelled(x.terms)))
+
+    def lookup(
+        self, plain: Estimate, y: Followed, x: Followed, *, table: Table, level: int
+    ) -> Result:
+        """The terms of `y` bound its values only modulo t."""
+        return Result(plain, single(plain, 2, ("lookup", spelled(y.terms), table)))
 
     def fused(self, plain: Estimate, x: Followed, *, level: int) -> Result:
         return self._derived(plain, [x])

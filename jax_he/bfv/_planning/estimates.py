@@ -4,21 +4,24 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jax_he._circuits.matrices import diagonal_entry
+from jax_he._circuits.matrices import Tiling
 from jax_he._rlwe.slots import slot_exponents
 from jax_he._runtime.words import Array
-from jax_he._tracing.intervals import Interval
+from jax_he._tracing.intervals import EXACT, Interval
 from jax_he._tracing.steps import Site
 from jax_he.bfv._encoding import decode, decode_coefficients
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._plaintext import Plaintext, message_of
-from jax_he.bfv._planning import noise
+from jax_he.bfv._planning import diagonals, lookups, noise
+from jax_he.bfv._planning.diagonals import Diagonal
+from jax_he.bfv._planning.messages import Message
 from jax_he.bfv._planning.noise import Factor, Noise
+from jax_he.bfv._tables import Table
 
 
 class Failure(NamedTuple):
@@ -50,17 +53,6 @@ class Estimate:
         return Estimate(self.values & other.values, self.noise & other.noise)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Message:
-    """Of a plaintext."""
-
-    values: Interval  # [N]
-    factor: Factor
-
-    def __or__(self, other: "Message") -> "Message":
-        return Message(self.values | other.values, self.factor | other.factor)
-
-
 def earliest(failures: Sequence[Failure | None]) -> Failure | None:
     return min(filter(None, failures), default=None)
 
@@ -84,6 +76,35 @@ def _merged(weights: Interval) -> list[Interval]:
     ]
 
 
+class _Groups(NamedTuple):
+    """The terms of a sum, by their bounds."""
+
+    numbers: np.ndarray  # of each term's group
+    values: Interval  # [groups, N]
+    largest: np.ndarray  # magnitude in each group
+    noises: np.ndarray  # [groups, 3]
+
+    @classmethod
+    def of(cls, terms: tuple[Estimate, ...]) -> "_Groups":
+        distinct: dict[Estimate, int] = {}
+        numbers = np.array([distinct.setdefault(term, len(distinct)) for term in terms])
+        ends = [x.values.low for x in distinct], [x.values.high for x in distinct]
+        values = Interval(*map(np.stack, ends))
+        return cls(numbers, values, values.magnitude.max(1), np.array([x.noise for x in distinct]))
+
+    def weighted(self, weights: Interval) -> Interval:
+        low, high = self.values.low, self.values.high
+        is_known = np.array_equal(weights.low, weights.high)
+        if is_known and weights.magnitude @ self.largest[self.numbers] < EXACT / 2:
+            up, down = (np.bincount(self.numbers, f(weights.low, 0)) for f in (np.fmax, np.fmin))
+            sums = functools.partial(np.einsum, "i,ij->j")
+            return Interval(sums(up, low) + sums(down, high), sums(up, high) + sums(down, low))
+        order = np.argsort(self.numbers, kind="stable")
+        members = np.split(order, np.bincount(self.numbers).cumsum()[:-1])
+        parts = (self.values[i] * w for i, own in enumerate(members) for w in _merged(weights[own]))
+        return functools.reduce(operator.add, parts)
+
+
 @dataclasses.dataclass(frozen=True)
 class Estimator:
     """The steps that tracing.py records. Values are bounded as slots, or else as coefficients.
@@ -99,6 +120,10 @@ class Estimator:
     @property
     def _unbounded(self) -> Interval:
         return Interval.unbounded((self.params.degree,))
+
+    @property
+    def _random_factor(self) -> Factor:
+        return Factor(self.params.degree * self.params.plain_modulus / 2, random=True)
 
     def zero(self) -> Estimate:
         return Estimate(Interval.exactly(np.zeros(self.params.degree, int)), noise.NONE)
@@ -119,7 +144,7 @@ class Estimator:
         elif padded.low.min() == padded.high.max():  # The same in all slots is a constant.
             factor = Factor(float(self._centred(padded[0])), random=False)
         else:
-            factor = Factor(degree * self.params.plain_modulus / 2, random=True)
+            factor = self._random_factor
         return Message(padded if slots == self.slots else self._unbounded, factor)
 
     def real_plaintext(self, words: Array, *, transformed: bool) -> Message:
@@ -128,17 +153,45 @@ class Estimator:
         values = (decode if self.slots else decode_coefficients)(pt, signed=self.signed)
         return self.encode(Interval.exactly(np.asarray(values)), slots=self.slots)
 
-    def diagonals(self, matrix: Interval, *, steps: tuple[int, int]) -> np.ndarray:
-        (giants, babies), degree = steps, self.params.degree
-        rows, columns = matrix.shape
+    def diagonals(self, matrix: Interval, *, tiling: Tiling) -> np.ndarray:
+        degree, messages = self.params.degree, np.empty(tiling.shape, object)
+        if diagonals.is_summarised(tiling):
+            for tile in range(len(messages)):
+                messages[tile] = self._summarised(matrix[tile * degree :][:degree], tiling)
+            return messages
         padded = matrix.moved(lambda end: np.pad(end, [(0, 1), (0, 1)]))
-        messages = np.empty(steps, object)
-        for giant, baby in np.ndindex(steps):
-            slots = np.arange(degree)
-            row, column = diagonal_entry(slots, giant * babies, baby, degree, giants * babies)
-            entries = padded[np.minimum(row, rows), np.minimum(column, columns)]
-            messages[giant, baby] = self.encode(entries, slots=True)
+        for index in np.ndindex(tiling.shape):
+            row, column = tiling.entry(*index, np.arange(degree))  # type: ignore[call-arg]
+            entries = padded[np.minimum(row, tiling.rows), np.minimum(column, tiling.columns)]
+            messages[index] = self.encode(entries, slots=True)
         return messages
+
+    def _summarised(self, rows: Interval, tiling: Tiling) -> np.ndarray:
+        ends, zeros = diagonals.extremes(rows, tiling), self.zero().values
+        diagonal = functools.cache(lambda size, random: Diagonal(zeros, Factor(size, random), rows))
+        random = ends.low != ends.high
+        sizes = np.where(random, self._random_factor.largest, self._centred(ends))
+        return np.asarray(np.frompyfunc(diagonal, 2, 1)(sizes, random))
+
+    def matvec(
+        self,
+        y: Estimate,
+        xs: Sequence[Estimate],
+        diagonal: Diagonal,
+        *,
+        tiling: Tiling,
+        level: int,
+    ) -> Estimate:
+        """Gives the product `y` its values."""
+        if not self.slots:
+            return Estimate(self._unbounded, y.noise)
+        return Estimate(diagonals.product(diagonal.rows, [x.values for x in xs], tiling), y.noise)
+
+    def lookup(self, y: Estimate, x: Estimate, *, table: Table, level: int) -> Estimate:
+        """Gives the polynomial `y` of `x` the table's values, where `x` is within the domain."""
+        if not self.slots:
+            return Estimate(self._unbounded, y.noise)
+        return Estimate(lookups.entries(table, x.values), y.noise)
 
     def encrypt(self, message: Message, *, level: int) -> Estimate:
         return Estimate(message.values, noise.fresh(self.params))
@@ -170,17 +223,18 @@ class Estimator:
     def weighted_sum(self, terms: Sequence[Estimate], weights: Interval, *, level: int) -> Estimate:
         return self.linear(terms, weights, self._centred(weights))
 
+    @functools.cached_property
+    def _grouped(self) -> Callable[[tuple[Estimate, ...]], _Groups]:
+        """The rows of a matrix all weigh the same terms."""
+        return functools.lru_cache(maxsize=1)(_Groups.of)
+
     def linear(self, terms: Sequence[Estimate], weights: Interval, gains: np.ndarray) -> Estimate:
         """Terms with the same bounds are taken together, which makes large batches cheap."""
-        places: dict[Estimate, list[int]] = {}
-        for place, term in enumerate(terms):
-            places.setdefault(term, []).append(place)
-        if not places:
+        if not terms:
             return self.zero()
-        parts = [term.values * w for term, own in places.items() for w in _merged(weights[own])]
-        scales = [gains[own].sum() for own in places.values()]
-        total = noise.weighted_sum([term.noise for term in places], scales)
-        return Estimate(functools.reduce(operator.add, parts), total)
+        groups = self._grouped(tuple(terms))
+        total = noise.weighted_sum(groups.noises, np.bincount(groups.numbers, gains))
+        return Estimate(groups.weighted(weights), total)
 
     def _times(self, x: Interval, y: Interval) -> Interval:
         if self.slots:

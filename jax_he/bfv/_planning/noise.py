@@ -12,7 +12,6 @@ that is used again and again.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -106,8 +105,11 @@ def least_constant(params: Parameters, level: int) -> Noise:
     return Noise(bits, bits - math.log2(params.degree) / 2)
 
 
-def weighted_sum(terms: Sequence[Noise], weights: Sequence[float]) -> Noise:
-    return sum((term.scaled(weight) for term, weight in zip(terms, weights, strict=True)), NONE)
+def weighted_sum(terms: np.ndarray, weights: np.ndarray) -> Noise:
+    """Of a row with the fields of a `Noise` for each term."""
+    terms, bits = terms[weights > 0], np.log2(weights[weights > 0])
+    deviation, spread = np.logaddexp2.reduce(terms[:, :2] + bits[:, None], 0).tolist()
+    return Noise(deviation, spread, int(terms[:, 2].max(initial=0)))
 
 
 def times_plaintext(noise: Noise, factor: Factor, params: Parameters) -> Noise:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import itertools
 
-from jax_he._errors import Error, ParameterError
+from jax_he._errors import Error, MismatchError, ParameterError, PlanError
 from jax_he._primes import MAX_MODULI, has_transform, is_prime, largest_primes
 from jax_he._rlwe.parameters import MAX_MODULUS_BITS, MAX_PRIME_BITS, RECOMMENDED_MODULUS_BITS
 from jax_he.bfv._parameters import Parameters
@@ -14,8 +14,6 @@ from jax_he.bfv._planning.verdict import require_sound
 
 # The kernels are fastest below 2^50, and a residue takes 8 bytes whatever its prime.
 _PRIME_BITS = 49
-# Up to here the search tries every degree. Above, only those at which a given t can have slots.
-_USUAL_DEGREE = 32768
 
 
 def _most_primes(degree: int, security: int) -> int:
@@ -93,12 +91,11 @@ def _at_degree(problem: Problem, degree: int, security: int, t: int | None) -> A
 
 
 def _degrees(problem: Problem, security: int, t: int | None) -> list[int]:
-    slots = any(not spec.coefficients for spec in problem.encodables)
-    return [
-        degree
-        for degree in RECOMMENDED_MODULUS_BITS[security]
-        if degree <= _USUAL_DEGREE or t is None or not slots or has_transform(degree, t)
-    ]
+    """Those at which a given t has the slots that are needed, or else the least, to say so."""
+    degrees = list(RECOMMENDED_MODULUS_BITS[security])
+    if t is None or all(spec.coefficients for spec in problem.encodables):
+        return degrees
+    return [degree for degree in degrees if has_transform(degree, t)] or degrees[:1]
 
 
 def smallest(problem: Problem, degree: int | None, security: int, t: int | None) -> Analysis:
@@ -113,4 +110,12 @@ def smallest(problem: Problem, degree: int | None, security: int, t: int | None)
         with contextlib.suppress(Error):
             if not _crosses_rows(analysis := _at_degree(problem, candidate, security, t)):
                 return analysis
-    return _at_degree(problem, largest, security, t)
+    try:
+        return _at_degree(problem, largest, security, t)
+    except (PlanError, MismatchError) as error:
+        if degree or largest == max(RECOMMENDED_MODULUS_BITS[security]):
+            raise
+        raise type(error)(
+            f"{error}\nplain_modulus {t} has no slots above degree {largest}. For a larger degree, "
+            "let bfv.plan choose the plain modulus."
+        ) from None

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_he._circuits.matrices import Tiling
 from jax_he._errors import Fault, MismatchError, OperandTypeError
 from jax_he._ring import integers as _integers
 from jax_he._rlwe import tag
@@ -17,8 +18,11 @@ from jax_he._runtime.mechanism import Operand, Shape
 from jax_he._runtime.words import Array, is_traced
 from jax_he._tracing.steps import bounded, record
 from jax_he.bfv._ciphertext import Ciphertext
+from jax_he.bfv._matrix import Matrix, TiledMatrix
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._plaintext import NttPlaintext, Plaintext
+from jax_he.bfv._planning.diagonals import is_summarised
+from jax_he.bfv._tables import Table
 
 
 def _is_planned(words: Array) -> bool:
@@ -120,6 +124,9 @@ class PlannedCiphertext(StandIn, Ciphertext):
     def _gathered(self, first: Self, doublings: int) -> Self:
         return self._step("gathered", (first._marks, 0), doublings=doublings)
 
+    def _looked_up(self, x: Self, table: Table) -> Self:
+        return self._step("lookup", (x._marks, 0), table=table)
+
     def _drop_prime(self) -> Self:
         return self._step("drop_prime")
 
@@ -192,7 +199,14 @@ class Planner:
         self._require_own(pt.params)
         return planned_plaintext(pt.params, _message(pt._words, True)[0])
 
-    def diagonals(self, params: Parameters, matrix: Array, steps: tuple[int, int]) -> Plaintext:
+    def diagonals(self, params: Parameters, matrix: Array, tiling: Tiling) -> Plaintext:
         self._require_own(params)
-        marks = record("diagonals", (bounded(matrix), 2), core=steps, steps=steps)
+        marks = record("diagonals", (bounded(matrix), 2), core=tiling.shape, tiling=tiling)
         return planned_plaintext(params, marks)
+
+    def with_bounds(self, product: PlannedCiphertext, matrix: Matrix, x: Any) -> Ciphertext:
+        if not _is_planned(matrix._words) or not is_summarised(matrix._tiling):
+            return product
+        tiles = x._marks[..., None, :] if isinstance(matrix, TiledMatrix) else x._marks[..., None]
+        first = matrix._words[..., 0, 0, 0, 0, 0]
+        return product._step("matvec", (tiles, 1), (first, 0), tiling=matrix._tiling)

@@ -1,7 +1,5 @@
 """Says why a function fails under some parameters, and what would help."""
 
-import linecache
-
 from jax_he._errors import PlanError
 from jax_he._rlwe.parameters import MAX_PRIME_BITS
 from jax_he._tracing.intervals import describe
@@ -11,16 +9,12 @@ from jax_he.bfv._planning.estimates import Failure
 
 
 def _error(failure: Failure, cause: str, remedy: str) -> PlanError:
-    operation, file, line = failure.site
-    if not file:
+    site = failure.site
+    if not site.file:
         return PlanError(f"An input fails: {cause}. {remedy}.")
-    lines = [
-        f"The first operation to fail is {operation}: {cause}.",
-        f'  File "{file}", line {line}',
-    ]
-    if source := linecache.getline(file, line).strip():
-        lines.append(f"    {source}")
-    return PlanError("\n".join([*lines, f"{remedy}."]))
+    return PlanError(
+        f"The first operation to fail is {site.operation}: {cause}.\n{site.quoted}\n{remedy}."
+    )
 
 
 def _wrap_error(analysis: Analysis, failure: Failure) -> PlanError:
