@@ -66,14 +66,15 @@ def of(bits: jax.Array) -> jax.Array:
 
 def of_slots(words: Array) -> Array:
     """One row, from a plaintext's words."""
-    parts = known(words).reshape(*words.shape[:-2], 1, 2, words.shape[-2] // 2, 2)
-    return parts.swapaxes(-3, -2)
+    # Not a transposition: XLA can lose that of a constant when it folds the bitcast that follows.
+    xp = np if _fits_host(words) else jnp
+    return xp.stack(xp.split(known(words), 2, -2), -2)[..., None, :, :, :]
 
 
 def to_slots(words: Array) -> Array:
     """A plaintext's words, from the first row."""
-    parts = known(words)[..., 0, :, :, :].swapaxes(-3, -2)
-    return parts.reshape(*parts.shape[:-3], 2 * parts.shape[-2], 2)
+    xp, exact = np if _fits_host(words) else jnp, known(words)[..., 0, :, :, :]
+    return xp.concatenate([exact[..., 0, :], exact[..., 1, :]], -2)
 
 
 def of_constants(words: Array) -> Array:
@@ -180,6 +181,16 @@ def product(x: Any, y: Any) -> Any:
     return _stacked(a * b, a * db + da * (b + db))
 
 
+def inner_product(x: Any, factors: Any, deviation: Any) -> Any:
+    """Of [K, rows, slots] and plaintexts [K, 1, slots], whose roundings add up to one noise."""
+    xp = _namespace(x, factors)
+    sums = xp.einsum("...krs,...ks->...rs", x, factors[..., 0, :])
+    if x.shape[-2] == NOISELESS_ROWS:
+        return sums
+    length = xp.sqrt((abs(x[..., :1, :]) ** 2).sum(-3))
+    return noisier(sums, deviation * length, 0)
+
+
 def total(axes: tuple[int, ...], x: Any) -> Any:
     return x.sum(axes)
 
@@ -202,6 +213,11 @@ def permuted(x: Any, table: Any) -> Any:
     table = table[(0,) * (table.ndim - 1)]
     moved = _namespace(x).take(x, table.real.astype(np.int32), -1)
     return _namespace(x).where(table.imag < 0, moved.conj(), moved)
+
+
+def projected(x: Any, weights: Any) -> Any:
+    """Each part of a slot times that part of its weight."""
+    return x.real * weights.real + 1j * (x.imag * weights.imag)
 
 
 def shifted(x: Any, exponents: Any, power: Any) -> Any:
