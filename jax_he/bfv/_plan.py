@@ -56,19 +56,13 @@ class Plan:
         """Exactly the keys that the function needs."""
         require_type(sk, SecretKey, "evaluation_keys' argument")
         require_same(self.params, sk.params)
-        if not self.elements and not self.relinearization:
-            return EvaluationKeys._make(
-                params=sk.params, _switching={}, _mask_seeds={}, _fingerprint=sk._fingerprint
-            )
-        return evaluation_keys(
-            sk, elements=self.elements, relinearization=self.relinearization, rng=rng
-        )
+        return keys_for(sk, self.elements, self.relinearization, rng)
 
-    def __repr__(self) -> str:
+    def _summary(self) -> list[tuple[str, str]]:
         params = self.params
         bits = math.prod([*params.moduli, *params.special_moduli]).bit_length()
         security = f"{params.security}-bit security" if params.security else "security not checked"
-        summary = [
+        return [
             (
                 "Parameters",
                 f"N = {params.degree}, t = {params.plain_modulus}, {len(params.moduli)} + "
@@ -77,10 +71,12 @@ class Plan:
             ("Keys", ", ".join(self._key_names()) or "none"),
             (
                 "To send",
-                f"inputs {_size(self.input_bytes)}, keys {_size(self.key_bytes)}, results "
-                f"{_size(self.result_bytes)}",
+                f"inputs {as_size(self.input_bytes)}, keys {as_size(self.key_bytes)}, results "
+                f"{as_size(self.result_bytes)}",
             ),
         ]
+
+    def __repr__(self) -> str:
         steps = [("Step", "Source", "Values", "Noise budget")] + [
             (
                 site.operation,
@@ -90,7 +86,7 @@ class Plan:
             )
             for site, row in self._rows
         ]
-        return f"{_columns(summary)}\n\n{_columns(steps)}"
+        return f"{as_columns(self._summary())}\n\n{as_columns(steps)}"
 
     def _key_names(self) -> list[str]:
         degree = self.params.degree
@@ -107,17 +103,28 @@ class Plan:
         return [name for name, needed in names.items() if needed]
 
 
-def _size(count: int) -> str:
+def keys_for(
+    sk: SecretKey, elements: tuple[int, ...], relinearization: bool, rng: Key | None = None
+) -> EvaluationKeys:
+    """An empty set needs no special prime."""
+    if not elements and not relinearization:
+        return EvaluationKeys._make(
+            params=sk.params, _switching={}, _mask_seeds={}, _fingerprint=sk._fingerprint
+        )
+    return evaluation_keys(sk, elements=elements, relinearization=relinearization, rng=rng)
+
+
+def as_size(count: int) -> str:
     power = min(max(count.bit_length() - 1, 0) // 10, 3)
     return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
 
-def _columns(rows: list[Any]) -> str:
+def as_columns(rows: list[Any]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _summarise(analysis: Analysis) -> Plan:
+def summarise(analysis: Analysis) -> Plan:
     params, leaves = analysis.params, analysis.problem.leaves
     # Under a larger t, the call itself refuses integers that may have been cut.
     if params.plain_modulus <= 1 << 32:
@@ -207,10 +214,10 @@ def plan(
     if params is None:
         t = None if plain_modulus is None else as_int(plain_modulus, "plain_modulus")
         _check_search(problem, degree, t, security)
-        return _summarise(search.smallest(problem, degree and int(degree), security, t))
+        return summarise(search.smallest(problem, degree and int(degree), security, t))
     require_type(params, Parameters, "params")
     if (degree, plain_modulus, security) != (None, None, 128):
         raise ParameterError(
             "params= already fixes the degree, the plain modulus and the security. Leave those out."
         )
-    return _summarise(require_sound(Analysis(problem, params)))
+    return summarise(require_sound(Analysis(problem, params)))

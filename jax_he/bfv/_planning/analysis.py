@@ -59,6 +59,7 @@ class Problem:
     signed: bool
     wrap: bool
     min_budget: int
+    checks_domains: bool = True  # of lookups; a compiler has proved those itself
 
     def __post_init__(self) -> None:
         for leaf in self.leaves:
@@ -257,7 +258,7 @@ class Analysis:
             raise PlanError("A plaintext is chosen by unknown integers. Describe it as Encoded.")
         if step.name == "encode":
             self._require_encodable(operands[0], step)
-        if step.name == "lookup":
+        if step.name == "lookup" and self.problem.checks_domains:
             self._require_within_domain(self._interpreter.as_objects(operands[1]), step)
         arrays = []
         for operand, rank in zip(operands, step.ranks, strict=True):

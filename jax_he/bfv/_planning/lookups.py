@@ -36,16 +36,10 @@ def require_within(domain: range, values: Interval, site: Site) -> None:
 
 
 def entries(table: Table, values: Interval) -> Interval:
-    """For values that `require_within` has passed."""
-    listed, empty = (
-        Interval.exactly(np.array(table.entries, object)),
-        _is_empty(values, table.domain),
-    )
-    places = _places(table.domain, values).moved(lambda end: np.where(empty, 0, end).astype(int))
-    count = len(table.entries)
+    """For values that are within the domain, or 0."""
+    listed, count = Interval.exactly(np.array(table.entries, object)), len(table.entries)
+    places = _places(table.domain, values).moved(lambda end: end.clip(0, count - 1).astype(int))
     spans, slots = np.unique(places.low * count + places.high, return_inverse=True)
     parts = [listed[span // count : span % count + 1] for span in spans]
-    bounds = Interval(
-        np.array([x.low.min() for x in parts]), np.array([x.high.max() for x in parts])
-    )
-    return bounds[slots].moved(lambda end: np.where(empty, 0, end))
+    low, high = np.array([(part.low.min(), part.high.max()) for part in parts])[slots].T
+    return Interval(low, high).moved(lambda end: np.where(_is_empty(values, table.domain), 0, end))
