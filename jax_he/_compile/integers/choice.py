@@ -122,7 +122,9 @@ def lower(graph: Graph, options: Options, progress: Progress) -> Circuit:
     # Only the results must fit, as signed values. The spec shows no more of them than their bits.
     bits = max(abs(end) for x in registers.outputs for end in x.ends).bit_length() + 1
     fewest, most = -(-bits // _MOST_BITS), -(-bits // _FEWEST_BITS)
-    degrees = list(RECOMMENDED_MODULUS_BITS[options.security]) if options.security else [_TOY_DEGREE]
+    degrees = (
+        list(RECOMMENDED_MODULUS_BITS[options.security]) if options.security else [_TOY_DEGREE]
+    )
     for count, degree in itertools.product(sorted({fewest, most}), degrees):
         progress(f"trying degree {degree}")
         layout, channels, plans = _layout(registers, degree, options.batch or 1), [], []

@@ -66,7 +66,9 @@ class IntegerCodec(Codec):
             for x, shape in zip(inputs, self.inputs, strict=True)
         ]
         return tuple(
-            tuple(hide(i, bfv.encode(params, x % params.plain_modulus, signed=False)) for x in slots)
+            tuple(
+                hide(i, bfv.encode(params, x % params.plain_modulus, signed=False)) for x in slots
+            )
             for i, (params, *_) in enumerate(self.moduli)
         )
 
@@ -79,7 +81,9 @@ class IntegerCodec(Codec):
             values, *others = residues = [self.layout.unpack(x, shape, count) for x in slots]
             if others:
                 units = (product // t * pow(product // t, -1, t) for t in moduli)
-                total = sum(x.astype(object) * unit for x, unit in zip(residues, units, strict=True))
+                total = sum(
+                    x.astype(object) * unit for x, unit in zip(residues, units, strict=True)
+                )
                 values = (total + product // 2) % product - product // 2
             try:
                 results.append(np.asarray(values).astype(dtype))

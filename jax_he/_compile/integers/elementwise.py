@@ -244,7 +244,9 @@ class Elementwise(Builder):
         name, (result,) = self.node.name, self.node.results
         arithmetic = self._arithmetic()
         is_quick = arithmetic is not None and never_wraps(result.dtype)
-        if table := self._tabulated(operands, result.shape, _SMALL_DOMAIN if is_quick else MAX_DOMAIN):
+        if table := self._tabulated(
+            operands, result.shape, _SMALL_DOMAIN if is_quick else MAX_DOMAIN
+        ):
             return table
         xs = [self.spread(self.affine(x), result.shape) for x in operands]
         if arithmetic:

@@ -108,18 +108,26 @@ class _Emitter:
         entries = Entries(new.tile[listed.row], slot, old.tile[listed.col], offset, weight)
         if found := self._by_tiles(x, entries, old, new, True):
             return found
-        entries, before, after = diagonals.best_route(entries, width, new.used.max(), old.used.max())
+        entries, before, after = diagonals.best_route(
+            entries, width, new.used.max(), old.used.max()
+        )
         if before.size:
             x = _Held(self._step("fold", self.cleaned(x, source).number, indices=[before]), False)
         found = self._by_tiles(x, entries, old, new, not after.size)
         found = found or self._by_diagonals(x, entries, new)
-        return _Held(self._step("fold", found.number, indices=[after]), False) if after.size else found
+        return (
+            _Held(self._step("fold", found.number, indices=[after]), False) if after.size else found
+        )
 
     def _linear(self, x: Affine, sources: list[_Held]) -> _Held:
         new = self._places(x.shape)
-        terms = [self._term(y, *term, new) for y, term in zip(sources, x.terms.items(), strict=True)]
+        terms = [
+            self._term(y, *term, new) for y, term in zip(sources, x.terms.items(), strict=True)
+        ]
         if terms:
-            total = functools.reduce(functools.partial(self._step, "add"), (y.number for y in terms))
+            total = functools.reduce(
+                functools.partial(self._step, "add"), (y.number for y in terms)
+            )
         else:
             zeros = np.zeros((len(new.used), 1), np.int64)
             total = self._step("scale", self._step("take", 0, indices=zeros.T), numbers=zeros)
