@@ -112,7 +112,7 @@ def train(model: Any, data: Data, epochs: float) -> Any:
     weights, structure = jax.tree.flatten(model)
 
     def loss(weights: Any, images: jax.Array, labels: jax.Array) -> jax.Array:
-        logits = jax.vmap(lambda image: structure.unflatten(weights)(image))(images)
+        logits = jax.vmap(lambda image: jax.tree.unflatten(structure, weights)(image))(images)
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
     @jax.jit
@@ -124,7 +124,7 @@ def train(model: Any, data: Data, epochs: float) -> Any:
     for _ in tqdm(range(steps), "Training", leave=False, delay=1):
         rows = generator.integers(len(data.labels), size=STEP_IMAGES)
         weights, state = step(weights, state, data.images[rows], data.labels[rows])
-    return structure.unflatten(weights)
+    return jax.tree.unflatten(structure, weights)
 
 
 def trained(name: str, data: Data, epochs: float, saved: Path | None = None) -> Any:
@@ -134,7 +134,7 @@ def trained(name: str, data: Data, epochs: float, saved: Path | None = None) -> 
         weights, (own, structure) = he.load(saved), jax.tree.flatten(model)
         if jax.tree.map(np.shape, weights) != [x.shape for x in own]:
             raise SystemExit(f"{saved} holds the weights of another model.")
-        return structure.unflatten(weights)
+        return jax.tree.unflatten(structure, weights)
     model = train(model, data, epochs)
     if saved:
         he.save(saved, jax.tree.leaves(model))

@@ -97,7 +97,8 @@ class _Flattening:
         values.update(zip(jaxpr.invars, arguments, strict=True))
 
         def read(var: Any) -> Any:
-            return np.asarray(var.val, var.aval.dtype) if isinstance(var, Literal) else values[var]
+            aval = var.aval
+            return np.asarray(var.val, aval.dtype) if isinstance(var, Literal) else values[var]
 
         for equation in jaxpr.eqns:
             own = site if fixed else sites.of_equation(equation, site)
@@ -209,7 +210,8 @@ def trace(fn: Callable[..., Any], arguments: tuple[Any, ...]) -> Graph:
 
     def of_privates(*values: Any) -> Any:
         rest = iter(values)
-        return fn(*tree.unflatten([next(rest) if isinstance(x, Private) else x for x in leaves]))
+        filled = [next(rest) if isinstance(x, Private) else x for x in leaves]
+        return fn(*jax.tree.unflatten(tree, filled))
 
     inputs = [Value(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in privates]
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs]
@@ -225,5 +227,5 @@ def trace(fn: Callable[..., Any], arguments: tuple[Any, ...]) -> Graph:
     flattening = _Flattening()
     results = flattening.call(jaxpr, inputs, sites.UNKNOWN, False)
     outputs = [x if isinstance(x, Value) else np.asarray(x) for x in results]
-    structure = jax.tree.structure(shapes).unflatten(range(len(outputs)))
+    structure = jax.tree.unflatten(jax.tree.structure(shapes), range(len(outputs)))
     return Graph(privates, inputs, _live(flattening.nodes, outputs), outputs, structure)

@@ -29,12 +29,12 @@ def as_numbers(values: Any, role: str) -> np.ndarray:
     return array
 
 
-def widened(low: float, high: float, share: float, keep_sign: bool) -> tuple[float, float]:
-    """With `keep_sign`, an end goes at most halfway to zero, where many functions have a pole."""
-    margin = share * ((high - low) or abs(high) or 1)
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """An end goes at most halfway to zero, where many functions have a pole."""
+    margin = _MARGIN * ((high - low) or abs(high) or 1)
     return (
-        max(low - margin, low / 2) if keep_sign and low >= 0 else low - margin,
-        min(high + margin, high / 2) if keep_sign and high < 0 else high + margin,
+        max(low - margin, low / 2) if low >= 0 else low - margin,
+        min(high + margin, high / 2) if high < 0 else high + margin,
     )
 
 
@@ -65,14 +65,14 @@ class Private:
             shape, dtype = self.samples.shape[1:], self.samples.dtype
         self.shape, self.dtype = _checked_shape(shape), _checked_dtype(dtype)
         is_float = self.dtype.kind not in "biu"
-        least, most = (0, 1) if self.dtype == bool else (None, None)
+        default: Any = (0, 1) if self.dtype == bool else (None, None)
         if self.samples is not None:
             kind: Any = float if is_float else int
             extremes = kind(self.samples.min()), kind(self.samples.max())
             if self.dtype != bool:
-                least, most = widened(*extremes, _MARGIN, True) if is_float else extremes
-        self.low = _bound("low", least if low is None else low, is_float)
-        self.high = _bound("high", most if high is None else high, is_float)
+                default = _widened(*extremes) if is_float else extremes
+        self.low = _bound("low", default[0] if low is None else low, is_float)
+        self.high = _bound("high", default[1] if high is None else high, is_float)
         if self.low > self.high:
             raise ParameterError(f"low is {self.low}, which is above high, {self.high}.")
         if self.samples is not None:

@@ -147,7 +147,9 @@ def test_refusals_name_the_line_and_a_remedy(fn, advice):
     with pytest.raises(he.CompileError, match=advice) as caught:
         he.compile(fn, he.Private(uniform(40, 3)), security=None)
     lines, first = inspect.getsourcelines(fn)
-    assert f"test_functions.py:{first + len(lines) - 1}\n    {lines[-1].strip()}" in str(caught.value)
+    assert f"test_functions.py:{first + len(lines) - 1}\n    {lines[-1].strip()}" in str(
+        caught.value
+    )
 
 
 def test_too_much_depth_is_refused_with_the_depth():

@@ -46,7 +46,11 @@ def assert_close(actual: Any, expected: Any, tolerance=1e-2):
 
 
 # Its first unit sums the input. Samples keep that near 0, far inside what the range allows.
-WEIGHTS = {"inner": np.c_[np.ones(40), uniform(40, 4)] / 4, "bias": uniform(5), "outer": uniform(5, 3)}
+WEIGHTS = {
+    "inner": np.c_[np.ones(40), uniform(40, 4)] / 4,
+    "bias": uniform(5),
+    "outer": uniform(5, 3),
+}
 SAMPLES = uniform(300, 40)
 
 
@@ -91,6 +95,12 @@ def test_an_escape_by_any_amount_is_right_or_refused(sign):
     assert outcomes[0] and not outcomes[-1] and outcomes == sorted(outcomes, reverse=True)
     with pytest.raises(he.DecryptionError, match="left the range"):
         packed().program.simulate(np.full(40, sign * 0.9))
+
+
+@pytest.mark.slow
+def test_a_factor_far_beyond_its_samples_brings_no_noise():
+    x, y = (he.Private(uniform(50, seed=seed), low=-1e4, high=1e4) for seed in (0, 1))
+    assert abs(Case.of(jnp.multiply, x, y)(1e4, 1e-4) - 1) < 0.01
 
 
 def test_a_reply_is_fresh_small_and_otherwise_empty():
@@ -154,7 +164,9 @@ def test_pytrees_a_bias_array_and_three_axes():
         return {"mixed": mixed, "others": (mixed[0] * layer["gain"], 7.0)}
 
     a, bias, x, gain = uniform(2, 3), uniform(2), uniform(9, 4, 3, 2), uniform(9)
-    case = Case.of(fn, {"a": a, "gain": he.Private(gain)}, {"x": he.Private(x), "bias": bias}, batch=4)
+    case = Case.of(
+        fn, {"a": a, "gain": he.Private(gain)}, {"x": he.Private(x), "bias": bias}, batch=4
+    )
     result = case({"gain": gain[:3]}, {"x": x[:3]})
     assert_close(result["mixed"], a @ x[:3] + bias, 1e-4)
     assert_close(result["others"][0], (a @ x[:3] + bias)[:, 0] * gain[:3, None, None], 1e-4)
@@ -214,7 +226,9 @@ def test_a_batch_shards_over_devices(monkeypatch):
     program, client = Case.of(lambda x: (x * x).sum(), he.Private(x), batch=32)
     sharding = NamedSharding(Mesh(jax.devices("cpu"), "groups"), PartitionSpec("groups"))
     query = client.encrypt(x)
-    reply = program(dataclasses.replace(query, data=jax.device_put(query.data, sharding)), client.keys)
+    reply = program(
+        dataclasses.replace(query, data=jax.device_put(query.data, sharding)), client.keys
+    )
     assert reply.data._words.addressable_shards[0].data.shape[0] == 1
     assert_close(client.decrypt(reply), (x * x).sum(1), 1e-4)
 

@@ -94,11 +94,10 @@ class RealCircuit(Circuit):
         return jax.lax.map(answer, parts).transpose(1, 0, 2).reshape(groups, -1)
 
     def _run(self, operands: Any, query: Ciphertext, keys: Any) -> Ciphertext:
-        layout, registers, giants, start = self.layout, [], {}, 0
+        layout, giants, start = self.layout, {}, 0
+        registers: list[Ciphertext] = []
         for i, step in enumerate(layout.steps):
-            given: list[Ciphertext] = [
-                ckks.mod_switch(registers[k], layout.levels[i]) for k in step.sources
-            ]
+            given = [ckks.mod_switch(registers[k], layout.levels[i]) for k in step.sources]
             if isinstance(step, Input):
                 result = query[:, start : (start := start + layout.placements[i].ciphertexts)]
             elif isinstance(step, Linear):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -54,6 +54,12 @@ class _Probe:
                 fn = registers.targets[i].function if i in registers.targets else fn
                 u = self._samples[step.sources[0]]
                 self._slopes[i] = (fn(u + _NUDGE) - fn(u - _NUDGE)) / (2 * _NUDGE)
+
+    def assume_extreme_inputs(self) -> None:
+        """A stated range can be far wider than the samples, and a factor multiplies noise."""
+        for i, step in enumerate(self._registers.steps):
+            if isinstance(step, steps.Input):
+                self._samples[i] = np.ones_like(self._samples[i])
 
     def response(self, sizes: dict[int, float], alike: bool = False, at: int = -1) -> float:
         """To errors of these sizes: of random signs, or with `alike` all positive."""
@@ -114,8 +120,9 @@ def _fit(registers: Registers, i: int, tolerance: float, program: list[Step]) ->
         passing = (k for k in degrees if steps.reach(k, terms) * abs(operands).max() <= 1)
         if (guard := next(passing, None)) is None:
             raise _no_fit(registers, i)
-        reach, series = steps.reach(guard, terms), chebyshev.Chebyshev(step.coefficients)
-        narrowed = chebyshev.chebinterpolate(lambda u: series(u / reach), series.degree())
+        reach = steps.reach(guard, terms)
+        wider: Any = chebyshev.Chebyshev(coefficients, domain=(-reach, reach))
+        narrowed = chebyshev.chebinterpolate(wider, wider.degree())
         step = Polynomial((source,), trimmed(narrowed), guard)
         mapping = registers.steps[source]
         assert isinstance(mapping, Linear)
@@ -166,8 +173,9 @@ def fitted(registers: Registers, truth: np.ndarray, tolerance: float) -> Fitted:
         problem = f"The polynomials are off by {error / largest:.2g} of the largest result"
         raise refusal(sites[-1], problem, "Use a larger tolerance")
     added = _noise_gains(program)
+    probe.assume_extreme_inputs()
     noise = _NOISE_SHARE * tolerance * largest / (_NOISE_TAIL * probe.response(added))
-    for i, step in enumerate(program):
+    for step in program:
         if isinstance(step, Polynomial):
             # Noise must not carry an operand far past ±1, where T_k has the slope k^2.
             operand_noise = _NOISE_TAIL * probe.response(added, at=step.sources[0])

@@ -100,7 +100,7 @@ def _grouped(shape: Sequence[int], first: Sequence[int], last: Sequence[int]) ->
 
 
 def _sum(node: Node) -> Terms:
-    (left,) = _grouped(node.operands[0].shape, (), node.params["axes"])
+    left = _grouped(node.operands[0].shape, (), node.params["axes"])[0]
     return _terms(node, np.arange(len(left))[:, None], left, 0)
 
 

@@ -55,7 +55,7 @@ def _read_placement(fields: Fields, positions: int) -> Placement:
 
 
 def _write_codec(codec: RealCodec) -> dict[str, Any]:
-    fields = dict(vars(codec), units=codec.units.ravel())
+    fields: dict[str, Any] = dict(vars(codec), units=codec.units.ravel())
     fields["placements"] = list(
         map(_write_placement, [*fields.pop("inputs"), fields.pop("result")])
     )
@@ -148,7 +148,8 @@ def _write_circuit(circuit: RealCircuit) -> dict[str, Any]:
 def _read_circuit(fields: Fields) -> RealCircuit:
     codec, summary = fields.value("codec", RealCodec), fields.value("summary", str)
     fields.require(summary.replace("\n", "").isprintable(), "has control characters in its summary")
-    params, program, placements, levels = codec.params, [], [], []
+    params, program, levels = codec.params, [], []
+    placements: list[Placement] = []
     for i, record in enumerate(_records(fields, "steps")):
         own = _read_placement(record, params.slots // codec.lanes)
         program.append(_read_step(record, placements, own, i < len(codec.inputs)))

@@ -143,7 +143,8 @@ def _input_placement(shape: tuple[int, ...], positions: int) -> Placement:
 
 def _interleavings(bases: np.ndarray, block: int, most: int) -> list[int]:
     """Shifts at which copies of these positions miss each other, as after a stride."""
-    used, shifts = np.zeros(block, bool), []
+    used = np.zeros(block, bool)
+    shifts: list[int] = []
     for shift in range(min(block, _FURTHEST_INTERLEAVED)):
         if len(shifts) < most and not used[moved := (bases + shift) % block].any():
             used[moved] = True

@@ -137,7 +137,8 @@ class Lowering(Registers):
                 inverse = Affine.constant(_reciprocal(divisor.bias))
             return self.product(self._spread(node, 0), self._spread(node, 1, inverse), site)
         arithmetic = ("add", "add_any", "sub", "mul", "max", "min", "clamp", "select_n")
-        if node.name not in arithmetic or len(node.operands) > 3:
+        is_switch = node.name == "select_n" and node.operands[0].dtype != bool
+        if node.name not in arithmetic or is_switch:
             raise node.refusal(_REMEDIES.get(node.name, _OTHERWISE))
         x, y, *rest = (self._spread(node, place) for place in range(len(node.operands)))
         match node.name:

@@ -66,7 +66,8 @@ def _degree(node: Node, degrees: list[float]) -> float:
         case "div" if not degrees[1]:
             return degrees[0]
         case "integer_pow" | "pow" if not any(degrees[1:]):
-            power = node.params["y"] if len(degrees) == 1 else np.ravel(node.operands[1])[0]
+            exponent: Any = node.params["y"] if len(degrees) == 1 else node.operands[1]
+            power = np.ravel(exponent)[0]
             if power >= 0 and float(power).is_integer():
                 return float(power) * degrees[0] if power else 0
     return math.inf

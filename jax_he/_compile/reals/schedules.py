@@ -1,6 +1,6 @@
 """A sparse matrix as rotations and diagonals, for given placements of its columns and rows.
 
-A ciphertext's slots are `positions` runs of `lanes` slots, with one example in each lane. A rotation
+A ciphertext's slots are `positions` runs of `lanes` slots, with one example in each lane. Rotating
 by whole runs moves every example alike, so here a slot is a position. A register repeats with its
 period, and its unused positions hold zeros after every linear step.
 

@@ -9,9 +9,10 @@ all guards, and the client refuses one above `GUARD_LIMIT`. No term is negative,
 passes bounds every single u by `reach`, and the polynomial is fitted that far.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -21,32 +22,36 @@ GUARD_LIMIT = 1.1
 _GUARD_SLACK = 0.1
 
 
-class Input(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Input:
     size: int
 
-    sources = ()  # type: ignore[misc]
-    depth = 0  # type: ignore[misc]
+    sources: ClassVar[tuple[int, ...]] = ()
+    depth = 0
 
 
-class Linear(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Linear:
     """`matrix @ concatenate(sources) + bias`"""
 
     sources: tuple[int, ...]
     matrix: Any  # SciPy's csr_array
     bias: np.ndarray
 
-    depth = 1  # type: ignore[misc]
+    depth = 1
 
 
-class Product(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Product:
     """Of two registers, element by element."""
 
     sources: tuple[int, ...]
 
-    depth = 1  # type: ignore[misc]
+    depth = 1
 
 
-class Polynomial(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Polynomial:
     """A Chebyshev series of each element of one register."""
 
     sources: tuple[int, ...]
@@ -81,7 +86,7 @@ def sizes(steps: Sequence[Step]) -> list[int]:
 
 
 def depths_left(steps: Sequence[Step]) -> list[int]:
-    """The levels that each step's operands must have left. It runs that low, where it is fastest."""
+    """The levels that each step's operands must have left. A step runs no higher than that."""
     needed = [0] * len(steps)
     for i, step in reversed(list(enumerate(steps))):
         needed[i] += step.depth
