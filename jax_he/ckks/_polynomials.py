@@ -84,13 +84,18 @@ def _weighted_sums(weights: Array, terms: Ciphertext, allow_faint: bool) -> Ciph
 
 
 def _evaluate(
-    x: Ciphertext, weights: Array, keys: EvaluationKeys, chebyshev: bool, allow_faint: bool
+    x: Ciphertext,
+    weights: Array,
+    keys: EvaluationKeys,
+    chebyshev: bool,
+    allow_faint: bool,
+    last_giant: list[Ciphertext] | None = None,
 ) -> Ciphertext:
     if not (degree := len(weights) - 1):
         return 0 * x + weights[0]
     if isinstance(weights, np.ndarray) and _series.is_even(weights):
         squared = multiply(x + x, x, keys) - 1 if chebyshev else multiply(x, x, keys)
-        return _evaluate(squared, weights[::2], keys, chebyshev, allow_faint)
+        return _evaluate(squared, weights[::2], keys, chebyshev, allow_faint, last_giant)
     odd = isinstance(weights, np.ndarray) and _series.is_odd(weights)
     depth, baby_depth = degree.bit_length(), _series.baby_depth(degree, odd)
 
@@ -128,6 +133,8 @@ def _evaluate(
             earlier_giant, giant = giant, products[-1:] - 1 if chebyshev else products[-1:]
             babies = babies if t else babies._aligned(giant)[0]
     assert leading is not None
+    if last_giant is not None:
+        last_giant.append(giant[0])
     return leading[0]
 
 
@@ -160,13 +167,20 @@ def evaluate_polynomial(x: Ciphertext, coefficients: Any, keys: EvaluationKeys) 
     return _evaluate(x, weights, keys, False, allow_faint=largest * x.scale >= _FAINT_UNITS)
 
 
-def evaluate_chebyshev(x: Ciphertext, coefficients: Any, keys: EvaluationKeys) -> Ciphertext:
+def evaluate_chebyshev(
+    x: Ciphertext,
+    coefficients: Any,
+    keys: EvaluationKeys,
+    last_giant: list[Ciphertext] | None = None,
+) -> Ciphertext:
     """c[0] + c[1] * T_1(x) + ... for known numbers c, and slots in [-1, 1]. It claims no bound.
 
     Degree d takes ceil(log2(d + 1)) levels, and `_series.product_count` products. Terms are skipped
     if every odd coefficient, or every even one but the constant, is exactly zero.
+
+    `last_giant` gains T_n(x), for the largest power of two n that is at most the degree.
     """
     weights = _series.chebyshev_weights(_trimmed(np.asarray(coefficients)))
     degree = len(weights) - 1
     x._require_levels(degree.bit_length(), f"a polynomial of degree {degree}")
-    return _evaluate(prepared(x, keys), weights, keys, True, allow_faint=True)
+    return _evaluate(prepared(x, keys), weights, keys, True, True, last_giant)

@@ -112,8 +112,9 @@ def test_links_lead_to_files_and_headings():
 @pytest.mark.quick
 def test_digits():
     output = run_python(ROOT / "examples/digits.py")
-    assert float(re.search(r"Accuracy +([\d.]+)%", output)[1]) > 96
+    floats, integers = map(float, re.findall(r"Accuracy +([\d.]+)%", output))
+    assert floats > 96 and integers > 96
     assert "all 4500 equal the clear integer computation" in output
     assert "native back end" in output
     assert "128-bit security" in output
-    assert int(re.search(r"Noise budget +(\d+)", output)[1]) > 0
+    assert float(re.search(r"within (\S+) of the largest in floats", output)[1]) < 0.01
