@@ -14,11 +14,11 @@ def _broadcast_in_dim(x: np.ndarray, *, shape: Any, broadcast_dimensions: Any, *
     return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
-def _slice(x: np.ndarray, *, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
+def _slice(x: Any, *, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
     return x[(*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)]
 
 
-def _dynamic_slice(x: np.ndarray, *starts: Any, slice_sizes: Sequence[int]) -> Any:
+def _dynamic_slice(x: Any, *starts: Any, slice_sizes: Sequence[int]) -> Any:
     """JAX moves a slice that would stick out back inside."""
     ends = zip(starts, x.shape, slice_sizes, strict=True)
     firsts = [min(max(int(start), 0), length - size) for start, length, size in ends]

@@ -50,11 +50,16 @@ class Table(NamedTuple):
 
 
 def _times_small(residues: np.ndarray, factor: int, t: int) -> np.ndarray:
-    """Residues times a factor below 2^17, give or take a multiple of t: within (-2t, 2t)."""
+    """Residues times a factor below 2^17, give or take a multiple of t, within int64."""
     if t < 1 << 46:
-        return residues * factor % t
+        return residues * factor
     # The quotient is off by at most one, and the difference is right though both products wrap.
     return residues * factor - (residues * (factor / t)).astype(np.int64) * t
+
+
+def _reduced(values: np.ndarray, t: int) -> np.ndarray:
+    """NumPy divides by one number several times as fast as it takes remainders."""
+    return values - values // t * t
 
 
 def _interpolated(values: list[int], t: int) -> list[int]:
@@ -62,12 +67,12 @@ def _interpolated(values: list[int], t: int) -> list[int]:
     differences, newton, factorial = np.array(values, np.int64), [], 1
     while differences.any():
         newton.append(int(differences[0]) * pow(factorial, -1, t) % t)
-        differences, factorial = np.diff(differences) % t, factorial * len(newton) % t
+        differences, factorial = _reduced(np.diff(differences), t), factorial * len(newton) % t
     coefficients = np.zeros(0, np.int64)
     for node in reversed(range(len(newton))):
         shifted = np.concatenate([[newton[node]], coefficients])
         shifted[:-1] -= _times_small(coefficients, node, t)
-        coefficients = shifted % t
+        coefficients = _reduced(shifted, t)
     return coefficients.tolist() or [0]
 
 

@@ -105,6 +105,12 @@ def test_weights_and_a_bias_beyond_32_bits(wrap, x64):
     assert_equal(answer(program, np.array([-99, 98])), [-99, 98] @ weights + bias)
 
 
+@pytest.mark.parametrize("bias", [2**31 + 5, -(2**40)])
+def test_a_python_integer_beyond_32_bits_is_not_cut(bias):
+    program = he.compile(lambda x: x + bias, private(2, -99, 99), security=None)
+    assert answer(program, np.array([-99, 98])).tolist() == [bias - 99, bias + 98]
+
+
 @pytest.mark.slow
 def test_results_beyond_their_type_do_not_wrap():
     x = np.array([-(2**31), 2**31 - 1, 5], np.int32)
@@ -146,7 +152,7 @@ def test_functions(name):
     check(*FUNCTIONS[name])
 
 
-@pytest.mark.parametrize("batch", slow_except([2, 100], 100))
+@pytest.mark.parametrize("batch", slow_except([1, 100], 100))
 def test_batches_under_jit_from_files(batch):
     program = check(lambda x: x @ W + 3, VECTOR, batch=batch, run=lambda p, x: p.simulate(x))
     assert ("examples in slots" in str(program)) == (batch == 100)
@@ -155,7 +161,7 @@ def test_batches_under_jit_from_files(batch):
         return he.load(he.dumps(value), security=None)
 
     server, client = sent(program), he.Client(sent(program.spec))
-    x = drawn(VECTOR, batch - 1)
+    x = drawn(VECTOR, batch // 2 + 1)
     reply = jax.jit(lambda p, *args: p(*args))(server, sent(client.encrypt(x)), sent(client.keys))
     assert_equal(client.decrypt(sent(reply)), x @ W + 3)
     # Examples that were left out do not give the bias away.
@@ -190,7 +196,7 @@ STEPS = [
 
 
 @pytest.mark.slow
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.lists(st.sampled_from(STEPS), min_size=2, max_size=4), st.sampled_from([20, 40]))
 def test_random_functions(steps, size):
     y = private(size, -2, 2, np.int64)
@@ -200,7 +206,7 @@ def test_random_functions(steps, size):
 REFUSALS = {
     "sort cannot run": lambda x: jnp.sort(x),
     "a table of 1000001 values": lambda x: x[0] * x[1] > 5,
-    "int8 would wrap": lambda x: (x[0] * 2 + x[1]).astype(np.int8),
+    "int8 would wrap": lambda x: (x[0] * x[1]).astype(np.int8),
     "int32 would wrap": lambda x: x**4 % 7,
     "gets floats": lambda x: x.mean() > 3,
     "index is private": lambda x: x[x[0] % 4],

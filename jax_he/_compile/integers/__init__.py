@@ -10,6 +10,7 @@
 """
 
 from jax_he._compile.integers import kinds  # noqa: F401
+from jax_he._compile.integers.arguments import widened
 from jax_he._compile.integers.choice import lower
 
-__all__ = ["lower"]
+__all__ = ["lower", "widened"]

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,9 +31,8 @@ from jax_he.bfv._planning import search
 from jax_he.bfv._planning.analysis import Analysis, Problem
 from jax_he.bfv._planning.verdict import require_sound
 
-# A plain modulus has at most the first figure of bits. Where that is too noisy for every degree,
-# there are more of them, down to the second.
-_MOST_BITS, _FEWEST_BITS = 48, 20
+# A plain modulus has at most the first figure of bits, and need not go below the second.
+_MOST_BITS, _FEWEST_BITS = 48, 16
 # A packed tile costs about as much as so many with examples in slots, for its rotations and masks.
 _PACKED_COST = 16
 _MAX_BYTES = 1 << 36
@@ -47,10 +47,15 @@ def _layout(registers: Registers, degree: int, batch: int) -> Layout:
     return min(Layout(degree, batch, False), Layout(degree, batch, True), key=cost)
 
 
-def _plain_moduli(registers: Registers, degree: int, bits: int, count: int) -> list[int]:
-    """Their product is above 2^bits, and each tells the values of every lookup apart."""
+def _bits(registers: Registers) -> int:
+    """Of the results, with a sign. A spec shows no more of their range than this."""
+    return max(abs(end) for x in registers.outputs for end in x.ends).bit_length() + 1
+
+
+def _plain_moduli(registers: Registers, degree: int, count: int) -> list[int]:
+    """Together they hold the results, and each tells the values of every lookup apart."""
     domain = max((len(x.data) for x in registers.order if x.operation == "lookup"), default=1)
-    least = 1 << max(-(-bits // count), (domain - 1).bit_length(), degree.bit_length())
+    least = 1 << max(-(-_bits(registers) // count), (domain - 1).bit_length(), degree.bit_length())
     return list(itertools.islice(filter(is_prime, itertools.count(least + 1, 2 * degree)), count))
 
 
@@ -115,40 +120,68 @@ def _description(registers: Registers, layout: Layout, plans: Sequence[bfv.Plan]
     return f"{as_columns(summary)}\n\n{as_columns(rows)}"
 
 
-def lower(graph: Graph, options: Options, progress: Progress) -> Circuit:
-    """Takes the fewest plain moduli, then the least degree, then the fewest primes."""
-    progress("proving ranges")
-    registers = registers_of(graph)
-    # Only the results must fit, as signed values. The spec shows no more of them than their bits.
-    bits = max(abs(end) for x in registers.outputs for end in x.ends).bit_length() + 1
-    fewest, most = -(-bits // _MOST_BITS), -(-bits // _FEWEST_BITS)
-    degrees = (
-        list(RECOMMENDED_MODULUS_BITS[options.security]) if options.security else [_TOY_DEGREE]
-    )
-    for count, degree in itertools.product(sorted({fewest, most}), degrees):
-        progress(f"trying degree {degree}")
-        layout, channels, plans = _layout(registers, degree, options.batch or 1), [], []
-        for t in _plain_moduli(registers, degree, bits, count):
-            channels.append(emit(registers, layout, t))
-            try:
-                plans.append(_plan(registers, channels[-1], layout, t, options))
-            except ParameterError:
+class _Choice(NamedTuple):
+    layout: Layout
+    channels: list[Channel]
+    plans: list[bfv.Plan]
+
+    @property
+    def cost(self) -> int:
+        """The size of a key, which is also about the work of a product or a rotation."""
+        primes = (len(plan.params.moduli) for plan in self.plans)
+        return self.layout.degree * sum(count * (count + 1) for count in primes)
+
+
+def _chosen(registers: Registers, options: Options, degree: int, count: int) -> _Choice | None:
+    """With so many plain moduli, unless that is too noisy."""
+    choice = _Choice(_layout(registers, degree, options.batch or 1), [], [])
+    for t in _plain_moduli(registers, degree, count):
+        # Each product in a row multiplies the noise by more than t * sqrt(N).
+        least = max(x.depth for x in registers.order) * math.log2(t * degree**0.5)
+        if options.security and least > RECOMMENDED_MODULUS_BITS[options.security][degree]:
+            return None
+        choice.channels.append(channel := emit(registers, choice.layout, t))
+        try:
+            choice.plans.append(_plan(registers, channel, choice.layout, t, options))
+        except ParameterError:
+            return None
+    return choice
+
+
+def _cheapest(registers: Registers, options: Options, progress: Progress) -> _Choice:
+    """More plain moduli, which are smaller and less noisy, are tried where that saves a degree."""
+    fewest, most = (-(-_bits(registers) // bits) for bits in (_MOST_BITS, _FEWEST_BITS))
+    security, choices = options.security, []
+    degrees = list(RECOMMENDED_MODULUS_BITS[security]) if security else [_TOY_DEGREE]
+    for count in sorted({fewest, min(2 * fewest, most), most}):
+        for degree in degrees:
+            progress(f"trying degree {degree}")
+            if choice := _chosen(registers, options, degree, count):
+                choices.append(choice)
+                degrees = degrees[: degrees.index(degree)]
                 break
-        else:
-            _require_memory(registers, layout, plans[0].params)
-            pairs = zip(graph.outputs, registers.outputs, strict=True)
-            codec = IntegerCodec(
-                layout,
-                tuple(Modulus(x.params, x.elements, x.relinearization) for x in plans),
-                tuple(x.shape for x in graph.inputs),
-                tuple(x.shape for x in graph.outputs),
-                tuple(_dtype(output.dtype, register) for output, register in pairs),
-            )
-            description = _description(registers, layout, plans)
-            return IntegerCircuit(codec, tuple(channels), options.hide_weights, description)
+    if choices:
+        return min(choices, key=lambda choice: choice.cost)
     deepest = max(registers.order, key=lambda x: x.depth)
     raise refusal(
         deepest.site,
         f"The function is {deepest.depth} products deep here, which is too noisy for any degree",
         "Narrow the ranges that are compared or looked up, or chain fewer such steps and products",
     )
+
+
+def lower(graph: Graph, options: Options, progress: Progress) -> Circuit:
+    progress("proving ranges")
+    registers = registers_of(graph)
+    layout, channels, plans = _cheapest(registers, options, progress)
+    _require_memory(registers, layout, plans[0].params)
+    pairs = zip(graph.outputs, registers.outputs, strict=True)
+    codec = IntegerCodec(
+        layout,
+        tuple(Modulus(x.params, x.elements, x.relinearization) for x in plans),
+        tuple(x.shape for x in graph.inputs),
+        tuple(x.shape for x in graph.outputs),
+        tuple(_dtype(output.dtype, register) for output, register in pairs),
+    )
+    description = _description(registers, layout, plans)
+    return IntegerCircuit(codec, tuple(channels), options.hide_weights, description)

@@ -78,8 +78,9 @@ class IntegerCodec(Codec):
         product, results = math.prod(moduli), []
         for place, (shape, dtype) in enumerate(zip(self.outputs, self.dtypes, strict=True)):
             slots = [np.asarray(bfv.decode(reveal(i, x[place]))) for i, x in enumerate(reply)]
-            values, *others = residues = [self.layout.unpack(x, shape, count) for x in slots]
-            if others:
+            residues = [self.layout.unpack(x, shape, count) for x in slots]
+            values: Any = residues[0]
+            if len(moduli) > 1:
                 units = (product // t * pow(product // t, -1, t) for t in moduli)
                 total = sum(
                     x.astype(object) * unit for x, unit in zip(residues, units, strict=True)

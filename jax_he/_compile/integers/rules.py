@@ -14,6 +14,7 @@ from jax_he._compile.graph import Graph, Node, Value
 from jax_he._compile.integers import elementwise
 from jax_he._compile.integers.affine import Affine, Register, weighing
 from jax_he._compile.integers.elementwise import Elementwise, Item, Table
+from jax_he._tracing.views import VIEWS
 
 # The most entries of a matrix that is written out in full.
 _MAX_ENTRIES = 1 << 26
@@ -109,7 +110,9 @@ class _Rules(Elementwise):
             starts.append(starts[-1] + node.operands[i].size)
         changes = {"fill_value": -1} if "fill_value" in node.params else {}
         results: list[Item] = []
-        for picks in map(np.asarray, node.apply(*numbers, **changes)):
+        view = VIEWS.get(node.name)
+        moved = [view(*numbers, **node.params)] if view else node.apply(*numbers, **changes)
+        for picks in map(np.asarray, moved):
             if (picks < 0).any():
                 raise node.refusal("Keep it within the array", "An index is out of range")
             first = operands[0]
