@@ -135,16 +135,10 @@ class Tiling(NamedTuple):
         return row_tile * degree + row, column_tile * degree + column % self.vector_period
 
 
-def _baby_steps(
-    x: AnyCiphertext, count: int, keys: EvaluationKeys, ntt_form: bool = False
-) -> AnyCiphertext:
-    """Hoisting in NTT form saves the transforms of the results."""
-    elements = [rotation_element(step, x.params.degree) for step in range(1, count)]
-    if all(element in keys._switching for element in elements):
-        if not ntt_form or not elements:
-            return rotate(x, range(count), keys)
-        x = x._in_form(True)
-        return joined([x[..., None], x._hoisted(list(map(keys._key, elements)))], -1)
+def _baby_steps(x: AnyCiphertext, count: int, keys: EvaluationKeys) -> AnyCiphertext:
+    degree = x.params.degree
+    if all(rotation_element(step, degree) in keys._switching for step in range(1, count)):
+        return rotate(x, range(count), keys)
     steps = x[..., None]
     for element in doubling_elements(x.params)[: count.bit_length() - 1]:
         steps = joined([steps, doubling_step(steps, element, with_last_axis(keys), "matvec")], -1)
@@ -187,7 +181,7 @@ def tiled_product(
     """
     _, giants, tiles, babies = tiling.shape
     keys = with_last_axis(keys)
-    moved = _baby_steps(x, babies, keys, ntt_form=True)._in_form(True)
+    moved = _baby_steps(x, babies, keys)._in_form(True)
     terms = moved.reshape(*moved.shape[:-2], 1, 1, tiles * babies)
     sums = _giant_steps(terms._sum_of_plain_products(diagonals)._in_form(x.ntt_form), babies, keys)
     if tiling.narrow:

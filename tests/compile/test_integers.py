@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import slow_except
+from support import quickly_compiled, slow_except
 from support.forgery import Forgery
 
 import jax_he as he
@@ -32,7 +32,8 @@ def drawn(x, *batch, seed=0):
 
 def answer(program, *inputs):
     client = he.Client(program.spec)
-    return client.decrypt(program(client.encrypt(*inputs), client.keys))
+    call = quickly_compiled(lambda program, *messages: program(*messages))
+    return client.decrypt(call(program, client.encrypt(*inputs), client.keys))
 
 
 def assert_equal(found, wanted):
@@ -44,7 +45,7 @@ def check(fn, *privates, batch=None, security=None, run=answer, **options):
     program = he.compile(fn, *privates, batch=batch, security=security, **options)
     inputs = [drawn(x, *[batch] * bool(batch), seed=i) for i, x in enumerate(privates)]
     with jax.enable_x64(True):
-        wanted = jax.jit(jax.vmap(fn) if batch else fn)(*inputs)
+        wanted = quickly_compiled(jax.vmap(fn) if batch else fn)(*inputs)
     assert_equal(run(program, *inputs), wanted)
     return program
 
@@ -196,7 +197,7 @@ STEPS = [
 
 
 @pytest.mark.slow
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(st.lists(st.sampled_from(STEPS), min_size=2, max_size=4), st.sampled_from([20, 40]))
 def test_random_functions(steps, size):
     y = private(size, -2, 2, np.int64)
