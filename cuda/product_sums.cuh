@@ -29,4 +29,7 @@ struct IntegerSums {
   __device__ u64 residue(Sum sum) const { return reduce(sum, limb); }
 };
 
+template <class A>
+using SumsIn = std::conditional_t<std::is_same_v<A, Float50>, FloatSums, IntegerSums>;
+
 }  // namespace jax_he::cuda

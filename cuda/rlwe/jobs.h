@@ -49,16 +49,35 @@ struct KeySumJob {
   i64 key_offsets[HoistedSwitch::kMaxKeys];  // in bytes from `key`
 };
 
+// What a key switch in NTT form starts from: the product of the pairs x and y, or if there is no y,
+// the two or three polynomials of x under an automorphism. The last polynomial is the one switched.
+struct SwitchInput {
+  Rows x, y;
+  u32 element;  // 1 for none, as a product must have
+};
+
 // The key product of one key together with its digits' transforms, for NTT form. The fields are
-// those of a KeySumJob, but for `digits` and `own`.
+// those of a KeySumJob, but for `digits` and `input`.
 struct DigitProductJob {
   Primes primes;
   i64 elements;
   Rows digits;  // after ModUp but in coefficient form, or as for a TransformJob
-  Rows own;     // the switched polynomial in NTT form, which is each digit modulo its own primes
-  Rows key, addend;
+  // Its last polynomial is each digit modulo its own primes, and the others are the addend.
+  SwitchInput input;
+  Rows key;
   const u64* special_product;
   Rows sums;
+};
+
+// The terms of a Division for `count` kept primes from number `first` on. Only with one dropped
+// prime may those be fewer than all.
+struct TermsJob {
+  Division division;
+  int log_degree;
+  i64 items;
+  int first, count;
+  Rows dropped;  // in coefficient form; may be overwritten
+  Rows out;
 };
 
 // The fused kernels, compiled for each arithmetic in instances/. Those that return a bool return

@@ -13,12 +13,12 @@ namespace jax_he::cuda {
 template <class Sums, int kElements>
 class KeySums {
  public:
-  __device__ KeySums(const KeySumJob& job, i64 first, int limb, u32 source)
+  __device__ KeySums(const KeySumJob& job, i64 first, int limb, u32 source, int bits)
       : job_(job),
         limb_(limb),
         elements_(min(job.elements - first, i64{kElements})),
         source_(source),
-        arithmetic_(job.primes.limb(limb), job.primes.basis.bits),
+        arithmetic_(job.primes.limb(limb), bits),
         digits_(job.digits.at(first, 0, limb) + source),
         addend_(job.addend && limb < job.primes.leading ? job.addend.at(first, 0, limb) + source
                                                         : nullptr),
@@ -95,24 +95,30 @@ class KeySums {
 };
 
 // A warp takes a tile of 64 coefficients, for a run of kElements elements and for up to kElements
-// keys in turn. The warps of
-// one tile are neighbours, so that the caches serve all but the first read of each word.
-template <class Sums, int kElements>
-void launch_key_sums(const Launcher& launcher, const KeySumJob& job) {
+// keys in turn. The warps of one tile are neighbours, so that the caches serve all but the first
+// read of each word. The launch covers the rows of `part`, which start at `first_limb`. A is
+// Float50, Mixed, or Wide60 for any integers.
+template <class A, int kElements>
+void launch_key_sums(const Launcher& launcher, const KeySumJob& job, int first_limb,
+                     const Primes& part) {
   const int log_degree = job.primes.basis.log_degree, log_pairs = least(kLogWarp, log_degree - 1);
   const u32 keys = job.sums.polys / 2, turns = (keys - 1) / kElements + 1;
   const u32 runs = (job.elements - 1) / kElements + 1;
-  for_each(launcher, i64(runs) * turns << (log_degree - 1 - log_pairs), job.primes.count, log_pairs,
+  for_each(launcher, i64(runs) * turns << (log_degree - 1 - log_pairs), part.count, log_pairs,
            [=] __device__(i64 item, int row, u32 lane) {
              const u32 first_key = u32(item) % turns * kElements, run = u32(item) / turns % runs,
                        tile = u32(item) / turns / runs;
              // The last limb's digits were written last, and may still be in L2.
-             const KeySums<Sums, kElements> sums(job, i64(run) * kElements,
-                                                 job.primes.count - 1 - row,
-                                                 2 * (tile << log_pairs | lane));
+             const int limb = part.count - 1 - row;
+             const auto sum = [&](auto kind, const Basis& basis, int) {
+               const KeySums<SumsIn<typename decltype(kind)::Arithmetic>, kElements> sums(
+                   job, i64(run) * kElements, first_limb + limb, 2 * (tile << log_pairs | lane),
+                   basis.bits);
 #pragma unroll 1
-             for (u32 k = first_key; k < min(keys, first_key + kElements); ++k)
-               sums.sum_with_key(k);
+               for (u32 k = first_key; k < min(keys, first_key + kElements); ++k)
+                 sums.sum_with_key(k);
+             };
+             with_arithmetic_of<A>(part.basis, part[limb], sum);
            });
 }
 

@@ -11,6 +11,7 @@
 
 #include "cuda/rlwe/key_sums.cuh"
 #include "cuda/rlwe/steps.h"
+#include "cuda/shapes.h"
 
 namespace jax_he::cuda {
 namespace {
@@ -86,11 +87,20 @@ void sum_key_products(const Launcher& launcher, const KeySumJob& job) {
   // If the batch shares its keys, a thread uses each word of a key for so many elements.
   constexpr int kSharing = 4;
   const bool shares = job.elements >= kSharing && !job.key.element_stride && !job.key.term_count;
-  const bool floats = job.primes.basis.arithmetic == Arithmetic::kFloat;
-  const auto shared =
-      floats ? launch_key_sums<FloatSums, kSharing> : launch_key_sums<IntegerSums, kSharing>;
-  const auto single = floats ? launch_key_sums<FloatSums, 1> : launch_key_sums<IntegerSums, 1>;
-  (shares ? shared : single)(launcher, job);
+  const auto launch_part = [&](int limb, const Primes& part) {
+    const bool floats = part.basis.arithmetic == Arithmetic::kFloat;
+    const auto shared =
+        floats ? launch_key_sums<Float50, kSharing> : launch_key_sums<Wide60, kSharing>;
+    const auto single = floats ? launch_key_sums<Float50, 1> : launch_key_sums<Wide60, 1>;
+    (shares ? shared : single)(launcher, job, limb, part);
+  };
+  const Primes& primes = job.primes;
+  if (!primes.basis.mixed()) return launch_part(0, primes);
+  // A kernel with both arithmetics takes the registers of the wider, so it is only for few rows.
+  const i64 rows = job.elements * job.sums.polys / 2 * primes.count;
+  if (wants_split<Mixed>(launcher, rows, primes.basis.log_degree))
+    return launch_key_sums<Mixed, 1>(launcher, job, 0, primes);
+  for_runs(primes, launch_part);
 }
 
 bool fuses_key_product(const Launcher& launcher, const Basis& basis, int special, i64 elements) {

@@ -46,9 +46,17 @@ void key_product(const Launcher& launcher, const KeyJob& job, bool fused, Arena 
 void switch_key(const Launcher& launcher, const Basis& basis, const SwitchingKey& switching,
                 i64 first, i64 elements, const Rows& in, const Rows& out, bool fused, Arena arena);
 
+// instances/switched_inverse.cu
+// The input's last polynomial, in coefficient form.
+void switched_coefficients(const Launcher& launcher, const Primes& primes, i64 elements,
+                           const SwitchInput& input, const Rows& out);
+
 // instances/digit_products.cu. Call the second only if the first says that it suits.
 bool suits_digit_products(const Launcher& launcher, const Primes& primes, i64 elements);
 void digit_products(const Launcher& launcher, const DigitProductJob& job);
+
+// division_terms.cu
+void division_terms(const Launcher& launcher, const TermsJob& job);
 
 // instances/ntt_mod_down.cu
 // Divides `items` polynomials. `dropped` is scratch for the rows that go, and may be those of `in`.

@@ -32,13 +32,15 @@ struct ByteMatrix {
 
   // Needs a barrier after it.
   __device__ void fill(const Conversion& conversion, bool has_own) {
-    fill(conversion, has_own, conversion.targets, kTargets, [](int j) { return j; });
+    fill(conversion, has_own, conversion.targets, kTargets, [](int j) { return j; }, -1);
   }
 
   // The same for the first groups alone, with `count` targets. Number j is `target_of(j)`.
+  // `bias_source` is -1, or a source that the conversion lacks. Its term must then be 1, and brings
+  // the bias, so that the diagonal block can be left out.
   template <class TargetOf>
   __device__ void fill(const Conversion& conversion, bool has_own, int count, int groups,
-                       TargetOf target_of) {
+                       TargetOf target_of, int bias_source) {
     if (const int i = threadIdx.x; i < 4 * kSources) {
       const auto source = i < conversion.sources ? conversion.source(i) : Conversion::Source{};
       sources[i] = {.q = source.q, .weight = u32(source.weight)};
@@ -55,6 +57,7 @@ struct ByteMatrix {
         targets[j] = {.q = target.q, .minus_inverse = 0 - u32(target.inverse)};
 
       u64 constant = real && i < conversion.sources ? conversion.matrix_row(target_of(j))[i] : 0;
+      if (i == bias_source) constant = target.bias;
       if (diagonal && t == column)
         constant = has_own ? target.own : half ? target.bias : target.correction;
       // The table's factor of 2^64 must become 2^32, times the weight of the byte.
@@ -71,10 +74,11 @@ struct ByteMatrix {
 
   // Sets `out` to the residues modulo this lane's prime in one group of targets.
   __device__ void apply(u32 lane, int group, const Residues (&terms)[kSources],
-                        const Residues& diagonal, u64 (&out)[kValues]) const {
+                        const Residues& diagonal, u64 (&out)[kValues],
+                        bool has_diagonal = true) const {
     ByteSum<kTiles> sum;
 #pragma unroll
-    for (int step = 0; step <= kSources; ++step)
+    for (int step = 0; step < kSources + has_diagonal; ++step)
       sum.add(blocks[group][step], lane, step < kSources ? terms[step] : diagonal);
     // Two columns make a chunk. With at most 21 terms of eight byte products each, a chunk is below
     // 2^32 - 2^16, as `chunk_montgomery` needs.

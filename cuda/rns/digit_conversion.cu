@@ -9,7 +9,8 @@ using namespace bytes;
 // kSources and kTargets count groups of four primes. The grid's z is the digit, and its y a part of
 // that digit's targets. In one step a block converts as many coefficients as it has threads. It
 // takes `share` consecutive steps, and during each prefetches the next one's residues into L2.
-template <int kSources, int kTargets>
+// With kSpare, the last source is not in use, and brings the bias.
+template <int kSources, int kTargets, bool kSpare>
 __global__ void __launch_bounds__(kThreads, kSources <= 1 ? 6 : 4)
     digit_conversion_kernel(const __grid_constant__ DigitConversionJob job, u32 share,
                             bool followed) {
@@ -24,12 +25,13 @@ __global__ void __launch_bounds__(kThreads, kSources <= 1 ? 6 : 4)
     return first_target + j + (first_target + j < first_source ? 0 : skipped);
   };
   auto& matrix = *shared_memory<ByteMatrix<kSources, kTargets>>();
-  matrix.fill(conversion, /*has_own=*/false, targets, groups, target_of);
+  constexpr int kBiasSource = kSpare ? 4 * kSources - 1 : -1;
+  matrix.fill(conversion, /*has_own=*/false, targets, groups, target_of, kBiasSource);
   u64 offsets[kSources];
 #pragma unroll
   for (int group = 0; group < kSources; ++group) {
     const int i = 4 * group + threadIdx.x % 4;
-    offsets[group] = i < sources ? conversion.source(i).offset : 0;
+    offsets[group] = i < sources ? conversion.source(i).offset : i == kBiasSource;
   }
   Residues bias;
 #pragma unroll
@@ -70,7 +72,7 @@ __global__ void __launch_bounds__(kThreads, kSources <= 1 ? 6 : 4)
 #pragma unroll 1
       for (int group = 0; group < groups; ++group) {
         u64 y[kValues];
-        matrix.apply(lane, group, terms, bias, y);
+        matrix.apply(lane, group, terms, bias, y, /*has_diagonal=*/!kSpare);
         const int j = 4 * group + lane % 4;
         auto* pairs = reinterpret_cast<Pair<u64>*>(out + offset + (target_of(j) << log_degree));
 #pragma unroll
@@ -81,11 +83,13 @@ __global__ void __launch_bounds__(kThreads, kSources <= 1 ? 6 : 4)
   }
 }
 
-template <int kSources, int kTargets>
+template <int kSources, int kTargets, bool kSpare = true>
 bool launch_groups(const Launcher& launcher, const DigitConversionJob& job) {
   const int sources = job.conversion.sources;
   if (sources > 4 * kSources) return false;
-  constexpr auto kKernel = digit_conversion_kernel<kSources, kTargets>;
+  if (kSpare && sources == 4 * kSources)
+    return launch_groups<kSources, kTargets, false>(launcher, job);
+  constexpr auto kKernel = digit_conversion_kernel<kSources, kTargets, kSpare>;
   const int shortest_digit = job.limbs - (job.dnum() - 1) * sources;
   const int targets = job.conversion.targets - job.skips_own * shortest_digit;
   Geometry geometry{.grid = dim3(1, (targets - 1) / (4 * kTargets) + 1, job.dnum()),

@@ -17,7 +17,8 @@ from jax_he import ckks
 
 def sweep_mixed(paths, degree, scheme, batch, names=None, size=Batch.ANY):
     named = mixed_cases(degree, scheme, batch)
-    return sweep(paths, named, names, f"{scheme} ", launches.of_ntt_form(degree, size))
+    required = launches.of_ntt_form(degree, size, special=len(MIXED[scheme][1]))
+    return sweep(paths, named, names, f"{scheme} ", required)
 
 
 @pytest.mark.parametrize("scheme", MIXED)

@@ -170,7 +170,7 @@ def of_scheme(chain, limbs=None, batch=Batch.ANY, lifts=False):
     return required
 
 
-def of_ntt_form(degree, batch=Batch.ANY):
+def of_ntt_form(degree, batch=Batch.ANY, special=1):
     """The same for `ntt_form_cases`, with at most 20 primes dropped at once."""
 
     def required(name, path):
@@ -180,11 +180,14 @@ def of_ntt_form(degree, batch=Batch.ANY):
         if "hoisted" in name:
             return {"composed_key_product"}
         in_bytes = card().tensor_cores and degree >= 128 and not path.avoid & Avoid.FUSION
-        kernels = {"tensor_core_digits" if in_bytes else "integer_digits"}
-        kernels |= _fused_or_composed("mod_down", path, fuses)
+        digits = {"tensor_core_digits" if in_bytes else "integer_digits"}
+        kernels = _fused_or_composed("mod_down", path, fuses)
         if "rescale" in name or "mod down" in name:
-            return kernels
-        return kernels | _fused_or_composed("key_product", path, fuses)
+            # Dropping one or two primes needs no conversion of digits.
+            dropped = special * ("mod down" in name) + ("rescale" in name)
+            return kernels | digits if dropped > 2 else kernels
+        kernels |= _fused_or_composed("key_product", path, fuses)
+        return kernels | digits if special > 1 else kernels
 
     return required
 

@@ -1,8 +1,10 @@
 // The transforms of ModUp and the key product in one kernel, for NTT form and any number of special
 // primes. A team works modulo one prime, and no transformed digit reaches device memory.
+#include "cuda/elementwise.cuh"
 #include "cuda/ring_kernels.cuh"
 #include "cuda/rlwe/parked.cuh"
 #include "cuda/rlwe/steps.h"
+#include "cuda/rlwe/switch_input.cuh"
 
 namespace jax_he::cuda {
 namespace {
@@ -44,7 +46,7 @@ class DigitSums {
     for (int left = others_ - 1;; --left) {
       // After the last digit it is read again, which is cheaper than a branch.
       const int next = left ? digit + 1 + (digit + 1 == own_) : digit;
-      left ? ntt_.prefetch(row(next)) : prefetch_own_rows();
+      if (left) ntt_.prefetch(row(next));
       const auto fill = [&] {
 #pragma unroll
         for (int i = 0; i < S::kValues; ++i) v[i] = arithmetic.from_residue(words[i]);
@@ -87,44 +89,78 @@ class DigitSums {
     }
   }
 
-  // Adds the own digit's products and the addend, which need no transform, and stores the sums.
+  // Adds the own digit's products and P times the input's other polynomials, which need no
+  // transform, and stores the sums. Each pair of coefficients is read while the last is worked on.
   __device__ void finish() {
+    static_assert(S::kKeys & 1, "a thread holds pairs of neighbours");
     const A& arithmetic = ntt_.arithmetic;
     const Limb& limb = job_.primes.limb(limb_);
-    Value own[S::kValues];
-    if (own_ >= 0) {
-      ntt_.template load<S::kKeys>(job_.own.at(element_, 0, limb_),
-                                   [&](int i, u64 x) { own[i] = arithmetic.from_residue(x); });
-      arithmetic.prepare_for_residues(own);
+    const PlainProducts<A> products(arithmetic, limb);
+    u64* const out = job_.sums.at(element_, 0, limb_);
+    const i64 out_stride = job_.sums.poly_stride / sizeof(u64);
+    if (own_ < 0) {
+      const auto residue = [&](Value x) {
+        return arithmetic.finish_forward(products.times_radix(x));
+      };
+      ntt_.template store<S::kKeys>(out, [&](int i) { return residue(first_[i]); });
+      ntt_.template store<S::kKeys>(out + out_stride, [&](int i) { return residue(second_[i]); });
+      return;
     }
-#pragma unroll 1
-    for (u32 half = 0; half < 2; ++half) {
-      if (half) {
-#pragma unroll
-        for (int i = 0; i < S::kValues; ++i) first_[i] = second_[i];
+
+    const SwitchInput& input = job_.input;
+    const i64 stride = input.x.poly_stride / sizeof(u64);
+    const u64* x = input.x.at(element_, 0, limb_);
+    const u64* y = input.y ? input.y.at(element_, 0, limb_) : x + 2 * stride;
+    const auto special = A::twiddle(job_.special_product[limb_], limb);
+    const auto index = [&](int i) {
+      return ntt_.template first_index<S::kKeys>() + deposit<S::kKeys>(i);
+    };
+    // The rows are x0, x1, y0 and y1, or else x0, x1 and any x2.
+    u64 rows[S::kValues / 2][4][2] = {}, keys[S::kValues / 2][2][2];
+    const auto read = [&](int i) {
+      const PairSource source(input, index(i), S::kLogSize);
+      for (int poly = 0; poly < 2; ++poly) {
+        source.read(x + poly * stride, rows[i / 2][poly]);
+        load_constant(key_row(own_, poly) + index(i), keys[i / 2][poly]);
       }
-      u64 words[S::kValues];
-      if (own_ >= 0) {
-        ntt_.template read<S::kKeys, true>(key_row(own_, half), words);
+      if (input.y || input.x.polys == 3) source.read(y, rows[i / 2][2]);
+      if (input.y) source.read(y + stride, rows[i / 2][3]);
+    };
+    read(0);
 #pragma unroll
-        for (int i = 0; i < S::kValues; ++i)
-          first_[i] += arithmetic.multiply(own[i], arithmetic.from_residue(words[i]));
+    for (int i = 0; i < S::kValues; i += 2) {
+      if (i + 2 < S::kValues) read(i + 2);
+      const auto& words = rows[i / 2];
+      Value polys[2][3];
+      if (input.y) {
+        for (int w = 0; w < 2; ++w) {
+          const Value y0 = products.factor(words[2][w]), y1 = products.factor(words[3][w]);
+          polys[w][0] = products.multiply(y0, words[0][w]);
+          polys[w][1] = products.multiply(y0, words[1][w]) + products.multiply(y1, words[0][w]);
+          polys[w][2] = products.multiply(y1, words[1][w]);
+        }
+      } else {
+        const PairSource source(input, index(i), S::kLogSize);
+        const bool three = input.x.polys == 3;
+        for (int w = 0; w < 2; ++w) {
+          const u64 second = source.word(words[1], w);
+          polys[w][0] = arithmetic.from_residue(source.word(words[0], w));
+          polys[w][1] = arithmetic.from_residue(three ? second : 0);
+          polys[w][2] = arithmetic.from_residue(three ? source.word(words[2], w) : second);
+        }
       }
-      const bool adds = own_ >= 0 && half < job_.addend.polys;
-      if (adds) ntt_.template read<S::kKeys>(job_.addend.at(element_, half, limb_), words);
-      if constexpr (A::kHasRadix) {
-        const auto radix = A::twiddle(A::radix(limb), limb);
+      const Value own[] = {products.prepare(polys[0][2]), products.prepare(polys[1][2])};
 #pragma unroll
-        for (int i = 0; i < S::kValues; ++i) first_[i] = arithmetic.scale(first_[i], radix);
+      for (int half = 0; half < 2; ++half) {
+        Pair<u64> sums;
+        for (int w = 0; w < 2; ++w) {
+          const Value sum = (half ? second_[i + w] : first_[i + w]) +
+                            products.multiply(own[w], keys[i / 2][half][w]);
+          sums.words[w] = arithmetic.finish_forward(products.times_radix(sum) +
+                                                    arithmetic.scale(polys[w][half], special));
+        }
+        pair_at(out + half * out_stride + index(i)) = sums;
       }
-      if (adds) {
-        const auto special = A::twiddle(job_.special_product[limb_], limb);
-#pragma unroll
-        for (int i = 0; i < S::kValues; ++i)
-          first_[i] += arithmetic.scale(arithmetic.from_residue(words[i]), special);
-      }
-      ntt_.template store<S::kKeys>(job_.sums.at(element_, half, limb_),
-                                    [&](int i) { return arithmetic.finish_forward(first_[i]); });
     }
   }
 
@@ -133,14 +169,6 @@ class DigitSums {
 
   __device__ const u64* key_row(int digit, int half) const {
     return key_ + (2 * digit + half) * (job_.key.poly_stride / sizeof(u64));
-  }
-
-  __device__ void prefetch_own_rows() const {
-    if (own_ < 0) return;
-    ntt_.prefetch(job_.own.at(element_, 0, limb_));
-#pragma unroll 1
-    for (u32 half = 0; half < job_.addend.polys; ++half)
-      ntt_.prefetch(job_.addend.at(element_, half, limb_));
   }
 
   const DigitProductJob& job_;
@@ -187,7 +215,11 @@ bool with_degree(const Primes& primes, Run run) {
 }  // namespace
 
 bool suits_digit_products(const Launcher& launcher, const Primes& primes, i64 elements) {
-  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, primes, elements)) return false;
+  // With digits of one prime, a team does many transforms in turn, which more teams must hide.
+  const i64 few = primes.count - primes.leading == 1 ? 3 * kFewCoefficients : kFewCoefficients;
+  if (launcher.avoid & kAvoidFusion ||
+      wants_latency(launcher, elements * primes.count, primes.basis.log_degree, few))
+    return false;
   return with_degree(primes, [&](auto size) {
     constexpr int kLogDegree = decltype(size)::value;
     return fits<digit_product_kernel<kLogDegree>>(launcher, digit_geometry<kLogDegree>(1, 1));

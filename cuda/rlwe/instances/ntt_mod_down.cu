@@ -14,6 +14,10 @@ struct QuotientJob {
   Conversion terms;
   int first_target;  // of `terms`, for the first of these rows
   Rows in, out;
+  // Optional, in floats: the coefficients of the one dropped prime. A term is then that remainder,
+  // centred, times -1 / divisor. So the kernel transforms the remainders, and needs no terms.
+  Rows remainders;
+  bool wide_remainders;
 
   __device__ u64 reciprocal(int limb) const {
     const Conversion::Target& target = terms.target(first_target + limb);
@@ -21,7 +25,25 @@ struct QuotientJob {
   }
 };
 
-template <class A, class S>
+// Turns remainders, loaded as if they were residues, into centred ones of at most 1 + 2^-14.
+template <int kCount>
+__device__ void centre(const Float50& arithmetic, const QuotientJob& job, double (&v)[kCount]) {
+  const Conversion::Source source = job.terms.source(0);
+  const auto shifted = [&](double x) {
+    return add_mod(arithmetic.to_bits(x), source.offset, source.q);
+  };
+  if (job.wide_remainders) {
+    const double offset = arithmetic.from_wide(source.offset);
+#pragma unroll
+    for (double& x : v) x = arithmetic.from_wide(shifted(x)) - offset;
+  } else {
+#pragma unroll
+    for (double& x : v) x = arithmetic.from_bits(shifted(x)) - arithmetic.from_bits(source.offset);
+  }
+}
+
+// kDirect says whether the job has remainders.
+template <class A, class S, bool kDirect>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     quotient_kernel(const __grid_constant__ QuotientJob job, bool followed) {
   if constexpr (kCompiled<S>) {
@@ -31,9 +53,12 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     const A& arithmetic = ntt.arithmetic;
     typename A::Value v[S::kValues];
     const auto load = [&] {
-      ntt.template load<S::kCoefficients>(job.out.at(ntt.number(), limb),
+      const u64* row =
+          kDirect ? job.remainders.at(ntt.number(), 0) : job.out.at(ntt.number(), limb);
+      ntt.template load<S::kCoefficients>(row,
                                           [&](int i, u64 x) { v[i] = arithmetic.from_residue(x); });
       ntt.prefetch_for_later(job.in.at(ntt.number(), limb));
+      if constexpr (kDirect) centre(arithmetic, job, v);
     };
     ntt.forward_after(load, v);
     ntt.template exchange<S::kLast, S::kSpectrum>(v);
@@ -41,27 +66,33 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     const auto reciprocal = A::twiddle(job.reciprocal(limb), job.primes.limb(limb));
     u64 words[S::kValues];
     ntt.template load<S::kSpectrum, 4>(job.in.at(ntt.number(), limb), [&](int i, u64 x) {
-      const u64 part =
-          arithmetic.finish_scaled(arithmetic.scale(arithmetic.from_residue(x), reciprocal));
-      words[i] = add_mod(arithmetic.finish_forward(v[i]), part, arithmetic.q);
+      const auto own = arithmetic.from_residue(x);
+      if constexpr (kDirect) {
+        words[i] =
+            arithmetic.finish_scaled(arithmetic.scale(own - arithmetic.reduce(v[i]), reciprocal));
+      } else {
+        const u64 part = arithmetic.finish_scaled(arithmetic.scale(own, reciprocal));
+        words[i] = add_mod(arithmetic.finish_forward(v[i]), part, arithmetic.q);
+      }
     });
     ntt.template store<S::kSpectrum>(job.out.at(ntt.number(), limb),
                                      [&](int i) { return words[i]; });
   }
 }
 
-template <class A>
+template <class A, bool kDirect = false>
 bool fused_quotient(const Launcher& launcher, const QuotientJob& job) {
+  const int log_degree = job.primes.basis.log_degree;
+  if (wants_split<A>(launcher, job.items * job.primes.count, log_degree)) return false;
   const auto attempt = [&](auto shape) {
     using S = decltype(shape);
     const Geometry geometry = team_geometry<u64, S>(job.items, job.primes.count);
-    if (!fits<quotient_kernel<A, S>>(launcher, geometry)) return false;
+    if (!fits<quotient_kernel<A, S, kDirect>>(launcher, geometry)) return false;
     count_path(Path::kFusedModDown);
-    launch<quotient_kernel<A, S>>(launcher, geometry, job);
+    launch<quotient_kernel<A, S, kDirect>>(launcher, geometry, job);
     return true;
   };
-  return with_shape<A, Kernel::kModDown, kMaxNttFormLogDegree>(job.primes.basis.log_degree,
-                                                               attempt);
+  return with_shape<A, Kernel::kModDown, kMaxNttFormLogDegree>(log_degree, attempt);
 }
 
 void composed_quotient(const Launcher& launcher, const QuotientJob& job) {
@@ -82,17 +113,17 @@ void composed_quotient(const Launcher& launcher, const QuotientJob& job) {
            });
 }
 
-void add_quotient(const Launcher& launcher, const QuotientJob& job) {
-  const int log_degree = job.primes.basis.log_degree;
-  if (launcher.avoid & kAvoidFusion ||
-      wants_split<Mixed>(launcher, job.items * job.primes.count, log_degree))
-    return composed_quotient(launcher, job);
-  for_runs(job.primes, [&](int limb, const Primes& run) {
-    const QuotientJob part{
-        run, job.items, job.terms, limb, job.in.from_limb(limb), job.out.from_limb(limb)};
-    if (!(run.basis.is_wide(0) ? fused_quotient<Wide60> : fused_quotient<Float50>)(launcher, part))
-      composed_quotient(launcher, part);
-  });
+// One run of primes. If one prime is dropped, the terms are still to be made.
+void divide_run(const Launcher& launcher, QuotientJob job, const TermsJob& terms, bool drops_wide) {
+  const bool wide = job.primes.basis.is_wide(0);
+  if (terms.division.dropped() == 1) {
+    QuotientJob direct = job;
+    direct.remainders = terms.dropped, direct.wide_remainders = drops_wide;
+    if (!wide && fused_quotient<Float50, true>(launcher, direct)) return;
+    division_terms(launcher, terms);
+  }
+  if (!(wide ? fused_quotient<Wide60> : fused_quotient<Float50>)(launcher, job))
+    composed_quotient(launcher, job);
 }
 
 }  // namespace
@@ -100,28 +131,25 @@ void add_quotient(const Launcher& launcher, const QuotientJob& job) {
 void divide(const Launcher& launcher, const Basis& basis, const Division& division, i64 items,
             const Rows& in, const Rows& dropped, const Rows& out) {
   const int kept = division.kept(), log_degree = basis.log_degree;
-  const Primes primes{
+  const Primes gone{
       .basis = basis.from(kept), .count = division.dropped(), .leading = division.rescale};
-  transform(launcher, inverse_job(primes, items, in.from_limb(kept), dropped));
-  if (division.last.table)
-    convert(launcher, {.log_degree = log_degree,
-                       .items = items,
-                       .conversion = division.last,
-                       .sources = division.special,
-                       .in = dropped.from_limb(1),
-                       .out = dropped,
-                       .own = dropped});
-  convert_digits(launcher, {.log_degree = log_degree,
-                            .items = items,
-                            .conversion = division.terms,
-                            .limbs = division.dropped(),
-                            .in = dropped,
-                            .out = out});
-  add_quotient(launcher, {.primes = leading(basis, kept),
-                          .items = items,
-                          .terms = division.terms,
-                          .in = in,
-                          .out = out});
+  transform(launcher, inverse_job(gone, items, in.from_limb(kept), dropped));
+
+  const auto terms = [&](int first, int count) {
+    return TermsJob{division, log_degree, items, first, count, dropped, out.from_limb(first)};
+  };
+  const auto quotient = [&](int first, const Primes& primes) {
+    return QuotientJob{
+        primes, items, division.terms, first, in.from_limb(first), out.from_limb(first)};
+  };
+  const bool composes =
+      launcher.avoid & kAvoidFusion || wants_split<Mixed>(launcher, items * kept, log_degree);
+  if (composes || division.dropped() > 1) division_terms(launcher, terms(0, kept));
+  if (composes) return composed_quotient(launcher, quotient(0, leading(basis, kept)));
+  for_runs(leading(basis, kept), [&](int first, const Primes& run) {
+    divide_run(launcher, quotient(first, run), terms(first, run.count),
+               gone.basis.is_wide(gone[0]));
+  });
 }
 
 void run(const NttModDown& work, Stream stream) {
