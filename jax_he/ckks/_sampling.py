@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jax_he._errors import OperandTypeError, ParameterError, RangeError
+from jax_he._runtime.tracing import eval_context
 from jax_he.ckks import _series
 from jax_he.ckks._ops.floats import LARGEST
 
@@ -96,7 +97,7 @@ def sample(fn: Callable[..., Any], interval: Interval) -> np.ndarray:
     # The same shape again, so that a function of jax.numpy is compiled only once.
     repeats = np.arange(len(points)) // 3
     try:
-        with jax.core.eval_context(), jax.enable_x64(True), np.errstate(all="ignore"):
+        with eval_context(), jax.enable_x64(True), np.errstate(all="ignore"):
             values, again = _at_points(fn, points), _at_points(fn, points[repeats])
     except (*_TRACED, jax.errors.UnexpectedTracerError):
         raise OperandTypeError(

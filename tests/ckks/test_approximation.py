@@ -184,7 +184,7 @@ def test_a_zero_is_refused_if_every_slot_is_in_use(client):
         result = ckks.reciprocal(
             client.encrypt([0, 2] * 8), client.keys, interval=interval, length=16
         )
-        with pytest.raises(he.DecryptionError, match="outside the interval"):
+        with pytest.raises(he.DecryptionError, match="outside an approximation's interval"):
             client.decrypt(result)
 
 

@@ -28,7 +28,8 @@ import jax_he
 from jax_he import bfv
 bfv.Parameters.preset(4096, 65537)
 assert jax.config.values == before
-optional = {"_jax_he_native", "hypothesis", "jax_he.dgt", "jax_he.transforms", "pyopencl", "scipy"}
+optional = {"_jax_he_native", "hypothesis", "jax_he.dgt", "jax_he.transforms", "pyopencl"}
+optional |= {"scipy.linalg", "scipy.optimize", "scipy.sparse", "scipy.special"}  # slow to import
 print(sorted(optional & set(sys.modules)))
 """
     assert run_python("-c", script, JAX_PLATFORMS="none_that_exists").strip() == "[]"

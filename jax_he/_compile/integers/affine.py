@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from jax_he._compile.sites import UNKNOWN, Site
 
@@ -91,7 +91,7 @@ def weighing(picks: np.ndarray, weights: Any, size: int) -> Any:
     weights = np.broadcast_to(np.asarray(weights, np.int64), picks.shape)
     used = (picks >= 0) & (weights != 0)
     starts = np.concatenate([[0], used.sum(1).cumsum()])
-    return sparse.csr_array((weights[used], picks[used], starts), shape=(len(picks), size))
+    return scipy.sparse.csr_array((weights[used], picks[used], starts), shape=(len(picks), size))
 
 
 def _gain(matrix: Any) -> int:

@@ -5,7 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from jax_he._compile.graph import refusal
 from jax_he._compile.integers import diagonals
@@ -83,7 +83,7 @@ class _Emitter:
         is_right = is_exact | (may_spill & (counts == new.used[tile]))
         if (weights[pair] != entries.weight).any() or not is_right.all():
             return None
-        matrix = sparse.csr_array((weights, (tile, source)), shape=shape)
+        matrix = scipy.sparse.csr_array((weights, (tile, source)), shape=shape)
         return _Held(self._tile_sums(x.number, matrix), bool(is_exact.all()))
 
     def _by_diagonals(self, x: _Held, entries: Entries, new: Places) -> _Held:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy import sparse
+import scipy
 
 from jax_he._compile.graph import Graph, Node, Value
 from jax_he._compile.integers import elementwise
@@ -217,7 +217,7 @@ class _Rules(Elementwise):
                 return node.apply(*zeros[:i], unit, *zeros[i + 1 :], **changes)[0].ravel() - bias
 
             units = np.eye(xs[i].size, dtype=np.int64).reshape(-1, *xs[i].shape)
-            matrix = sparse.csr_array(np.asarray(jax.vmap(column)(units)).T)
+            matrix = scipy.sparse.csr_array(np.asarray(jax.vmap(column)(units)).T)
             total = self.add(total, self.linear(matrix, xs[i], result.shape))
         return total
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from jax_he._compile.sites import Site
 
@@ -36,7 +36,7 @@ class Affine:
     @classmethod
     def of_register(cls, register: int, size: int) -> Self:
         anchors = (register << ANCHOR_BITS) + np.arange(size)
-        return cls({register: sparse.eye_array(size, format="csr")}, np.zeros(size), anchors)
+        return cls({register: scipy.sparse.eye_array(size, format="csr")}, np.zeros(size), anchors)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -44,8 +44,11 @@ class Affine:
             return parts[0]
         widths = {key: matrix.shape[1] for x in parts for key, matrix in x.terms.items()}
         terms = {
-            key: sparse.vstack(
-                [x.terms[key] if key in x.terms else sparse.csr_array((x.size, n)) for x in parts],
+            key: scipy.sparse.vstack(
+                [
+                    x.terms[key] if key in x.terms else scipy.sparse.csr_array((x.size, n))
+                    for x in parts
+                ],
                 format="csr",
             )
             for key, n in widths.items()
@@ -67,7 +70,7 @@ class Affine:
     def scaled(self, factors: Any, offsets: Any = 0) -> Self:
         """`factors * self + offsets`, element by element."""
         factors = np.broadcast_to(factors, self.size).astype(float)
-        diagonal = sparse.diags_array(factors, format="csr")
+        diagonal = scipy.sparse.diags_array(factors, format="csr")
         terms = {key: diagonal @ matrix for key, matrix in self.terms.items() if factors.any()}
         return type(self)(terms, factors * self.bias + offsets, self.anchors, self.site)
 
@@ -87,7 +90,7 @@ class Affine:
     ) -> Self:
         """Times the matrix with these entries. The first entry of a row gives it its anchor."""
         weights = np.broadcast_to(weights, rows.shape).astype(float)
-        matrix = sparse.csr_array((weights, (rows, columns)), shape=(size, self.size))
+        matrix = scipy.sparse.csr_array((weights, (rows, columns)), shape=(size, self.size))
         matrix.eliminate_zeros()
         anchors, anchored = np.full(size, NO_ANCHOR), self.anchors[columns] != NO_ANCHOR
         anchors[rows[anchored][::-1]] = self.anchors[columns[anchored][::-1]]

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from jax_he import ckks
 from jax_he._compile.kinds import MAX_BATCH
@@ -110,7 +110,7 @@ def _read_linear(fields: Fields, sources: tuple[int, ...], shape: tuple[int, int
         and ((columns >= 0) & (columns < shape[1])).all(),
         "has a malformed matrix",
     )
-    matrix = sparse.csr_array((weights.copy(), columns.copy(), starts.copy()), shape=shape)
+    matrix = scipy.sparse.csr_array((weights.copy(), columns.copy(), starts.copy()), shape=shape)
     matrix.sum_duplicates()
     return Linear(sources, matrix, bias)
 

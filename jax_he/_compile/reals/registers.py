@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.polynomial import chebyshev
-from scipy import sparse
 
 from jax_he._compile.graph import refusal
 from jax_he._compile.private import Private
@@ -98,8 +98,8 @@ class Registers:
     ) -> Affine:
         """Puts a value into a register of its own."""
         own = x.scaled(1 / units[0], -units[1] / units[0])
-        terms = own.terms or {0: sparse.csr_array((x.size, len(self.samples[0])))}
-        matrix = sparse.hstack(list(terms.values()), format="csr")
+        terms = own.terms or {0: scipy.sparse.csr_array((x.size, len(self.samples[0])))}
+        matrix = scipy.sparse.hstack(list(terms.values()), format="csr")
         matrix.eliminate_zeros()
         matrix.sum_duplicates()
         anchors, start = np.full(x.size, NO_ANCHOR), 0

@@ -10,6 +10,8 @@ product takes baby and giant steps with double hoisting, as in _diagonals.py. Bu
 start from one stride, so that all come from one kernel, and a diagonal that repeats is stored once.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Iterator
@@ -18,7 +20,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
+import scipy
 
 from jax_he._ops import key_switching, ntt_switch, ring
 from jax_he._ops.chain import Chain
@@ -44,12 +46,14 @@ def _exponents(count: int, order: int) -> np.ndarray:
     return np.array([pow(_GENERATOR, j, order) for j in range(count)])
 
 
-def _stage(half: int, size: int) -> sparse.csr_array:
+def _stage(half: int, size: int) -> scipy.sparse.csr_array:
     """The butterflies between slots that are `half` apart."""
-    twiddles = sparse.diags_array(np.exp(2j * np.pi / (8 * half) * _exponents(half, 8 * half)))
-    one = sparse.eye_array(half)
-    block = sparse.block_array([[one, twiddles], [one, -twiddles]])
-    return sparse.kron(sparse.eye_array(size // (2 * half)), block, "csr")
+    twiddles = scipy.sparse.diags_array(
+        np.exp(2j * np.pi / (8 * half) * _exponents(half, 8 * half))
+    )
+    one = scipy.sparse.eye_array(half)
+    block = scipy.sparse.block_array([[one, twiddles], [one, -twiddles]])
+    return scipy.sparse.kron(scipy.sparse.eye_array(size // (2 * half)), block, "csr")
 
 
 class Level(NamedTuple):
@@ -94,7 +98,7 @@ class Level(NamedTuple):
         steps = [self.stride * self.babies << k for k in range(self.giants.bit_length() - 1)]
         return [*steps[:-1], -steps[-1] if self.first else steps[-1]]
 
-    def matrix(self, inverse: bool) -> sparse.coo_array:
+    def matrix(self, inverse: bool) -> scipy.sparse.coo_array:
         """One period of it. Every entry has magnitude 1, so the inverse lacks its division."""
         size = min(self.period, self.slots)
         stages = [_stage(self.stride << k, size) for k in range(self.radix.bit_length() - 1)]

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from numpy.polynomial import Chebyshev
 from numpy.polynomial.polynomial import polyfromroots
-from scipy import special
 
 from jax_he._ops import ntt_switch, ring
 from jax_he._ops.chain import Chain
@@ -41,7 +41,7 @@ class Factors(NamedTuple):
 def factors() -> Factors:
     """From the Jacobi-Anger series, whose first omitted term is below 10^-12."""
     frequency, orders = 2 * math.pi * recipe.SPAN / 2**_DOUBLE_ANGLES, np.arange(_DEGREE + 1)
-    terms = (2 - (orders == 0)) * (-1) ** orders * special.jv(2 * orders, frequency)
+    terms = (2 - (orders == 0)) * (-1) ** orders * scipy.special.jv(2 * orders, frequency)
     series = Chebyshev(terms, domain=[0, 1])
     roots = series.roots()
     for _ in range(3):  # The tiny leading coefficient costs the eigenvalues half their digits.
