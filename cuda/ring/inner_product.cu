@@ -1,13 +1,12 @@
 // Sums of products in NTT form, at the speed of memory.
 #include "cuda/elementwise.cuh"
+#include "cuda/product_sums.cuh"
 #include "cuda/ring/steps.h"
 
 namespace jax_he::cuda {
 namespace {
 
 constexpr int kLogThreads = 8, kThreads = 1 << kLogThreads;
-// Terms between reductions. Each adds at most two products below 2^120 to a 128-bit sum.
-constexpr int kLazyTerms = 64;
 
 // A block takes 2^log_places pairs of coefficients, for one group of outputs that share `a`. Its
 // threads split the terms 2^log_slices ways, so that a single long sum still fills the device.
@@ -23,10 +22,11 @@ struct InnerProductJob {
 
 // kA and kB count the polynomials in a term of a and of b. With kRuns, a residue of b stands for
 // several, so neighbouring threads share it.
-template <int kA, int kB, int kOutputs, bool kRuns>
+template <int kA, int kB, int kOutputs, bool kRuns, class Sums>
 __global__ void __launch_bounds__(kThreads, 2)
     inner_product_kernel(const __grid_constant__ InnerProductJob job, bool followed) {
   constexpr int kSize = kA + kB - 1;
+  constexpr int kLazyTerms = Sums::terms() / least(kA, kB);  // between reductions
   await_earlier_kernels(followed);
   // Blocks on the same coefficients are neighbours, so L2 serves what their groups share.
   const u32 group = blockIdx.x % job.groups, piece = blockIdx.x / job.groups;
@@ -37,6 +37,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const u32 place = 2 * (piece << job.log_places | (threadIdx.x & bit_range(0, job.log_places)));
   const int limb = blockIdx.y;
   const Limb& modulus = job.primes.limb(limb);
+  const Sums arithmetic(modulus, job.primes.basis.bits);
 
   const i64 poly = job.a.poly_stride / sizeof(u64);
   const u64 *a = job.a.at(element, 0, limb) + place + slice * job.a_stride, *b[kOutputs];
@@ -50,7 +51,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   for (int i = 0; i < kOutputs * kSize; ++i) shared[i * kThreads] = {};
   for (int left = (job.terms + slices - 1 - slice) >> job.log_slices; left > 0;
        left -= kLazyTerms) {
-    u128 sums[kOutputs][kSize][2] = {};
+    typename Sums::Sum sums[kOutputs][kSize][2] = {};
     const int count = min(left, kLazyTerms);
 #pragma unroll(kOutputs > 1 ? 1 : kB > 1 ? 2 : 4)
     for (int k = 0; k < count; ++k) {
@@ -70,14 +71,14 @@ __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll
       for (int i = 0; i < kOutputs * kB * kA; ++i) {
         const int m = i / (kA * kB), s = i / kA % kB, r = i % kA;
-        for (int w = 0; w < 2; ++w) sums[m][r + s][w] += u128(x[r][w]) * y[m][s][w];
+        for (int w = 0; w < 2; ++w) arithmetic.add(sums[m][r + s][w], x[r][w], y[m][s][w]);
       }
     }
 #pragma unroll
     for (int i = 0; i < kOutputs * kSize; ++i)
       for (int w = 0; w < 2; ++w) {
         u64& total = shared[i * kThreads].words[w];
-        total = reduce(sums[i / kSize][i % kSize][w] + total, modulus);
+        total = add_mod(total, arithmetic.residue(sums[i / kSize][i % kSize][w]), modulus.q);
       }
   }
 
@@ -95,7 +96,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-template <int kA, int kB, int kOutputs, bool kRuns = false>
+template <int kA, int kB, int kOutputs, bool kRuns = false, class Sums = IntegerSums>
 void launch_inner_product(const Launcher& launcher, InnerProductJob job, i64 batch) {
   constexpr int kMostLogSlices = 3, kLeastTerms = 4, kThreadsPerMultiprocessor = 2048;
   const int log_pairs = job.primes.basis.log_degree - 1;
@@ -111,13 +112,31 @@ void launch_inner_product(const Launcher& launcher, InnerProductJob job, i64 bat
       .grid = dim3(job.groups << (log_pairs - job.log_places), job.primes.count),
       .threads = 1 << (job.log_places + job.log_slices),
       .shared_bytes = int(kOutputs * (kA + kB - 1) * kThreads * sizeof(Pair<u64>))};
-  launch<inner_product_kernel<kA, kB, kOutputs, kRuns>>(launcher, geometry, job);
+  launch<inner_product_kernel<kA, kB, kOutputs, kRuns, Sums>>(launcher, geometry, job);
+}
+
+constexpr int kSharedOutputs = 4;
+
+// Outputs that share their pairs do so many products for each word read that integers would limit
+// them. So the floating-point primes of a mixed basis get launches of their own.
+template <bool kRuns>
+void launch_shared(const Launcher& launcher, InnerProductJob job, i64 batch) {
+  constexpr auto kInIntegers = launch_inner_product<2, 1, kSharedOutputs, kRuns>;
+  constexpr auto kInFloats = launch_inner_product<2, 1, kSharedOutputs, kRuns, FloatSums>;
+  const Arithmetic arithmetic = job.primes.basis.arithmetic;
+  if (arithmetic == Arithmetic::kFloat && kRuns) return kInFloats(launcher, job, batch);
+  if (arithmetic != Arithmetic::kMixed) return kInIntegers(launcher, job, batch);
+  for_runs(job.primes, [&](int limb, const Primes& run) {
+    InnerProductJob part = job;
+    part.primes = run;
+    for (Rows* rows : {&part.a, &part.b, &part.out}) *rows = rows->from_limb(limb);
+    (run.basis.is_wide(0) ? kInIntegers : kInFloats)(launcher, part, batch);
+  });
 }
 
 }  // namespace
 
 void run(const InnerProduct& work, Stream stream) {
-  constexpr int kSharedOutputs = 4;
   const Launcher launcher(work, stream);
   const i64 row = row_bytes(work.basis), poly = work.limbs * work.basis.degree();
   const InnerProductJob job{
@@ -133,11 +152,11 @@ void run(const InnerProduct& work, Stream stream) {
   if (work.b_size == 2) return launch_inner_product<2, 2, 1>(launcher, job, work.batch);
   if (work.log_run)
     return (job.sharing >= kSharedOutputs - 1
-                ? launch_inner_product<2, 1, kSharedOutputs, true>
+                ? launch_shared<true>
                 : launch_inner_product<2, 1, 1, true>)(launcher, job, work.batch);
   if (work.a_size == 2)
     return (job.sharing >= kSharedOutputs - 1
-                ? launch_inner_product<2, 1, kSharedOutputs>
+                ? launch_shared<false>
                 : launch_inner_product<2, 1, 1>)(launcher, job, work.batch);
   for (int r = 0; r < work.a_size; ++r) {
     InnerProductJob one = job;

@@ -62,4 +62,5 @@ def test_a_batch_larger_than_the_scratch(paths, little_scratch, scheme):
 @pytest.mark.parametrize(("degree", "scheme"), [(8192, "SEAL's"), (16384, "hybrid")])
 def test_each_kind_of_kernel(paths, degree, scheme):
     names = [*SWITCHES_IN_NTT_FORM, "NTT form: hoisted products"]
+    names += ["NTT form: inner product with runs"]
     assert_none(sweep_mixed(paths[:2], degree, scheme, 1, names, Batch.FEW))

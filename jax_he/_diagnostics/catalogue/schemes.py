@@ -176,6 +176,7 @@ def ntt_form_cases(chain: Chain, limbs: int | None = None, batch: int = 3) -> Ca
     cases = {"rotate": galois(rotation), "hoisted products": hoisted((rotation, conjugation, 3))}
     cases["inner product with runs"] = runs(outputs=5, columns=degree // 2)
     others = {
+        "inner product without runs": runs(outputs=3, columns=degree),
         "inner product with long runs": runs(outputs=1, columns=2),
         "relinearize": case(ntt_switch.switch, (chain,), x(3), key()),
         "conjugate, batched keys": galois(conjugation, batch),
