@@ -36,6 +36,17 @@ def test_each_layer(layer):
     check(_functions.Function((3, 4), (layer,), 0), uniform(340, 3, 4), tolerance=tolerance)
 
 
+def test_a_large_result_leaves_a_small_one_its_precision():
+    def fn(x):
+        return jax.nn.sigmoid(6 * x), 1e6 * x.sum(), x[:0], (x - x.mean()).sum()
+
+    x = uniform(300, 3)
+    small, large, empty, zero = he.compile(fn, he.Private(x), batch=8, security=None).simulate(x)
+    np.testing.assert_allclose(small, jax.nn.sigmoid(6 * x), rtol=0, atol=0.01)
+    np.testing.assert_allclose(large, 1e6 * x.sum(1), rtol=0, atol=1)
+    assert empty.shape == (300, 0) and abs(zero).max() < 1e-9
+
+
 @pytest.mark.slow
 @settings(max_examples=20)
 @given(testing.functions())

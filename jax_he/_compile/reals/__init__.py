@@ -10,6 +10,8 @@
 circuit.py runs the steps on ciphertexts, and codec.py is the client's half.
 """
 
+import numpy as np
+
 from jax_he._compile.graph import CompileError, Graph
 from jax_he._compile.reals import fitting, kinds, layouts, parameters, samples  # noqa: F401
 from jax_he._compile.reals.circuit import RealCircuit
@@ -31,7 +33,9 @@ def lower(graph: Graph, options: Options, progress: Progress) -> Circuit:
         lowering.run(progress)
         truth = samples.true_results(graph, examples)
     progress("fitting polynomials")
-    fitted = fitting.fitted(lowering, truth, options.tolerance)
+    arrays = np.split(truth, np.cumsum([x.size for x in graph.outputs])[:-1])
+    normalised = [x / unit for x, unit in zip(arrays, lowering.result_units, strict=True)]
+    fitted = fitting.fitted(lowering, normalised, options.tolerance)
     params = parameters.chosen(fitted, options)
     progress("choosing a layout")
     layout = layouts.cheapest(fitted.steps, lowering.hints, params, options.batch or 1)

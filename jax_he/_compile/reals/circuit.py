@@ -27,7 +27,9 @@ _SIMULATED_NUMBERS = 1 << 23
 _FAINT_SLOPE = 2.0**-16
 
 
-def codec_of(layout: Layout, units: np.ndarray, sizes: list[int], unit: float) -> RealCodec:
+def codec_of(
+    layout: Layout, units: np.ndarray, sizes: list[int], result_units: np.ndarray
+) -> RealCodec:
     return RealCodec(
         params=layout.params,
         lanes=layout.lanes,
@@ -38,7 +40,7 @@ def codec_of(layout: Layout, units: np.ndarray, sizes: list[int], unit: float) -
         units=units,
         result=layout.placements[-1],
         result_sizes=sizes,
-        result_unit=unit,
+        result_units=result_units,
         is_guarded=bool(steps.guards(layout.steps)),
     )
 
@@ -53,7 +55,7 @@ class RealCircuit(Circuit):
     def of(cls, fitted: Fitted, lowering: Lowering, layout: Layout) -> Self:
         graph = lowering.graph
         units = np.array(lowering.units[: len(graph.inputs)], float)
-        codec = codec_of(layout, units, [x.size for x in graph.outputs], lowering.units[-1][0])
+        codec = codec_of(layout, units, [x.size for x in graph.outputs], lowering.result_units)
         return cls(layout, codec, report.summary(fitted, lowering, layout, codec))
 
     def describe(self) -> str:

@@ -62,7 +62,7 @@ class RealCodec(Codec):
     units: np.ndarray  # [inputs, 2]: an input is `[0] * register + [1]`
     result: Placement
     result_sizes: list[int]
-    result_unit: float
+    result_units: np.ndarray  # of each array
     is_guarded: bool  # if so, the guard follows the result, in one more ciphertext
 
     @property
@@ -87,7 +87,8 @@ class RealCodec(Codec):
         return [(x.reshape(len(x), -1) - middle) / half for x, (half, middle) in pairs]
 
     def split(self, results: np.ndarray) -> list[np.ndarray]:
-        return np.split(results * self.result_unit, np.cumsum(self.result_sizes)[:-1], -1)
+        units = np.repeat(self.result_units, self.result_sizes)
+        return np.split(results * units, np.cumsum(self.result_sizes)[:-1], -1)
 
     def encrypt(self, secret: Any, inputs: list[np.ndarray]) -> Any:
         # Spare lanes repeat the examples. Zeros could be outside the ranges.

@@ -146,13 +146,15 @@ def _noise_gains(program: list[Step]) -> dict[int, float]:
     return gains
 
 
-def fitted(registers: Registers, truth: np.ndarray, tolerance: float) -> Fitted:
-    """`truth` holds the results for the samples."""
-    sites, unit = [hint.site for hint in registers.hints], registers.units[-1][0]
+def fitted(registers: Registers, results: list[np.ndarray], tolerance: float) -> Fitted:
+    """`results` holds each array of the result for the samples, in its unit."""
+    sites, truth = [hint.site for hint in registers.hints], np.concatenate(results)
     if not np.isfinite(truth).all():
         raise refusal(sites[-1], "A result is not finite on the samples", "Check the weights")
-    largest = abs(truth).max() / unit or 1
-    if abs(registers.samples[-1] - truth / unit).max() > _NOISE_SHARE * tolerance * largest:
+    # An array's largest value is above half its unit, unless the array vanishes on the samples.
+    peaks = (abs(x).max(initial=0) for x in results)
+    largest = min((peak for peak in peaks if peak > 0.25), default=1)
+    if abs(registers.samples[-1] - truth).max() > _NOISE_SHARE * tolerance * largest:
         problem = "JAX's results differ from those of real numbers, as when an integer overflows"
         raise refusal(sites[-1], problem, "Convert the inputs to floats first")
     probe, targets = _Probe(registers), registers.targets
@@ -165,7 +167,7 @@ def fitted(registers: Registers, truth: np.ndarray, tolerance: float) -> Fitted:
             share = math.sqrt(left / (len(targets) - place))
             errors[i] = _fit(registers, i, min(share / gains[i], WORST_FIT), program)
             left -= (errors[i] * gains[i]) ** 2
-        error = abs(steps.run(program, registers.samples)[-1] - truth / unit).max()
+        error = abs(steps.run(program, registers.samples)[-1] - truth).max()
         if error <= allowed:
             break
         budget = math.sqrt(budget**2 - left) / 3 or budget

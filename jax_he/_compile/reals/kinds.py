@@ -1,6 +1,5 @@
 """Float programs in files: steps as plain arrays. Diagonals are encoded again at first use."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -69,10 +68,11 @@ def _read_codec(fields: Fields) -> RealCodec:
     lanes = fields.integer("lanes", powers)
     records = _records(fields, "placements")
     *inputs, result = (_read_placement(x, params.slots // lanes) for x in records)
-    units, unit = _vector(fields, "units", np.float64, 1e300), fields.value("result_unit", float)
+    units, result_units = (_vector(fields, x, np.float64, 1e300) for x in ("units", "result_units"))
     fields.require(len(units) == 2 * len(inputs) and (units[::2] > 0).all(), "has bad 'units'")
     sizes = _integers(fields, "result_sizes", range(len(result.index) + 1))
-    fields.require(sum(sizes) == len(result.index) and 0 < unit < math.inf, "has a bad result")
+    has_units = len(result_units) == len(sizes) and (result_units > 0).all()
+    fields.require(sum(sizes) == len(result.index) and has_units, "has a bad result")
     return RealCodec(
         params=params,
         lanes=lanes,
@@ -83,7 +83,7 @@ def _read_codec(fields: Fields) -> RealCodec:
         units=units.reshape(-1, 2),
         result=result,
         result_sizes=sizes,
-        result_unit=unit,
+        result_units=result_units,
         is_guarded=fields.value("is_guarded", bool),
     )
 
@@ -162,7 +162,7 @@ def _read_circuit(fields: Fields) -> RealCircuit:
     in_order = all((x.index == np.arange(len(x.index))).all() for x in placements)
     fields.require(layout.is_packed or in_order, "has elements out of order")
     fields.require(layout.bytes <= MOST_BYTES, f"would take over {MOST_BYTES >> 30} GiB")
-    derived = codec_of(layout, codec.units, codec.result_sizes, codec.result_unit)
+    derived = codec_of(layout, codec.units, codec.result_sizes, codec.result_units)
     sizes = steps.sizes(program)
     fits = codec.fits(codec.groups * codec.lanes, sizes[: len(codec.inputs)], codec.result_sizes)
     fields.require(fits and sizes[-1] == sum(codec.result_sizes), "has a codec for other steps")

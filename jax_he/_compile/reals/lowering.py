@@ -22,6 +22,8 @@ _OTHERWISE = (
     "Write it with arithmetic, matrix products, sums and smooth functions of one array, or leave "
     "it to the client"
 )
+# A result that is so much smaller than another is taken for a zero that float64 did not quite give.
+_ROUNDING_ERROR = 2.0**-44
 
 
 def _reciprocal(x: np.ndarray) -> np.ndarray:
@@ -48,6 +50,8 @@ def _check_types(node: Node) -> None:
 class Lowering(Registers):
     """A value is held as an `Affine`, or until one is needed as a `Region`."""
 
+    result_units: np.ndarray  # after `run`: an array of the result is its registers times this
+
     def __init__(self, graph: Graph, examples: list[np.ndarray]) -> None:
         super().__init__()
         self.graph = graph
@@ -70,9 +74,16 @@ class Lowering(Registers):
         if any(isinstance(x, Value) and not is_float(x.dtype) for x in graph.outputs):
             problem = "A program that has floats cannot return exact integers or booleans"
             raise refusal(site, problem, f"{_ON_CLIENT}, or compile integers alone")
-        results = Affine.joined([self._affine(x) for x in graph.outputs])
-        # The spec holds this unit, so it is rounded.
-        self.linear(results, site, (float(np.exp2(np.ceil(np.log2(self.magnitude(results))))), 0))
+        results = [self._affine(x) for x in graph.outputs]
+        # Each array has its own unit, so that a large one leaves a small one its precision.
+        magnitudes = np.array([self.magnitude(x) if x.size else 0 for x in results])
+        largest = magnitudes.max() or 1
+        magnitudes[magnitudes < _ROUNDING_ERROR * largest] = largest
+        # The spec holds the units, so they are rounded.
+        self.result_units = np.exp2(np.ceil(np.log2(magnitudes)))
+        unit = float(self.result_units.max())
+        alike = [x.scaled(unit / own) for x, own in zip(results, self.result_units, strict=True)]
+        self.linear(Affine.joined(alike), site, (unit, 0))
 
     def _affine(self, x: Operand) -> Affine:
         if not isinstance(x, Value):

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from jax_he._compile.reals import steps
 from jax_he._compile.reals.codec import RealCodec
 from jax_he._compile.reals.fitting import Fitted
@@ -42,6 +44,8 @@ def summary(fitted: Fitted, registers: Registers, layout: Layout, codec: RealCod
     params = layout.params
     rows = [["source", "step", "range", "level", "ciphertexts", "error"]]
     rows += [_row(fitted, registers, layout, i) for i in range(len(fitted.steps))]
+    if np.ptp(codec.result_units):
+        rows[-1][2] = "scaled"
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
