@@ -91,6 +91,14 @@ def test_clear_branches_and_loops_are_followed():
     check(fn, uniform(340, 3))
 
 
+@pytest.mark.slow
+def test_a_long_linear_loop_is_one_step():
+    def fn(x):
+        return lax.fori_loop(0, 500, lambda _, y: 0.99 * y + 0.01 * jnp.roll(y, 1), x)
+
+    assert "depth 1," in str(check(fn, uniform(340, 8), tolerance=1e-4))
+
+
 def test_bytes_become_floats():
     check(lambda x: jnp.tanh(x / 255).mean(), uniform(340, 4, low=0, high=256).astype(np.uint8))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ from jax_he._compile.seam import Progress
 # Of more samples than this, or than hold this many numbers, only a share and the extremes are kept.
 _MOST_EXAMPLES, _MOST_NUMBERS = 1024, 1 << 22
 _LEAST_EXAMPLES, _DRAWN_EXAMPLES = 16, 256
+_MOST_FUSED_NODES = 150
 _SCATTERS: dict[str, Any] = {"scatter-add": jax.lax.scatter_add, "scatter-sub": jax.lax.scatter_sub}
 
 
@@ -54,6 +55,12 @@ def evaluate(nodes: Sequence[Node], given: dict[Value, Any], wide: bool = True) 
     return values
 
 
+def _mapped(graph: Graph, function: Callable[..., Any]) -> Callable[..., Any]:
+    """XLA can take minutes to fuse an unrolled loop, whose few kinds of step run quickly alone."""
+    mapped = jax.vmap(function)
+    return jax.jit(mapped) if len(graph.nodes) <= _MOST_FUSED_NODES else mapped
+
+
 def _drawn(private: Private, count: int, generator: np.random.Generator) -> np.ndarray:
     """Uniform examples, corners of the range, and examples with one value throughout."""
     shares = generator.random((count, *private.shape))
@@ -75,17 +82,17 @@ def _extremes(
     combining = (n for n in graph.nodes if len(n.operands) > 1 or n.name.startswith("reduce"))
     watched = [*graph.inputs, *(x for node in combining for x in node.results)]
 
-    def ends(*inputs: jax.Array) -> jax.Array:
+    def ends(*inputs: jax.Array) -> list[jax.Array]:
         values = evaluate(graph.nodes, dict(zip(graph.inputs, inputs, strict=True)), wide=False)
         floats = [values[x].astype(np.float32) for x in watched if x.size]
-        return jnp.stack([end for x in floats for end in (x.max(), -x.min())])
+        return [end for x in floats for end in (x.max(), -x.min())]
 
-    count, compiled, found = len(examples[0]), jax.jit(jax.vmap(ends)), []
+    count, compiled, found = len(examples[0]), _mapped(graph, ends), []
     for start in range(0, count, chunk):
         progress(f"calibrating on sample {start} of {count}")
         rows = np.arange(start, start + chunk) % count
         typed = (x[rows].astype(y.dtype) for x, y in zip(examples, graph.inputs, strict=True))
-        found.append(np.asarray(compiled(*typed)))
+        found.append(np.stack(compiled(*typed), 1))
     return np.concatenate(found)[:count].argmax(0)
 
 
@@ -124,4 +131,4 @@ def true_results(graph: Graph, examples: list[np.ndarray]) -> np.ndarray:
 
     pairs = zip(examples, graph.inputs, strict=True)
     typed = [x.astype(float if is_float(y.dtype) else y.dtype) for x, y in pairs]
-    return np.asarray(jax.jit(jax.vmap(results))(*typed)).T
+    return np.asarray(_mapped(graph, results)(*typed)).T
