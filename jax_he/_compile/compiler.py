@@ -63,7 +63,7 @@ def _traced(fn: Callable[..., Any], arguments: tuple[Any, ...]) -> Graph:
     privates = [x for x in jax.tree.leaves(arguments) if isinstance(x, Private)]
     if all(x.dtype.kind in "biu" for x in privates):
         with jax.enable_x64(True), contextlib.suppress(TypeError):
-            return trace(fn, arguments)
+            return trace(fn, integers.widened(fn, arguments))
     return trace(fn, arguments)
 
 

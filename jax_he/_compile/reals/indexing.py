@@ -116,7 +116,8 @@ def _windows(*axes: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
 
     The first is the one that makes up for the padding, so that it always meets an element.
     """
-    under, first = np.zeros((1, 1), np.int32), 0
+    under: np.ndarray = np.zeros((1, 1), np.int32)
+    first = 0
     for axis in map(list, zip(*axes, strict=True)):
         size, outputs, taps, stride, (before, _), spread, tap_spread = axis
         places = np.arange(outputs)[:, None] * stride + np.arange(taps) * tap_spread - before
