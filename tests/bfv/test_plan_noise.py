@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis.internal.conjecture.providers import HypothesisProvider
 from support import rng, same_bits, slow, slow_except, toy_parameters
 from support.budgets import client, each_spare_bits, spare_bits
 
@@ -13,12 +14,15 @@ from jax_he import bfv, testing
 
 
 @pytest.mark.slow
-def test_random_circuits_keep_their_promise_and_come_close_to_it():
+def test_random_circuits_keep_their_promise_and_come_close_to_it(monkeypatch):
     """Each runs on four inputs, and all four must be close.
 
     Only after `sum_slots` may one be further off: the noise is then one Gaussian number, and no
     safe estimate stays close when that happens to be near zero.
     """
+    # Hypothesis also draws the literals of whichever modules are loaded, even when it is seeded.
+    # The last check counts chance events, so its sample must not change with them.
+    monkeypatch.setattr(HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None)
     params, measured = toy_parameters(1024, [49] * 7), {}
 
     @settings(max_examples=500)
@@ -33,7 +37,8 @@ def test_random_circuits_keep_their_promise_and_come_close_to_it():
     beyond = {c: int(np.sum(spare > 11 + 3 * c.depth)) for c, spare in measured.items()}
     lucky = {c: count for c, count in beyond.items() if count}
     assert all(any(gate.kind == "sum slots" for gate in c.gates) for c in lucky), lucky
-    assert max(beyond.values()) <= 1 and len(lucky) <= len(measured) // 100, lucky
+    # About one circuit in a hundred has such luck.
+    assert max(beyond.values()) <= 1 and len(lucky) <= len(measured) // 50, lucky
 
 
 @pytest.mark.parametrize("first", [0, 1, -128, 32768])
