@@ -100,6 +100,15 @@ def as_flagged_integers(values: Any, role: str, modulus: int) -> tuple[Array, Ar
     return values, np.broadcast_to(True, values.shape)
 
 
+def rectangular(values: Any, role: str) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise MismatchError(
+            f"{role} have rows of different lengths. Pad them with zeros."
+        ) from None
+
+
 def _as_array(values: Any, role: str) -> Array:
     if isinstance(values, jax.Array) and values.dtype.kind in "biu":
         return settled(values)
@@ -112,12 +121,7 @@ def _as_array(values: Any, role: str) -> Array:
         raise NotIntegerError(f"{role} have masked entries. Replace them with .filled(0).")
     if isinstance(values, Batched):
         raise NotIntegerError(f"{role} must be clear integers, but are {values!r}.")
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise MismatchError(
-            f"{role} have rows of different lengths. Pad them with zeros."
-        ) from None
+    array = rectangular(values, role)
     if array.dtype.kind in "biu" or not array.size:
         return array.astype(np.uint64 if array.dtype == np.uint64 else np.int64, copy=False)
     # NumPy turns a list that mixes large and negative integers into floats.

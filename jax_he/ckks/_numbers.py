@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._errors import MismatchError, OperandTypeError, RangeError
+from jax_he._errors import OperandTypeError, RangeError
 from jax_he._ring import integers
 from jax_he._ring.batched import Batched
 from jax_he._ring.integer_array import IntegerArray
+from jax_he._ring.integers import rectangular
 from jax_he._runtime.mechanism import run
 from jax_he._runtime.words import Array, bitcast, is_traced
 from jax_he.ckks._ops import floats
@@ -62,12 +63,7 @@ def _as_array(values: Any, role: str) -> np.ndarray:
         raise OperandTypeError(f"{role} have masked entries. Replace them with .filled(0).")
     if any(isinstance(item, Batched) for item in _items(values)):
         raise OperandTypeError(f"{role} must be clear numbers, but are {reprlib.repr(values)}.")
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise MismatchError(
-            f"{role} have rows of different lengths. Pad them with zeros."
-        ) from None
+    array = rectangular(values, role)
     if array.dtype.kind in "biufc" or jnp.issubdtype(array.dtype, jnp.floating):
         return array
     for item in array.astype(object).flat:
