@@ -127,18 +127,21 @@ def train(model: Any, data: Data, epochs: float) -> Any:
     return jax.tree.unflatten(structure, weights)
 
 
-def trained(name: str, data: Data, epochs: float, saved: Path | None = None) -> Any:
-    """Takes the weights from a file if it exists, and otherwise writes them there."""
-    model = MODELS[name]()
+def kept(model: Any, make: Callable[[Any], Any], saved: Path | None) -> Any:
+    """Takes the weights from a file if it exists. Otherwise it makes them, and writes them there."""
     if saved and saved.exists():
         weights, (own, structure) = he.load(saved), jax.tree.flatten(model)
         if jax.tree.map(np.shape, weights) != [x.shape for x in own]:
             raise SystemExit(f"{saved} holds the weights of another model.")
         return jax.tree.unflatten(structure, weights)
-    model = train(model, data, epochs)
+    model = make(model)
     if saved:
         he.save(saved, jax.tree.leaves(model))
     return model
+
+
+def trained(name: str, data: Data, epochs: float, saved: Path | None = None) -> Any:
+    return kept(MODELS[name](), lambda model: train(model, data, epochs), saved)
 
 
 def predict(model: Any, image: jax.Array) -> jax.Array:
@@ -160,9 +163,18 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def served(program: he.Program, inputs: Any) -> tuple[float, Any]:
+    """The server's seconds for one query, once it has answered a first, and the result."""
+    client = he.Client(program.spec)
+    query = jax.block_until_ready(client.encrypt(*inputs))
+    seconds, _ = timed(program, query, client.keys)
+    print(f"First call  {seconds:.1f} s, with encoding the weights and XLA's compiling")
+    seconds, reply = timed(program, query, client.keys)
+    return seconds, client.decrypt(reply)
+
+
 def encrypted_logits(program: he.Program, images: np.ndarray) -> np.ndarray:
     client, batch = he.Client(program.spec), program.spec.batch
-    print(f"Keys        {len(he.dumps(client.keys)) / 1e6:.0f} MB to send")
     size = batch or 1
     parts = [images[i : i + size] if batch else images[i] for i in range(0, len(images), size)]
     seconds, _ = timed(program, client.encrypt(parts[0]), client.keys)
@@ -174,6 +186,27 @@ def encrypted_logits(program: he.Program, images: np.ndarray) -> np.ndarray:
         logits.append(client.decrypt(reply))
     print(f"Server      {1e3 * total / len(images):.4g} ms for each image")
     return np.reshape(np.concatenate(logits), (-1, CLASSES))
+
+
+def compare(
+    program: he.Program, images: np.ndarray, labels: np.ndarray, expected: Any, simulate: bool
+) -> None:
+    """Prints how the program does beside the float model, whose logits are `expected`."""
+    if not simulate:
+        logits = encrypted_logits(program, images)
+    elif program.spec.batch:
+        logits = program.simulate(images)
+    else:
+        logits = np.stack([*map(program.simulate, images)])
+    accuracies = (np.mean(x.argmax(1) == labels) for x in (expected, logits))
+    kind = "simulated" if simulate else "encrypted"
+    print(
+        "Accuracy    {:.2%} in floats, {:.2%}".format(*accuracies), kind, f"on {len(labels)} images"
+    )
+    print(f"Same class  for {np.sum(logits.argmax(1) == expected.argmax(1))} of them")
+    print(
+        f"Error       {abs(logits - expected).max() / abs(expected).max():.1e} of the largest logit"
+    )
 
 
 def main() -> None:
@@ -198,21 +231,7 @@ def main() -> None:
     start = time.perf_counter()
     program = compiled(model, known, batch if batch > 1 else None)
     print(f"{program}\n\nCompiled    in {time.perf_counter() - start:.1f} s")
-    if not options.simulate:
-        logits = encrypted_logits(program, images)
-    else:
-        logits = (
-            program.simulate(images) if batch > 1 else np.stack([*map(program.simulate, images)])
-        )
-    expected = float_logits(model, images)
-    accuracies = (np.mean(x.argmax(1) == labels) for x in (expected, logits))
-    kind = "simulated" if options.simulate else "encrypted"
-    print(
-        "Accuracy    {:.2%} in floats, {:.2%}".format(*accuracies), kind, f"on {len(labels)} images"
-    )
-    print(
-        f"Error       {abs(logits - expected).max() / abs(expected).max():.1e} of the largest logit"
-    )
+    compare(program, images, labels, float_logits(model, images), options.simulate)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ declares a `Kind` for each while it is imported, and refuses a primitive by `rai
 from jax_he._compile import kinds  # noqa: F401
 from jax_he._compile.client import Client
 from jax_he._compile.compiler import compile
-from jax_he._compile.graph import CompileError
 from jax_he._compile.messages import Keys, Query, Reply
+from jax_he._compile.nodes import CompileError
 from jax_he._compile.private import Private
 from jax_he._compile.program import Program
 from jax_he._compile.spec import Spec

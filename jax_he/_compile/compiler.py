@@ -10,8 +10,9 @@ import jax
 from tqdm.auto import tqdm
 
 from jax_he._compile import integers, reals
-from jax_he._compile.graph import CompileError, Graph, Value, trace
+from jax_he._compile.graph import Graph, trace
 from jax_he._compile.kinds import MAX_BATCH
+from jax_he._compile.nodes import CompileError, Value
 from jax_he._compile.private import Private
 from jax_he._compile.program import Program
 from jax_he._compile.seam import Options

@@ -1,7 +1,6 @@
 """A function as a flat list of the primitives that depend on its private arguments."""
 
-import dataclasses
-import math
+import contextlib
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,11 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_he._compile import sites
+from jax_he._compile import loops, sites
+from jax_he._compile.nodes import CompileError, Loop, Node, Operand, Value, live, refusal
 from jax_he._compile.private import Private
 from jax_he._compile.sites import Site
-from jax_he._errors import ParameterError
-from jax_he._runtime.tracing import Literal, Primitive
+from jax_he._runtime.tracing import Literal
 
 MAX_NODES = 200_000
 
@@ -22,52 +21,6 @@ _CALLS |= {"remat", "remat2", "checkpoint", "custom_vmap_call"}
 _IDENTITIES = {"copy", "copy_p", "stop_gradient", "optimization_barrier", "name", "device_put"}
 _IDENTITIES |= {"sharding_constraint"}
 _BRANCHING = "Compute both sides and blend them, and give each loop a clear length"
-
-
-class CompileError(ParameterError):
-    """A function cannot be compiled. The message has its source line, and what to do."""
-
-
-def refusal(site: Site, problem: str, remedy: str) -> CompileError:
-    return CompileError(f"{problem}. {remedy}.\n  at {site.quoted()}")
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Value:
-    """An array that depends on a private argument. It compares by identity."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-# A clear operand has been computed.
-Operand = Value | np.ndarray
-
-
-class Node(NamedTuple):
-    """One primitive, of which at least one operand is a `Value`."""
-
-    primitive: Primitive
-    params: dict[str, Any]
-    operands: tuple[Operand, ...]
-    results: tuple[Value, ...]
-    site: Site
-
-    @property
-    def name(self) -> str:
-        return self.primitive.name
-
-    def apply(self, *operands: Any, **changed: Any) -> list[Any]:
-        """Runs the primitive on clear arrays."""
-        results = self.primitive.bind(*operands, **self.params | changed)
-        return results if self.primitive.multiple_results else [results]
-
-    def refusal(self, remedy: str, problem: str | None = None) -> CompileError:
-        return refusal(self.site, problem or f"{self.name} cannot run on private values", remedy)
 
 
 class Graph(NamedTuple):
@@ -84,8 +37,13 @@ class Graph(NamedTuple):
         return all(x.dtype.kind in "biu" for x in (*self.inputs, *self.outputs))
 
 
+def _known(operands: Sequence[Any]) -> list[Operand]:
+    return [x if isinstance(x, Value) else np.asarray(x) for x in operands]
+
+
 class _Flattening:
-    def __init__(self) -> None:
+    def __init__(self, keeps_loops: bool = False) -> None:
+        self._keeps_loops = keeps_loops
         self.nodes: list[Node] = []
         self._known: dict[Any, tuple[Value, ...]] = {}
         self._steps = 0
@@ -133,8 +91,7 @@ class _Flattening:
         if not equation.outvars:  # such as jax.debug.print
             return []
         results = tuple(Value(x.aval.shape, x.aval.dtype) for x in equation.outvars)
-        known = tuple(x if isinstance(x, Value) else np.asarray(x) for x in operands)
-        return self._recorded(Node(primitive, params, known, results, site))
+        return self._recorded(Node(primitive, params, tuple(_known(operands)), results, site))
 
     def _recorded(self, node: Node) -> tuple[Value, ...]:
         """A large clear operand is not compared, so its node counts as new."""
@@ -154,6 +111,39 @@ class _Flattening:
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
         return self.call(jax.make_jaxpr(function)(*types), operands, site, True)[0]
 
+    def _loop(
+        self, equation: Any, operands: list[Any], start: int, carried: int, site: Site, fixed: bool
+    ) -> list[Any] | None:
+        """The results of a scan as one node, if it can be one and should."""
+        body, length = equation.params["jaxpr"], equation.params["length"]
+        inputs = [Value(x.shape, x.dtype) for x in body.in_avals]
+        is_known = [i < start and not isinstance(x, Value) for i, x in enumerate(operands)]
+        inner, found = _Flattening(), None
+        # A body that branches on its counter, or holds PRNG keys, can only be followed round by round.
+        with contextlib.suppress(CompileError, TypeError):
+            given = [
+                x if known else y for x, y, known in zip(operands, inputs, is_known, strict=True)
+            ]
+            outputs = _known(inner.call(body, given, site, fixed))
+            inputs, operands = (
+                [x for x, known in zip(own, is_known, strict=True) if not known]
+                for own in (inputs, operands)
+            )
+            whole = Loop(length, start - sum(is_known), carried, inputs, inner.nodes, outputs)
+            found = loops.kept(whole, operands)
+        if not found:
+            return None
+        loop, operands, results = found
+        own = [
+            Value(x.aval.shape, x.aval.dtype) if known is None else known
+            for x, known in zip(equation.outvars, results, strict=True)
+        ]
+        values = tuple(x for x in own if isinstance(x, Value))
+        self.nodes.append(
+            Node(equation.primitive, {"loop": loop}, tuple(_known(operands)), values, site)
+        )
+        return own
+
     def _scan(self, equation: Any, operands: list[Any], site: Site, fixed: bool) -> list[Any]:
         params = equation.params
         body, length = params["jaxpr"], params["length"]
@@ -163,6 +153,9 @@ class _Flattening:
         pairs = zip(equation.outvars, body.out_avals, strict=True)
         carried = sum(x.aval.shape == inner.shape for x, inner in pairs)
         start = len(operands) - stacked - carried
+        if self._keeps_loops and length > 1 and not params["reverse"]:
+            if results := self._loop(equation, operands, start, carried, site, fixed):
+                return results
         constants, carry = operands[:start], operands[start : start + carried]
         rows = {}
         for i in range(length)[:: -1 if params["reverse"] else 1]:
@@ -194,15 +187,6 @@ class _Flattening:
         raise refusal(site, f"A loop has over {MAX_NODES} rounds", "Check its condition")
 
 
-def _live(nodes: list[Node], outputs: list[Operand]) -> list[Node]:
-    needed, kept = {x for x in outputs if isinstance(x, Value)}, []
-    for node in reversed(nodes):
-        if needed.intersection(node.results):
-            needed.update(x for x in node.operands if isinstance(x, Value))
-            kept.append(node)
-    return kept[::-1]
-
-
 def trace(fn: Callable[..., Any], arguments: tuple[Any, ...]) -> Graph:
     """Under the x64 flag of the moment. Clear arguments reach `fn` as they were given."""
     leaves, tree = jax.tree.flatten(arguments)
@@ -224,8 +208,7 @@ def trace(fn: Callable[..., Any], arguments: tuple[Any, ...]) -> Graph:
             "Python or NumPy asks for a value that is only known under encryption",
             "Write the function as for jax.jit: with jax.numpy, and jnp.where in place of `if`",
         ) from error
-    flattening = _Flattening()
-    results = flattening.call(jaxpr, inputs, sites.UNKNOWN, False)
-    outputs = [x if isinstance(x, Value) else np.asarray(x) for x in results]
+    flattening = _Flattening(keeps_loops=any(x.dtype.kind not in "biu" for x in inputs))
+    outputs = _known(flattening.call(jaxpr, inputs, sites.UNKNOWN, False))
     structure = jax.tree.unflatten(jax.tree.structure(shapes), range(len(outputs)))
-    return Graph(privates, inputs, _live(flattening.nodes, outputs), outputs, structure)
+    return Graph(privates, inputs, live(flattening.nodes, outputs), outputs, structure)

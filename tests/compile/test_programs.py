@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jax_he as he
 from jax_he import ckks, testing
-from jax_he._compile.reals import circuit, kinds, layouts
+from jax_he._compile.reals import choice, circuit, kinds, layouts
 
 
 def uniform(*shape, seed=0):
@@ -178,10 +178,7 @@ def test_pytrees_a_bias_array_and_three_axes():
 
 
 def with_lanes(monkeypatch, lanes):
-    def layout(program, hints, params, batch):
-        return layouts._layout(program, hints, params, lanes, batch)
-
-    monkeypatch.setattr(layouts, "cheapest", layout)
+    monkeypatch.setattr(choice, "lane_counts", lambda *_: [lanes])
 
 
 def convolutions(x):
@@ -202,7 +199,7 @@ def test_convolutions_in_each_layout(lanes, monkeypatch):
 def test_examples_in_slots_in_pieces_and_one_escape(monkeypatch):
     """The memory limits are so small that groups, and a polynomial's operands, run in turn."""
     with_lanes(monkeypatch, 64)
-    monkeypatch.setattr(circuit, "_WORKING_BYTES", 1)
+    monkeypatch.setattr(circuit, "_WORKING_SHARE", 0)
     monkeypatch.setattr(layouts.Layout, "pieces", lambda *_: 2)
 
     def fn(x):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jax_he import bfv
-from jax_he._compile.graph import Graph, refusal
+from jax_he._compile.graph import Graph
 from jax_he._compile.integers import steps
 from jax_he._compile.integers.affine import Register
 from jax_he._compile.integers.circuit import IntegerCircuit
@@ -20,6 +20,7 @@ from jax_he._compile.integers.emission import emit
 from jax_he._compile.integers.layout import Layout
 from jax_he._compile.integers.rules import Registers, registers_of
 from jax_he._compile.integers.steps import Channel
+from jax_he._compile.nodes import refusal
 from jax_he._compile.seam import Circuit, Options, Progress
 from jax_he._compile.sites import UNKNOWN
 from jax_he._errors import ParameterError, PlanError

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from jax_he._compile.graph import Node
 from jax_he._compile.integers.affine import Affine, Builder, Shape, exact
+from jax_he._compile.nodes import Node
 
 # The most values of a lookup, which then takes a depth of 16.
 MAX_DOMAIN = 1 << 16

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from jax_he._compile.graph import refusal
 from jax_he._compile.integers import diagonals
 from jax_he._compile.integers.affine import Affine, Register
 from jax_he._compile.integers.diagonals import Entries
 from jax_he._compile.integers.layout import Layout, Places
 from jax_he._compile.integers.rules import Registers
 from jax_he._compile.integers.steps import Channel, Step
+from jax_he._compile.nodes import refusal
 
 # The most numbers of one step: 2 GiB, and as much again for each prime once they are encoded.
 _MAX_NUMBERS = 1 << 28

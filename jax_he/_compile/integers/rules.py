@@ -10,10 +10,11 @@ import jax
 import numpy as np
 import scipy
 
-from jax_he._compile.graph import Graph, Node, Value
+from jax_he._compile.graph import Graph
 from jax_he._compile.integers import elementwise
 from jax_he._compile.integers.affine import Affine, Register, weighing
 from jax_he._compile.integers.elementwise import Elementwise, Item, Table
+from jax_he._compile.nodes import Node, Value
 from jax_he._tracing.views import VIEWS
 
 # The most entries of a matrix that is written out in full.

@@ -11,6 +11,8 @@ from jax_he._compile.sites import Site
 
 NO_ANCHOR = -1
 ANCHOR_BITS = 32
+# A sum that is so much smaller than its terms is taken for the zero that float64 did not quite give.
+_CANCELLED = 2.0**-40
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -70,16 +72,21 @@ class Affine:
     def scaled(self, factors: Any, offsets: Any = 0) -> Self:
         """`factors * self + offsets`, element by element."""
         factors = np.broadcast_to(factors, self.size).astype(float)
-        diagonal = scipy.sparse.diags_array(factors, format="csr")
-        terms = {key: diagonal @ matrix for key, matrix in self.terms.items() if factors.any()}
+        terms = {key: matrix.copy() for key, matrix in self.terms.items() if factors.any()}
+        for matrix in terms.values():
+            matrix.data *= np.repeat(factors, np.diff(matrix.indptr))
+            matrix.eliminate_zeros()
         return type(self)(terms, factors * self.bias + offsets, self.anchors, self.site)
 
     def __add__(self, other: Self) -> Self:
         terms = self.terms | other.terms
-        terms |= {
-            key: self.terms[key] + other.terms[key] for key in self.terms.keys() & other.terms
-        }
-        anchors = np.where(self.anchors == NO_ANCHOR, other.anchors, self.anchors)
+        for key in self.terms.keys() & other.terms:
+            total = self.terms[key] + other.terms[key]
+            terms[key] = total.multiply(abs(total) > _CANCELLED * abs(self.terms[key])).tocsr()
+        terms = {key: matrix for key, matrix in terms.items() if matrix.nnz}
+        # The side with more weights has more to lose from a poor layout.
+        first, second = sorted([self, other], key=lambda x: -sum(y.nnz for y in x.terms.values()))
+        anchors = np.where(first.anchors == NO_ANCHOR, second.anchors, first.anchors)
         return type(self)(terms, self.bias + other.bias, anchors, self.site or other.site)
 
     def __sub__(self, other: Self) -> Self:
@@ -96,6 +103,14 @@ class Affine:
         anchors[rows[anchored][::-1]] = self.anchors[columns[anchored][::-1]]
         terms = {key: matrix @ term for key, term in self.terms.items()}
         return type(self)(terms, matrix @ self.bias, anchors, site)
+
+    def order(self) -> np.ndarray | None:
+        """Indices that make it diagonal, if it has each element of one register once."""
+        matrix, *others = self.terms.values()
+        if others or matrix.shape[1] != self.size or (np.diff(matrix.indptr) != 1).any():
+            return None
+        order = np.argsort(matrix.indices)
+        return order if (matrix.indices[order] == np.arange(self.size)).all() else None
 
     def diagonal(self) -> tuple[int, np.ndarray] | None:
         """The register and the factors, if each element depends only on its own in one register."""

@@ -33,8 +33,17 @@ def in_slots(placement: Placement, values: np.ndarray, slots: int) -> np.ndarray
     groups, lanes, _ = values.shape
     runs = np.zeros((groups, placement.ciphertexts * placement.period, lanes))
     runs[:, placement.index] = values.swapaxes(1, 2)
-    one = runs.reshape(groups, placement.ciphertexts, placement.period * lanes)
+    if placement.shifts:
+        runs = np.concatenate([np.roll(runs, -shift, 1) for shift in placement.shifts], 1)
+    one = runs.reshape(groups, placement.ciphertexts, -1)
     return np.tile(one, slots // one.shape[-1])
+
+
+@functools.lru_cache(maxsize=16)
+def reply_parameters(params: ckks.Parameters) -> ckks.Parameters:
+    """Of the public key that re-randomises a reply. One prime more divides its noise away."""
+    moduli = params.moduli[: params._least_level + 1]
+    return dataclasses.replace(params, moduli=moduli, special_moduli=(), bootstrap_moduli=())
 
 
 def require_shape(x: Any, params: ckks.Parameters, shape: tuple[int, ...], level: int) -> None:
@@ -58,6 +67,7 @@ class RealCodec(Codec):
     groups: int
     rotations: list[int]
     relinearizes: bool
+    conjugates: bool
     inputs: list[Placement]
     units: np.ndarray  # [inputs, 2]: an input is `[0] * register + [1]`
     result: Placement
@@ -79,8 +89,16 @@ class RealCodec(Codec):
 
     def generate_keys(self) -> tuple[Any, Any]:
         sk = ckks.secret_key(self.params)
-        keys = ckks.evaluation_keys(sk, self.rotations, relinearization=self.relinearizes)
-        return sk, (ckks.public_key(sk), keys)
+        keys = ckks.evaluation_keys(
+            sk,
+            self.rotations,
+            conjugation=self.conjugates,
+            bootstrap=bool(self.params.bootstrap_moduli),
+            relinearization=self.relinearizes,
+        )
+        low = reply_parameters(self.params)
+        own = sk._replace(params=low, _words=sk._words[: len(low.moduli)])
+        return sk, (ckks.public_key(own), keys)
 
     def normalised(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         pairs = zip(inputs, self.units, strict=True)
@@ -111,4 +129,4 @@ class RealCodec(Codec):
         values = values.reshape(-1, *values.shape[2:])[:count]
         if self.is_guarded:
             require_guards(values[:, -1, 0])
-        return self.split(values[:, *np.divmod(*self.result)])
+        return self.split(values[:, *np.divmod(self.result.index, self.result.period)])

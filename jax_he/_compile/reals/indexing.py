@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_he._compile.graph import Node, Value
+from jax_he._compile.nodes import Node, Value
 from jax_he._compile.reals.affine import Affine
 from jax_he._compile.reals.samples import apply_widely
 
@@ -79,7 +79,7 @@ def probed(node: Node, data: list[Affine]) -> Affine:
         for place in places:
             size, shape = operands[place].size, operands[place].shape
             operands[place], vector = vector[:size].reshape(shape), vector[size:]
-        return apply_widely(node, operands)[0].ravel()
+        return apply_widely(node, *operands)[0].ravel()
 
     matrix = np.asarray(jax.jit(jax.vmap(effect))(np.eye(whole.size))).T
     rows, columns = matrix.nonzero()
@@ -97,11 +97,6 @@ def _grouped(shape: Sequence[int], first: Sequence[int], last: Sequence[int]) ->
     groups = first, [i for i in range(len(shape)) if i not in (*first, *last)], last
     sizes = [math.prod(shape[i] for i in group) for group in groups]
     return numbered(shape).transpose([i for group in groups for i in group]).reshape(sizes)
-
-
-def _sum(node: Node) -> Terms:
-    left = _grouped(node.operands[0].shape, (), node.params["axes"])[0]
-    return _terms(node, np.arange(len(left))[:, None], left, 0)
 
 
 def _dot(node: Node) -> Terms:
@@ -129,11 +124,18 @@ def _windows(*axes: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
     return under[:, order], order
 
 
-def _pool(node: Node) -> Terms:
+def windows(node: Node) -> np.ndarray:
+    """For each element of a reduction's result, those of its operand, or -1 for padding."""
+    if "axes" in node.params:
+        return _grouped(node.operands[0].shape, (), node.params["axes"])[0]
     names = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
     _require_few(node, node.results[0].size * math.prod(node.params[names[0]]))
     shapes = node.operands[0].shape, node.results[0].shape
-    under, _ = _windows(*shapes, *(node.params[name] for name in names))
+    return _windows(*shapes, *(node.params[name] for name in names))[0]
+
+
+def _sum(node: Node) -> Terms:
+    under = windows(node)
     return _terms(node, np.arange(len(under))[:, None], under, 0, under >= 0)
 
 
@@ -159,7 +161,7 @@ def _convolution(node: Node) -> Terms:
 
 CONTRACTIONS = {
     "reduce_sum": _sum,
-    "reduce_window_sum": _pool,
+    "reduce_window_sum": _sum,
     "dot_general": _dot,
     "conv_general_dilated": _convolution,
 }

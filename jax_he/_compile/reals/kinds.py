@@ -1,5 +1,6 @@
 """Float programs in files: steps as plain arrays. Diagonals are encoded again at first use."""
 
+import typing
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,33 @@ import scipy
 
 from jax_he import ckks
 from jax_he._compile.kinds import MAX_BATCH
+from jax_he._compile.loops import MAX_ROUNDS
 from jax_he._compile.reals import steps
+from jax_he._compile.reals.choice import MOST_BYTES
 from jax_he._compile.reals.circuit import RealCircuit, codec_of
 from jax_he._compile.reals.codec import RealCodec
-from jax_he._compile.reals.layouts import MOST_BYTES, Layout
+from jax_he._compile.reals.layouts import Layout
+from jax_he._compile.reals.placements import Planning, in_rows
 from jax_he._compile.reals.schedules import Placement, bits_of
-from jax_he._compile.reals.steps import Input, Linear, Polynomial, Product, Step
+from jax_he._compile.reals.steps import (
+    Bootstrap,
+    Carry,
+    Input,
+    Item,
+    Linear,
+    Next,
+    Polynomial,
+    Product,
+    Stack,
+    Step,
+)
 from jax_he._files.fields import Fields
 from jax_he._files.kinds import Kind, declare
+from jax_he.ckks._bootstrapping.recipe import LARGEST_BOUND
 from jax_he.ckks._fitting import MAX_DEGREE
 from jax_he.ckks._ops.floats import LARGEST
 
-_KINDS = {Input: "input", Linear: "linear", Product: "product", Polynomial: "polynomial"}
+_KINDS = {kind.__name__.lower(): kind for kind in typing.get_args(Step)}
 
 
 def _vector(fields: Fields, name: str, dtype: type, limit: float = LARGEST) -> np.ndarray:
@@ -41,7 +57,8 @@ def _records(fields: Fields, name: str) -> list[Fields]:
 
 
 def _write_placement(placement: Placement) -> dict[str, Any]:
-    return {"index": placement.index.astype(np.int64), "period": placement.period}
+    index, period, shifts = placement
+    return {"index": index.astype(np.int64), "period": period, "shifts": list(shifts)}
 
 
 def _read_placement(fields: Fields, positions: int) -> Placement:
@@ -50,7 +67,10 @@ def _read_placement(fields: Fields, positions: int) -> Placement:
     fields.require(len(np.unique(index)) == len(index) > 0, "puts two elements in one place")
     used = np.unique(index // period)
     fields.require((used == np.arange(len(used))).all(), "leaves a ciphertext empty")
-    return Placement(index, period)
+    shifts = _integers(fields, "shifts", range(period))
+    fits = len(used) == 1 and len(shifts) * period in bits_of(2 * positions - 1)
+    fields.require(not shifts or (fits and shifts == sorted(shifts)), "has bad 'shifts'")
+    return Placement(index, period, tuple(shifts))
 
 
 def _write_codec(codec: RealCodec) -> dict[str, Any]:
@@ -77,7 +97,8 @@ def _read_codec(fields: Fields) -> RealCodec:
         params=params,
         lanes=lanes,
         groups=fields.integer("groups", range(1, MAX_BATCH + 1)),
-        rotations=_integers(fields, "rotations", powers[:-1]),
+        rotations=_integers(fields, "rotations", range(1, params.slots)),
+        conjugates=fields.value("conjugates", bool),
         relinearizes=fields.value("relinearizes", bool),
         inputs=inputs,
         units=units.reshape(-1, 2),
@@ -89,13 +110,13 @@ def _read_codec(fields: Fields) -> RealCodec:
 
 
 def _write_step(step: Step, placement: Placement, level: int) -> dict[str, Any]:
-    fields = {"kind": _KINDS[type(step)], "sources": list(step.sources), "level": level}
+    fields = {"kind": type(step).__name__.lower(), "sources": list(step.sources), "level": level}
     if isinstance(step, Linear):
         starts, columns = (x.astype(np.int32) for x in (step.matrix.indptr, step.matrix.indices))
         fields |= {"starts": starts, "columns": columns}
         fields |= {"weights": step.matrix.data, "bias": step.bias}
-    elif isinstance(step, Polynomial):
-        fields |= {"coefficients": step.coefficients, "guard": step.guard}
+    elif not isinstance(step, Input):
+        fields = vars(step) | fields
     return fields | _write_placement(placement)
 
 
@@ -116,27 +137,68 @@ def _read_linear(fields: Fields, sources: tuple[int, ...], shape: tuple[int, int
 
 
 def _read_step(fields: Fields, earlier: list[Placement], own: Placement, is_input: bool) -> Step:
-    kind = fields.value("kind", str)
+    kind = _KINDS.get(fields.value("kind", str))
     sources = tuple(_integers(fields, "sources", range(len(earlier))))
-    fields.require((kind == "input") == is_input == (not sources), "has an input out of place")
-    if is_input:
-        return Input(len(own.index))
-    if kind == "linear":
+    fields.require((kind is Input) == is_input, "has an input out of place")
+    if kind is Linear:
         fields.require(len(set(sources)) == len(sources), "reads a register twice")
         columns = sum(len(earlier[k].index) for k in sources)
         return _read_linear(fields, sources, (len(own.index), columns))
-    fields.require(
-        (kind, len(sources)) in (("product", 2), ("polynomial", 1)), "is of no known kind"
+    count = 0 if is_input else 2 if kind is Product else 1
+    fields.require(kind and len(sources) == count, "is of no known kind")
+    if kind is Polynomial:
+        series = _vector(fields, "coefficients", np.float64)
+        fields.require(2 <= len(series) <= MAX_DEGREE + 1 and series[-1], "has a malformed series")
+        least = (len(series) - 1).bit_length() - 1
+        return Polynomial(sources, series, fields.integer("guard", (0, *range(least, 16))))
+    if kind is Bootstrap:
+        fields.require(
+            1 <= (bound := fields.value("bound", float)) <= LARGEST_BOUND, "has a bad bound"
+        )
+        return Bootstrap(sources, bound)
+    if kind is Carry:
+        return Carry(sources, fields.integer("length", range(1, MAX_ROUNDS + 1)))
+    if kind is Next:
+        return Next(sources, fields.integer("kept", range(128)))
+    assert kind
+    return Input(len(own.index)) if is_input else kind(sources)
+
+
+def _are_alike(first: Placement, second: Placement, rows: int = 1) -> bool:
+    """Whether the first holds so many of the second."""
+    if len(first.index) != rows * len(second.index) or first.shifts or second.shifts:
+        return False
+    return first.period == second.period and np.array_equal(
+        first.index, in_rows(second, rows).index
     )
-    for other in (earlier[k] for k in sources):
-        is_alike = other.period == own.period and np.array_equal(other.index, own.index)
-        fields.require(is_alike, "is not placed as its operands are")
-    if kind == "product":
-        return Product(sources)
-    series = _vector(fields, "coefficients", np.float64)
-    fields.require(2 <= len(series) <= MAX_DEGREE + 1 and series[-1], "has a malformed series")
-    least = (len(series) - 1).bit_length() - 1
-    return Polynomial(sources, series, fields.integer("guard", (0, *range(least, 16))))
+
+
+def _require_structure(fields: Fields, program: list[Step], placements: list[Placement]) -> None:
+    """Loops are whole, each step reads only what exists when it runs, and its places fit."""
+    ends = [type(step) for step in program if isinstance(step, Carry | Next)]
+    fields.require(ends == [Carry, Next] * (len(ends) // 2), "has a loop that is not closed")
+    loops, rounds = steps.loops(program), steps.repeats(program)
+    inside = {k: start for start, end in loops.items() for k in range(start, end)}
+    for i, (step, own) in enumerate(zip(program, placements, strict=True)):
+        scope = inside.get(i - 1 if isinstance(step, Carry | Next) else i)
+        fields.require(
+            isinstance(step, Input) or not own.shifts, "has shifts that are not an input's"
+        )
+        for k in step.sources:
+            if isinstance(step, Item):
+                fits = i in inside and k not in inside and _are_alike(placements[k], own, rounds[i])
+            elif isinstance(step, Stack):
+                fits = i not in inside and k in inside and _are_alike(own, placements[k], rounds[k])
+            else:
+                is_placed = isinstance(step, Linear) or _are_alike(own, placements[k])
+                fits = is_placed and inside.get(k) in (None, scope)
+            fields.require(fits, "has a step that does not fit its operands")
+    before, after = steps.depths_left(program)
+    for start, end in loops.items():
+        is_closed = _are_alike(placements[start], placements[end])
+        fields.require(
+            is_closed and max(after[start], after[end]) <= before[end], "has a bad carry"
+        )
 
 
 def _write_circuit(circuit: RealCircuit) -> dict[str, Any]:
@@ -156,8 +218,16 @@ def _read_circuit(fields: Fields) -> RealCircuit:
         placements.append(own)
         levels.append(record.integer("level", range(len(params.moduli) + 1)))
         record.require_all_taken()
-    layout = Layout(program, params, codec.lanes, codec.groups, placements)
     fields.require(isinstance(program[-1], Linear), "does not end with a linear step")
+    _require_structure(fields, program, placements)
+    can_bootstrap = params.bootstrap_moduli or not any(type(x) is Bootstrap for x in program)
+    fields.require(can_bootstrap, "bootstraps with parameters that cannot")
+    planning = Planning(program)
+    for i, step in enumerate(program if codec.lanes < params.slots else ()):
+        if isinstance(step, Linear):
+            planner = planning.planner(i, [placements[k] for k in step.sources])
+            planning.plans[i] = planner.plan(placements[i])
+    layout = Layout(program, params, codec.lanes, codec.groups, placements, planning.plans)
     fields.require(levels == layout.levels, "has levels that its steps cannot run at")
     in_order = all((x.index == np.arange(len(x.index))).all() for x in placements)
     fields.require(layout.is_packed or in_order, "has elements out of order")

@@ -1,39 +1,35 @@
-"""Places examples and elements in slots.
+"""A program with its parameters and the places of its examples and elements, and what that costs.
 
 With one lane, an example is packed into few ciphertexts. With a lane for every slot, each element
 has a ciphertext, and a linear step is `matrix @ ciphertexts`, with no rotation. Between the two,
-several examples share the diagonals of a packed one. A batch takes whichever is estimated fastest.
+several examples share the diagonals of a packed one.
 """
 
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from jax_he import ckks
-from jax_he._compile.graph import refusal
-from jax_he._compile.reals import steps
-from jax_he._compile.reals.registers import Hint
-from jax_he._compile.reals.schedules import Entries, Placement, Schedule, bits_of, power_of_two
-from jax_he._compile.reals.steps import Input, Linear, Polynomial, Step
+from jax_he._compile.reals import costs, steps
+from jax_he._compile.reals.plans import Plan
+from jax_he._compile.reals.schedules import Placement, bits_of, power_of_two, sum_stages
+from jax_he._compile.reals.steps import Bootstrap, Check, Input, Linear, Polynomial, Product, Step
 
 GIB = 1 << 30
-# A layout is refused above the first, and above the second is taken only if all others are too.
-MOST_BYTES, _ROOMY_BYTES = 64 * GIB, 24 * GIB
 _POLYNOMIAL_BYTES = 6 * GIB
-# In key switches: sending or moving a ciphertext, and one weight of `matrix @ ciphertexts`.
+# In key switches: moving a ciphertext, one weight of `matrix @ ciphertexts`, and a rescale.
 _CIPHERTEXT_COST, _WEIGHT_COST = 0.5, 0.002
 # A matrix with at most this many weights in a row picks its operands, and is not stored whole.
 FEW_WEIGHTS = 4
-_MOST_INTERLEAVED, _FURTHEST_INTERLEAVED = 16, 256
-
-
-def _products(step: Step) -> float:
-    if isinstance(step, Polynomial):
-        return 2 * math.sqrt(len(step.coefficients)) + step.depth
-    return step.depth
+# A diagonal is stored for a period of at least so many slots.
+LEAST_PERIOD = 8
+# So many complex bootstraps of a group run at once, and each holds so many of its top ciphertexts.
+MOST_PAIRS, _HELD_BY_BOOTSTRAP = 4, 40
+# The kernels' scratch, in ciphertexts of the top level.
+_SCRATCH = 64
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,190 +39,161 @@ class Layout:
     lanes: int
     groups: int  # of as many examples as there are lanes
     placements: list[Placement]
-    known: dict[int, Schedule] = dataclasses.field(default_factory=dict)
+    plans: dict[int, Plan]  # of the linear steps, if it is packed
 
     @property
     def is_packed(self) -> bool:
         return self.lanes < self.params.slots
 
     @functools.cached_property
+    def counts(self) -> list[int]:
+        """Of each register's ciphertexts, in a group."""
+        return [x.ciphertexts for x in self.placements]
+
+    @functools.cached_property
     def levels(self) -> list[int]:
         """At which each step takes its operands."""
-        return [self.params._least_level + left for left in steps.depths_left(self.steps)]
+        return [self.params._least_level + left for left in steps.depths_left(self.steps)[0]]
 
-    def schedule(self, i: int) -> Schedule:
-        if i not in self.known:
-            step = self.steps[i]
-            assert isinstance(step, Linear)
-            entries = Entries.of(step.matrix, [self.placements[k] for k in step.sources])
-            self.known[i] = Schedule(entries, self.placements[i])
-        return self.known[i]
+    @functools.cached_property
+    def result_levels(self) -> list[int]:
+        top = len(self.params.moduli)
+        return [
+            top if isinstance(step, Input | Bootstrap) else level - step.depth
+            for step, level in zip(self.steps, self.levels, strict=True)
+        ]
 
-    @property
+    @functools.cached_property
     def guard_period(self) -> int:
-        return max((self.placements[i].period for i in steps.guards(self.steps)), default=1)
+        return max((self.placements[i].period for i in steps.watchers(self.steps)), default=1)
 
-    @property
+    @functools.cached_property
     def rotations(self) -> list[int]:
         """In slots."""
-        found = set(bits_of(self.guard_period - 1))
-        for i, step in enumerate(self.steps):
-            if isinstance(step, Linear) and self.is_packed:
-                found |= self.schedule(i).rotations
+        found = set().union(
+            *sum_stages(bits_of(self.guard_period - 1)), *(x.rotations for x in self.plans.values())
+        )
         return [step * self.lanes for step in sorted(found)]
+
+    @property
+    def relinearizes(self) -> bool:
+        return any(isinstance(step, Product | Polynomial | Check) for step in self.steps)
+
+    @property
+    def conjugates(self) -> bool:
+        """To part two real ciphertexts that were bootstrapped as one."""
+        return any(type(x) is Bootstrap and self.counts[i] > 1 for i, x in enumerate(self.steps))
 
     def pieces(self, i: int) -> int:
         """A polynomial holds many powers at once, so it takes a large register in pieces."""
-        count, each = self.placements[i].ciphertexts, 16 * self.levels[i] * self.params.degree
-        needed = count * 2 * _products(self.steps[i]) * each / _POLYNOMIAL_BYTES
+        count, each = self.counts[i], 16 * self.levels[i] * self.params.degree
+        needed = count * 2 * costs.products(self.steps[i]) * each / _POLYNOMIAL_BYTES
         return min(power_of_two(math.ceil(needed) or 1), count)
 
-    def _demands(self, i: int) -> tuple[float, float, float]:
-        """For a group: the cost, the ciphertexts held at once, and the stored polynomials."""
-        step, count = self.steps[i], self.placements[i].ciphertexts
-        if not isinstance(step, Linear):
-            held = count * (2 + 2 * _products(step) / self.pieces(i))
-            return count * (_products(step) + _CIPHERTEXT_COST), held, 0
-        if self.is_packed:
-            own = self.schedule(i)
-            picked = 0 if own.operands is None else own.operands.size
-            held = (2 * own.inputs + picked) * len(own.babies) + 3 * count * len(own.giants)
-            return own.cost, held, math.prod(own.shape)
-        rows, columns = step.matrix.shape
-        if (most := int(np.diff(step.matrix.indptr).max())) <= FEW_WEIGHTS:
-            return rows * (most + 1) * _CIPHERTEXT_COST, columns + 2 * rows * (most + 1), 0
-        cost = rows * columns * _WEIGHT_COST + (rows + columns) * _CIPHERTEXT_COST
-        return cost, columns + 2 * rows, 4 * rows * columns / self.params.degree
+    def _row_weights(self, step: Linear) -> int:
+        """Of a matrix that takes its operands as ciphertexts."""
+        most = int(np.diff(step.matrix.indptr).max())
+        return most if most <= FEW_WEIGHTS else step.matrix.shape[1]
+
+    def time(self, i: int, level: int) -> float:
+        """Of a step at a level, for all groups and rounds, in microseconds."""
+        step, count, params = self.steps[i], self.counts[i], self.params
+        if isinstance(step, Bootstrap):
+            once = costs.of_bootstraps(self.groups, count)
+        elif isinstance(step, Product | Polynomial | Check):
+            once = costs.of_products(params, step, level, count * self.groups)
+        elif i in self.plans:
+            switches, rounds, _ = self.plans[i].cost
+            own = (switches + count * _CIPHERTEXT_COST) * self.groups
+            once = costs.switches(params, level, own, rounds + 1)
+        elif isinstance(step, Linear):
+            weights = self._row_weights(step)
+            each = _CIPHERTEXT_COST if weights <= FEW_WEIGHTS else _WEIGHT_COST
+            own = count * (weights * each + _CIPHERTEXT_COST)
+            once = costs.switches(params, level, own * self.groups, 1)
+        else:
+            moved = count * self.groups * isinstance(step, Input | steps.Item)
+            once = costs.switches(params, level, moved * _CIPHERTEXT_COST, 0)
+        return once * self._repeats[i]
 
     @functools.cached_property
-    def _totals(self) -> np.ndarray:
-        demands = np.array([self._demands(i) for i in range(len(self.steps))])
-        return demands * np.array(self.levels)[:, None]
+    def _repeats(self) -> list[int]:
+        return steps.repeats(self.steps)
 
-    @property
-    def cost(self) -> float:
-        """Stored polynomials are read once for all groups."""
-        return float(self._totals[:, 0].sum() * self.groups + self._totals[:, 2].sum() / 10)
+    @functools.cached_property
+    def times(self) -> list[float]:
+        return list(map(self.time, range(len(self.steps)), self.levels))
+
+    def _held_rows(self, i: int) -> float:
+        """Pairs of rows that a step holds at once, for a group."""
+        step, count, level = self.steps[i], self.counts[i], self.levels[i]
+        if isinstance(step, Bootstrap):
+            primes = len(self.params._chain.basis.moduli) + len(self.params.bootstrap_moduli)
+            return min(math.ceil(count / 2), MOST_PAIRS) * _HELD_BY_BOOTSTRAP * primes
+        if i in self.plans:
+            held = 0
+            for _, own in self.plans[i].parts:
+                picked = 0 if own.operands is None else own.operands.size
+                babies = (3 * own.inputs + picked) * len(own.babies)
+                held = max(held, babies + 3 * count * len(own.giants))
+            return level * held
+        if isinstance(step, Linear):
+            weights = self._row_weights(step)
+            return level * (
+                2 * count * (weights + 1) if weights <= FEW_WEIGHTS else weights + 2 * count
+            )
+        return level * count * (1 + 2 * costs.products(step) / self.pieces(i))
+
+    @functools.cached_property
+    def peaks(self) -> np.ndarray:
+        """The bytes of a group during each step: its own, and those of the live registers."""
+        rows = np.array([self._held_rows(i) for i in range(len(self.steps))], float)
+        for i, readers in enumerate(steps.readers(self.steps)):
+            last = len(rows) if isinstance(self.steps[i], Input) else max(readers, default=i)
+            rows[i : last + 1] += self.counts[i] * self.result_levels[i]
+        return rows * 16 * self.params.degree
+
+    @functools.cached_property
+    def stores(self) -> np.ndarray:
+        """The bytes of each step's encoded weights."""
+        words = np.zeros(len(self.steps))
+        for i, step in enumerate(self.steps):
+            if i in self.plans:
+                for _, own in self.plans[i].parts:
+                    period = max(own.width * self.lanes, LEAST_PERIOD)
+                    words[i] += math.prod(own.shape) * 2 * period * self.levels[i]
+                words[i] += self.counts[i] * 2 * self.params.degree * self.levels[i]  # the bias
+            elif isinstance(step, Linear):
+                words[i] = 4 * self.counts[i] * self._row_weights(step) * self.levels[i]
+        return 8 * words
 
     @property
     def working_bytes(self) -> int:
         """Of one group, at the peak."""
-        return int(self._totals[:, 1].max()) * 16 * self.params.degree
+        return int(self.peaks.max())
 
     @property
     def stored_bytes(self) -> int:
-        return int(self._totals[:, 2].sum() * 8 * self.params.degree)
+        return int(self.stores.sum())
+
+    @property
+    def key_bytes(self) -> int:
+        """On the device."""
+        params = self.params
+        top, special = len(params.moduli), len(params.special_moduli)
+        count = len(self.rotations) + self.relinearizes + self.conjugates
+        own = count * math.ceil(top / special) * (top + special) * 16 * params.degree
+        return own + (ckks.bootstrapping_bytes(params) if params.bootstrap_moduli else 0)
+
+    @property
+    def running_bytes(self) -> int:
+        """All but the keys, with one group at a time."""
+        inputs = sum(
+            n for n, step in zip(self.counts, self.steps, strict=True) if type(step) is Input
+        )
+        fresh = 16 * self.params.degree * len(self.params.moduli)
+        return self.stored_bytes + self.working_bytes + (inputs * self.groups + _SCRATCH) * fresh
 
     @property
     def bytes(self) -> int:
-        return self.working_bytes + self.stored_bytes
-
-
-def _placed(index: np.ndarray, positions: int) -> Placement:
-    """Leaves out the ciphertexts that would be empty."""
-    period = min(power_of_two(index.max() + 1), positions)
-    ciphertext = np.unique(index // period, return_inverse=True)[1]
-    return Placement(ciphertext * period + index % period, period)
-
-
-def _input_placement(shape: tuple[int, ...], positions: int) -> Placement:
-    """Axes are padded to powers of two if that is free, so that a convolution's offsets have few
-    bits."""
-    plain = _placed(np.arange(math.prod(shape)), positions)
-    if len(shape) < 2:
-        return plain
-    index = np.ravel_multi_index(tuple(np.indices(shape)), tuple(map(power_of_two, shape)))
-    padded = _placed(index.ravel(), positions)
-    is_free = (padded.period, padded.ciphertexts) == (plain.period, plain.ciphertexts)
-    return padded if is_free else plain
-
-
-def _interleavings(bases: np.ndarray, block: int, most: int) -> list[int]:
-    """Shifts at which copies of these positions miss each other, as after a stride."""
-    used = np.zeros(block, bool)
-    shifts: list[int] = []
-    for shift in range(min(block, _FURTHEST_INTERLEAVED)):
-        if len(shifts) < most and not used[moved := (bases + shift) % block].any():
-            used[moved] = True
-            shifts.append(shift)
-    return shifts
-
-
-def _shifted(schedule: Schedule, block: int) -> Schedule:
-    """With the result moved so that the offsets within a block start at 0."""
-    index, period = schedule.result
-    offsets = np.flatnonzero(np.bincount(schedule.offsets % min(block, period), minlength=1))
-    if not len(offsets):
-        return schedule
-    gaps = np.diff(offsets, prepend=offsets[-1] - min(block, period))
-    if not (first := offsets[gaps.argmax()]):
-        return schedule
-    moved = index // period * period + (index + first - min(block, period)) % period
-    return Schedule(schedule.entries, Placement(moved, period))
-
-
-def _candidates(entries: Entries, anchors: np.ndarray, positions: int) -> Iterator[Schedule]:
-    """The rows in order, or each at its anchor. Rows with one anchor go to successive blocks."""
-    yield Schedule(entries, _placed(np.arange(len(anchors)), positions))
-    places = (entries.ciphertext * entries.period.max() + entries.position)[anchors.clip(0)]
-    bases, inverse, counts = np.unique(places, return_inverse=True, return_counts=True)
-    if len(bases) == 1:
-        return
-    ranks = np.empty_like(inverse)
-    ranks[np.argsort(inverse, kind="stable")] = np.arange(len(ranks)) - np.repeat(
-        np.cumsum(counts) - counts, counts
-    )
-    whole = power_of_two(bases.max() + 1)
-    least = next(n for n in bits_of(2 * whole - 1) if len(np.unique(bases % n)) == len(bases))
-    for block in sorted({least, min(2 * least, whole)} | ({whole} if ranks.max() == 0 else set())):
-        shifts = _interleavings(bases, block, min(counts.max(), _MOST_INTERLEAVED))
-        for count in sorted({1, power_of_two(len(shifts) + 1) // 2}):
-            index = ranks // count * block + (places + np.array(shifts)[ranks % count]) % block
-            yield _shifted(Schedule(entries, _placed(index, positions)), block)
-
-
-def _layout(
-    program: Sequence[Step], hints: list[Hint], params: ckks.Parameters, lanes: int, batch: int
-) -> Layout:
-    positions, sizes = params.slots // lanes, steps.sizes(program)
-    layout = Layout(program, params, lanes, -(-batch // lanes), [])
-    # What each further ciphertext of a register would cost the steps that read it.
-    burdens = [0.0] * len(program)
-    for i, step in reversed(list(enumerate(program))):
-        for source in step.sources:
-            burdens[source] += 4 if isinstance(step, Linear) else _products(step) + burdens[i]
-    for i, (step, hint) in enumerate(zip(program, hints, strict=True)):
-        like = hint.like if isinstance(step, Input | Linear) else step.sources[0]
-        if like is not None:
-            placement = layout.placements[like]
-        elif positions == 1:
-            placement = Placement(np.arange(sizes[i]), 1)
-        elif isinstance(step, Linear):
-            assert hint.anchors is not None
-            entries = Entries.of(step.matrix, [layout.placements[k] for k in step.sources])
-            found = _candidates(entries, hint.anchors, positions)
-            best = min(found, key=lambda x: x.cost + burdens[i] * x.result.ciphertexts)
-            layout.known[i], placement = best, best.result
-        else:
-            placement = _input_placement(hint.shape, positions)
-        layout.placements.append(placement)
-    return layout
-
-
-def cheapest(
-    program: Sequence[Step], hints: list[Hint], params: ckks.Parameters, batch: int
-) -> Layout:
-    most = min(power_of_two(batch), params.slots)
-    # With fewer lanes than leave a position for every element, slots would only lie empty.
-    least = min(max(params.slots // power_of_two(4 * max(steps.sizes(program))), 1), most)
-    counts = {*bits_of(2 * most - least)} | ({params.slots} if batch > 1 else set())
-    layouts = (_layout(program, hints, params, lanes, batch) for lanes in sorted(counts))
-    best = min(layouts, key=lambda x: (max(x.bytes, _ROOMY_BYTES), x.cost))
-    if best.bytes > MOST_BYTES:
-        raise refusal(
-            hints[int(best._totals[:, 1:].sum(1).argmax())].site,
-            f"The program would take {best.bytes / GIB:.0f} GiB, and the limit is "
-            f"{MOST_BYTES // GIB}. Its largest step is below",
-            "Use smaller layers, or less depth",
-        )
-    return best
+        return self.key_bytes + self.running_bytes

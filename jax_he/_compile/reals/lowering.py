@@ -1,12 +1,15 @@
 """Turns each primitive of a graph into steps, or into part of a later one."""
 
+import functools
+
 import numpy as np
 
-from jax_he._compile.graph import Graph, Node, Operand, Value, refusal
-from jax_he._compile.reals import indexing, regions
+from jax_he._compile.graph import Graph
+from jax_he._compile.nodes import Loop, Node, Operand, Value, refusal
+from jax_he._compile.reals import indexing, regions, shifts
 from jax_he._compile.reals.affine import Affine
+from jax_he._compile.reals.loops import Loops
 from jax_he._compile.reals.regions import Region
-from jax_he._compile.reals.registers import Registers
 from jax_he._compile.reals.samples import is_float
 from jax_he._compile.seam import Progress
 
@@ -14,10 +17,9 @@ _ON_CLIENT = "Return its operand, and let the client finish after decrypting"
 _SMOOTH = "Use jnp.maximum or a smooth function such as a sigmoid, or compile integers alone"
 _REMEDIES = {
     **dict.fromkeys(["argmax", "argmin", "sort", "top_k"], _ON_CLIENT),
-    **dict.fromkeys(["reduce_max", "reduce_min"], f"{_ON_CLIENT}; that goes for softmax too"),
-    **dict.fromkeys(["reduce_window_max", "reduce_window_min"], "Use average pooling"),
     **dict.fromkeys(["eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor"], _SMOOTH),
 }
+_EXTREMES = {"reduce_max": 1, "reduce_window_max": 1, "reduce_min": -1, "reduce_window_min": -1}
 _OTHERWISE = (
     "Write it with arithmetic, matrix products, sums and smooth functions of one array, or leave "
     "it to the client"
@@ -43,38 +45,57 @@ def _check_types(node: Node) -> None:
         raise node.refusal(_ON_CLIENT, "A private float is cast to an integer")
     for x in node.operands:
         in_region = node.name in ("max", "min", "clamp", "select_n", "eq", "ne", "lt", "gt")
-        if isinstance(x, np.ndarray) and not in_region and not np.isfinite(x).all():
+        if isinstance(x, Value) or in_region:
+            continue
+        is_mask = node.name == "add" and x.size > 1  # as before a softmax
+        if not (np.isfinite(x) | (is_mask & (x == -np.inf))).all():
             raise node.refusal("Replace it", "A clear operand holds NaN or an infinity")
 
 
-class Lowering(Registers):
+class Lowering(Loops):
     """A value is held as an `Affine`, or until one is needed as a `Region`."""
 
     result_units: np.ndarray  # after `run`: an array of the result is its registers times this
 
-    def __init__(self, graph: Graph, examples: list[np.ndarray]) -> None:
+    def __init__(self, graph: Graph, examples: list[np.ndarray], progress: Progress) -> None:
         super().__init__()
-        self.graph = graph
+        self.graph, self._progress = graph, progress
         self._regions: dict[Value, Region] = {}
+        self._shifts: set[Value] = set()  # maxima that cancel
+        # A polynomial needs its operand centred, and a product is cheapest if zero stays zero.
+        elementwise = (node for node in graph.nodes if node.name in regions.ELEMENTWISE)
+        centred = {x for node in elementwise for x in node.operands if isinstance(x, Value)}
         inputs = zip(graph.inputs, graph.privates, examples, strict=True)
-        self._affines = {value: self.input(private, x) for value, private, x in inputs}
+        self._affines = {x: self.input(private, own, x in centred) for x, private, own in inputs}
 
-    def run(self, progress: Progress) -> None:
-        graph = self.graph
-        for node in graph.nodes:
-            progress(f"lowering {node.site}")
+    def _all(self, nodes: list[Node], outputs: list[Operand]) -> list[Affine]:
+        last_uses = {
+            x: i for i, node in enumerate(nodes) for x in node.operands if isinstance(x, Value)
+        }
+        kept = {x for x in outputs if isinstance(x, Value)}
+        for i, node in enumerate(nodes):
+            self._progress(f"lowering {node.site}")
             _check_types(node)
-            if node.name in regions.ELEMENTWISE and (
-                found := regions.extended(node, self._regions)
-            ):
+            if node.name == "reduce_max" and shifts.cancels(node, nodes[i + 1 :], outputs):
+                self._shifts.update(node.results)
+            if found := regions.extended(node, self._regions):
                 self._regions[node.results[0]] = found
+                kept.add(found.root)
             else:
                 self._affines.update(zip(node.results, self._lowered(node), strict=True))
+            # Each value of a convolution holds its whole matrix.
+            for x in node.operands:
+                if isinstance(x, Value) and last_uses[x] == i and x not in kept:
+                    self._affines.pop(x, None)
+        return list(map(self._affine, outputs))
+
+    def run(self) -> None:
+        graph = self.graph
+        results = self._all(graph.nodes, graph.outputs)
         site = graph.nodes[-1].site if graph.nodes else self.hints[0].site
         if any(isinstance(x, Value) and not is_float(x.dtype) for x in graph.outputs):
             problem = "A program that has floats cannot return exact integers or booleans"
             raise refusal(site, problem, f"{_ON_CLIENT}, or compile integers alone")
-        results = [self._affine(x) for x in graph.outputs]
         # Each array has its own unit, so that a large one leaves a small one its precision.
         magnitudes = np.array([self.magnitude(x) if x.size else 0 for x in results])
         largest = magnitudes.max() or 1
@@ -110,6 +131,13 @@ class Lowering(Registers):
         name = node.name
         if not any(x.size for x in node.results):
             return [Affine.constant([])] * len(node.results)
+        if loop := node.params.get("loop"):
+            operands = list(map(self._affine, node.operands))
+            return self.loop(loop, operands, node.site, functools.partial(self._body, loop))
+        if sign := _EXTREMES.get(name):
+            x, under = self._affine(node.operands[0]).scaled(sign), indexing.windows(node)
+            extremes = self.shifts if node.results[0] in self._shifts else self.maxima
+            return [extremes(x, under, node.site).scaled(sign)]
         if name in regions.ELEMENTWISE and (name != "select_n" or _has_private_choice(node)):
             return [self._elementwise(node)]
         if name in indexing.MOVES or name in indexing.PROBED:
@@ -130,12 +158,13 @@ class Lowering(Registers):
         products = self.product(x.taken(left), y.taken(right), node.site)
         return [products.mapped(size, terms.result, np.arange(len(left)), 1, node.site)]
 
-    def _positive_part(self, x: Affine, node: Node) -> Affine:
-        return self.function(lambda values: np.maximum(values, 0), x, node.site)
+    def _extreme(self, x: Affine, y: Affine, node: Node, sign: int) -> Affine:
+        """The maximum, or with a sign of -1 the minimum."""
+        return self.maximum(x.scaled(sign), y.scaled(sign), node.site).scaled(sign)
 
-    def _maximum(self, x: Affine, y: Affine, node: Node, sign: int) -> Affine:
-        """With a sign of -1, the minimum."""
-        return y + self._positive_part((x - y).scaled(sign), node).scaled(sign)
+    def _body(self, loop: Loop, inputs: list[Affine]) -> list[Affine]:
+        self._affines.update(zip(loop.inputs, inputs, strict=True))
+        return self._all(loop.nodes, loop.outputs)
 
     def _elementwise(self, node: Node) -> Affine:
         """Of two private arrays, or with an array of constants."""
@@ -158,9 +187,9 @@ class Lowering(Registers):
             case "mul":
                 return self.product(x, y, site)
             case "max" | "min":
-                return self._maximum(x, y, node, 1 if node.name == "max" else -1)
+                return self._extreme(x, y, node, 1 if node.name == "max" else -1)
             case "clamp":
-                return self._maximum(self._maximum(y, x, node, 1), rest[0], node, -1)
+                return self._extreme(self._extreme(y, x, node, 1), rest[0], node, -1)
             case "select_n":
                 return y + self.product(x, rest[0] - y, site)
         return x + y

@@ -9,13 +9,14 @@ import numpy as np
 
 from jax_he import ckks
 from jax_he._compile.reals.codec import in_slots
-from jax_he._compile.reals.layouts import FEW_WEIGHTS, Layout
-from jax_he._compile.reals.schedules import Schedule, bits_of
+from jax_he._compile.reals.layouts import FEW_WEIGHTS, LEAST_PERIOD, Layout
+from jax_he._compile.reals.plans import Plan
+from jax_he._compile.reals.schedules import Schedule, baby_stages, bits_of, sums_in
 from jax_he._compile.reals.steps import Linear
-from jax_he._ring.batched import concatenate
-from jax_he.ckks._encoding import plaintext_of
-from jax_he.ckks._ops import floats
-from jax_he.ckks._plaintext import Constants
+from jax_he._ops import ring, tags
+from jax_he._ring.batched import concatenate, stack
+from jax_he.ckks._ops import embedding, floats
+from jax_he.ckks._plaintext import Constants, NttPlaintext
 
 Ciphertext = ckks.Ciphertext
 
@@ -26,25 +27,56 @@ _CHUNK_BYTES = 1 << 26
 
 
 class Weights(NamedTuple):
-    factors: Any  # diagonals, or numbers [rows, columns or few]
+    factors: Any  # the diagonals of each part, or numbers [rows, columns or few]
     bias: Any
 
 
+def zeros(params: ckks.Parameters, shape: tuple[int, ...], level: int) -> Ciphertext:
+    """Ciphertexts that hide nothing, and that belong to no key."""
+    return Ciphertext._make(
+        ntt_form=True,
+        params=params,
+        scale=params._scales[level],
+        _words=jnp.zeros((*shape, 2, level, params.degree, 2), np.uint32),
+        _tag=jnp.zeros((*shape, *tags.SHAPE), np.uint32),
+    )
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _encoded(params: ckks.Parameters, level: int, lanes: int, words: jax.Array) -> Any:
-    """From the floats [..., width, 2] of one period."""
+def _encoded(params: ckks.Parameters, level: int, lanes: int, words: jax.Array) -> NttPlaintext:
+    """From the floats [..., width, 2] of one period.
+
+    Slots of period p are a polynomial in X^(N / 2p), whose transform has runs of N / 2p equal words.
+    Only one word of each run is kept.
+    """
     *batch, width, _ = words.shape
-    count = words.size // (2 * width)
+    count, period = words.size // (2 * width), max(width * lanes, LEAST_PERIOD)
     most = max(_CHUNK_BYTES // (8 * level * params.degree), 1)
     chunk = next(n for n in range(min(most, count), 0, -1) if count % n == 0)
+    run, scale = params.slots // period, params._scales[level]
 
-    def encode(part: jax.Array) -> Any:
-        slots = jnp.tile(jnp.repeat(part, lanes, 1), (1, params.slots // (width * lanes), 1))
-        factor = plaintext_of(params, slots[:, :, None], np.ones(chunk, bool))._transformed(level)
+    def encode(part: jax.Array) -> NttPlaintext:
+        real = jnp.tile(jnp.repeat(part, lanes, 1), (1, period // (width * lanes), 1))
+        slots = jnp.concatenate([real, jnp.zeros_like(real)], 1)
+        short, norm = embedding.embed(params._chain.moduli[:level], slots, scale)
+        gaps = [(0, 0, 0), (0, 0, 0), (0, run - 1, run - 1), (0, 0, 0)]
+        whole = ring.forward(params._chain.basis, jax.lax.pad(short, np.uint32(0), gaps))
         # A faint diagonal loses no more than the others do, and no other level will be asked for.
-        return factor._replace(valid=np.ones(chunk, bool), _slots=None)
+        return NttPlaintext._make(
+            params=params,
+            scale=scale,
+            _words=whole[:, :, ::run],
+            valid=np.ones(chunk, bool),
+            _norm=norm,
+            _slots=None,
+        )
 
     return jax.lax.map(encode, words.reshape(-1, chunk, width, 2)).reshape(batch)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _as_ciphertexts(level: int, pt: ckks.Plaintext) -> Ciphertext:
+    return zeros(pt.params, pt.shape, level) + pt
 
 
 def _picks(step: Linear) -> tuple[np.ndarray, np.ndarray] | None:
@@ -62,11 +94,15 @@ def prepared(layout: Layout, i: int) -> Weights:
     step, params = layout.steps[i], layout.params
     assert isinstance(step, Linear)
     if layout.is_packed:
-        words = floats.on_host(layout.schedule(i).diagonals())
+        level, diagonals = layout.levels[i], (own.diagonals() for _, own in layout.plans[i].parts)
+        factors = [_encoded(params, level, layout.lanes, floats.on_host(x)) for x in diagonals]
+        if step.sources and not step.bias.any():
+            return Weights(factors, None)
         bias = np.broadcast_to(step.bias, (1, layout.lanes, len(step.bias)))
         slots = in_slots(layout.placements[i], bias, params.slots)[0]
-        diagonals = _encoded(params, layout.levels[i], layout.lanes, words)
-        return Weights(diagonals, ckks.encode(params, slots) if step.bias.any() else None)
+        return Weights(factors, _as_ciphertexts(level - 1, ckks.encode(params, slots)))
+    if not step.sources:
+        return Weights(None, jax.tree.map(jnp.asarray, Constants._of(params, step.bias, "Weights")))
     weights = picks[1] if (picks := _picks(step)) else step.matrix.toarray()
     weights = np.where(abs(weights) * params.scale < _FAINT_UNITS, 0, weights)
     numbers = Weights(*(Constants._of(params, x, "Weights") for x in (weights, step.bias)))
@@ -84,10 +120,9 @@ def _at(x: Ciphertext, held: list[int], wanted: list[int]) -> Ciphertext:
 def _baby_steps(x: Ciphertext, babies: list[int], lanes: int, keys: Any) -> Ciphertext:
     """Along a new last axis."""
     x, held = x[..., None], [0]
-    for bit in bits_of(functools.reduce(int.__or__, babies)):
-        starts = sorted({baby % bit for baby in babies if baby & bit})
-        x = concatenate([x, ckks.rotate(_at(x, held, starts), bit * lanes, keys)], -1)
-        held += [start + bit for start in starts]
+    for stage in baby_stages(babies):
+        x = ckks.rotate(x, [step * lanes for step in stage], keys).reshape(*x.shape[:-1], -1)
+        held = [start + step for start in held for step in stage]
     return _at(x, held, babies)
 
 
@@ -108,29 +143,57 @@ def _giant_steps(x: Ciphertext, held: list[int], lanes: int, keys: Any) -> Ciphe
     return x[..., 0]
 
 
-def folded(x: Ciphertext, steps: Any, lanes: int, keys: Any) -> Ciphertext:
-    for step in steps:
-        x = x + ckks.rotate(x, step * lanes, keys)
+def folded(x: Ciphertext, stages: list[list[int]], lanes: int, keys: Any) -> Ciphertext:
+    """In each stage, it gains itself rotated by each step."""
+    for first, *others in stages:
+        if others:
+            x = x + ckks.rotate(x, [step * lanes for step in (first, *others)], keys).sum(-1)
+        else:
+            x = x + ckks.rotate(x, first * lanes, keys)
     return x
 
 
 def _by_diagonals(
-    own: Schedule, diagonals: Any, x: Ciphertext, lanes: int, keys: Any
+    own: Schedule, diagonals: NttPlaintext, x: Ciphertext, lanes: int, keys: Any
 ) -> Ciphertext:
-    babies = _baby_steps(folded(x, own.entries.pools, lanes, keys), own.babies, lanes, keys)
+    if own.inputs < len(own.classes):
+        held = list(range(len(own.classes)))
+        members = (np.flatnonzero(own.classes == k).tolist() for k in range(own.inputs))
+        x = stack([_at(x, held, places).sum(1) for places in members], 1)
+    x = folded(x, sums_in(own.inputs, own.pools), lanes, keys)
+    babies = _baby_steps(x, own.babies, lanes, keys)
     babies = babies if own.operands is None else babies[:, own.operands]
     # `ckks.inner_product` without its rescale. Before that, rotations add next to no noise.
     sums = babies.reshape(len(x), -1, 1, own.shape[-1])._sum_of_plain_products(diagonals)
-    total = _giant_steps(sums._at_scale(x.scale * diagonals.scale), own.giants, lanes, keys)
-    return ckks.rescale(folded(total, own.folds, lanes, keys))
+    return _giant_steps(sums._at_scale(x.scale * diagonals.scale), own.giants, lanes, keys)
 
 
-def product(layout: Layout, i: int, weights: Weights, x: Ciphertext, keys: Any) -> Ciphertext:
+def _by_plan(
+    plan: Plan, factors: Any, given: list[Ciphertext], lanes: int, keys: Any
+) -> Ciphertext:
+    count, total = plan.computed, None
+    for part, ((places, own), diagonals) in enumerate(zip(plan.parts, factors, strict=True)):
+        x = _by_diagonals(own, diagonals, concatenate([given[k] for k in places], 1), lanes, keys)
+        total = folded(
+            x if total is None else total + x, sums_in(count, plan.folds(part)), lanes, keys
+        )
+    assert total is not None
+    total = ckks.rescale(folded(total, sums_in(count, plan.spreads), lanes, keys))
+    return total if count == len(plan.copies) else total[:, plan.copies]
+
+
+def product(
+    layout: Layout, i: int, weights: Weights, given: list[Ciphertext], groups: int, keys: Any
+) -> Ciphertext:
     step, (factors, bias) = layout.steps[i], weights
     assert isinstance(step, Linear)
+    if not given:
+        result = zeros(layout.params, (groups, layout.counts[i]), layout.levels[i] - 1)
+        return result + bias if layout.is_packed else result._plus_constants(bias)
     if layout.is_packed:
-        result = _by_diagonals(layout.schedule(i), factors, x, layout.lanes, keys)
+        result = _by_plan(layout.plans[i], factors, given, layout.lanes, keys)
         return result if bias is None else result + bias
+    x = concatenate(given, 1)
     # These are `*`, `@` and `+`, for numbers that are already held as words.
     if picks := _picks(step):
         x, factors = x[:, picks[0]]._start_product(factors)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_he._compile.graph import Node, Value
+from jax_he._compile.nodes import Node, Value, evaluate
 from jax_he._compile.reals import samples
 from jax_he.ckks._sampling import GRID, Interval
 
@@ -24,6 +24,8 @@ ELEMENTWISE = frozenset(
     zeta""".split()  # noqa: SIM905
 )
 
+_RESHAPES = {"reshape", "broadcast_in_dim"}
+
 _ARITHMETIC: dict[str, Any] = {
     "add": np.add,
     "add_any": np.add,
@@ -31,6 +33,7 @@ _ARITHMETIC: dict[str, Any] = {
     "mul": np.multiply,
     "div": np.divide,
     "neg": np.negative,
+    "copy": np.positive,
     "square": np.square,
     "integer_pow": np.power,
 }
@@ -55,10 +58,16 @@ def is_uniform(x: np.ndarray) -> bool:
 
 def _degree(node: Node, degrees: list[float]) -> float:
     match node.name:
-        case "add" | "add_any" | "sub" | "neg":
+        case "add" | "add_any" | "sub" | "neg" | "copy":
             return max(degrees)
         case "convert_element_type" if node.results[0].dtype != bool:
             return degrees[0]
+        case "is_finite":
+            return 0
+        case "select_n" if not degrees[0]:
+            return max(degrees)
+        case "max" if any(isinstance(x, np.ndarray) and x == -math.inf for x in node.operands):
+            return max(degrees)
         case "mul":
             return sum(degrees)
         case "square":
@@ -75,6 +84,11 @@ def _degree(node: Node, degrees: list[float]) -> float:
 
 def extended(node: Node, known: dict[Value, Region]) -> Region | None:
     """The region that ends in this node, unless it has two roots or an array of constants."""
+    if node.name not in ELEMENTWISE:
+        keeps_order = node.name in _RESHAPES and node.params.get("dimensions") is None
+        if not (keeps_order or node.name == "squeeze") or node.operands[0] not in known:
+            return None
+        node = node._replace(primitive=jax.lax.copy_p, params={})
     parts = [
         known.get(x, Region(x, (), 1)) if isinstance(x, Value) else None for x in node.operands
     ]
@@ -82,12 +96,12 @@ def extended(node: Node, known: dict[Value, Region]) -> Region | None:
     constants = [x for x in node.operands if not isinstance(x, Value)]
     if len(roots) > 1 or not all(map(is_uniform, constants)):
         return None
-    if (root := roots.pop()).shape != node.results[0].shape:
+    if (root := roots.pop()).size != node.results[0].size:
         return None
     earlier = {x.results: x for part in parts if part for x in part.nodes}
     scalars = (x if isinstance(x, Value) else np.asarray(x.flat[0], x.dtype) for x in node.operands)
     nodes = (*earlier.values(), node._replace(operands=tuple(scalars)))
-    return Region(root, nodes, _degree(node, [part.degree if part else 0 for part in parts]))
+    return Region(root, nodes, _degree(nodes[-1], [part.degree if part else 0 for part in parts]))
 
 
 def _widened(node: Node) -> Node:
@@ -113,7 +127,7 @@ class Function:
 
         def at(x: jax.Array) -> jax.Array:
             given = {root: x > 0.5 if root.dtype == bool else x}
-            return samples.evaluate(nodes, given)[nodes[-1].results[0]].astype(float)
+            return evaluate(nodes, given, samples.apply_widely)[nodes[-1].results[0]].astype(float)
 
         return jax.jit(jax.vmap(at))
 
@@ -153,6 +167,33 @@ def slope_beside_even(values: np.ndarray) -> float | None:
     return float(odd[0]) if abs(odd - odd[0] * GRID).max() <= 1e-13 * abs(values).max() else None
 
 
+def line_through(function: Scalar, other: Scalar, interval: Interval) -> tuple[float, float] | None:
+    """The a and b for which a function is `a * other + b` on an interval."""
+    values, own = on_grid(function, interval), on_grid(other, interval)
+    least, most = own.argmin(), own.argmax()
+    with np.errstate(all="ignore"):
+        slope = (values[most] - values[least]) / (own[most] - own[least])
+        constant = values[least] - slope * own[least]
+        is_line = abs(slope * own + constant - values).max() <= 1e-13 * abs(values).max() < math.inf
+    return (float(slope), float(constant)) if is_line else None
+
+
+def around_kink(function: Scalar, seen: Interval, interval: Interval) -> Interval | None:
+    """If a function is two lines that meet among the samples: a wider interval around that kink."""
+    low, high = interval
+    points = np.array([low, low + (high - low) / 64, high - (high - low) / 64, high])
+    values = function(points)
+    left, _, right = np.diff(values) / np.diff(points)
+    if abs(right - left) <= 1e-6 * abs(left):
+        return None
+    place = (values[0] - values[3] + right * high - left * low) / (right - left)
+    place *= abs(place) > 1e-13 * (high - low)
+    half = max(high - place, place - low)
+    own = on_grid(function, around := (float(place - half), float(place + half)))
+    lines = np.interp(GRID, [-1, 0, 1], own[[-1, len(own) // 2, 0]])
+    return around if seen[0] <= place <= seen[1] and abs(own - lines).max() <= 1e-12 * np.ptp(own) else None
+
+
 def interval_for(
     function: Scalar, seen: Interval, proved: Interval, count: int
 ) -> tuple[Interval, bool]:
@@ -184,6 +225,8 @@ def interval_for(
     end = max(-low, high)
     if 2 * end <= _SLACK * (high - low) and is_tame(-end, end):
         values = on_grid(function, (-end, end))
-        if slope_beside_even(values) is not None or np.allclose(values, -values[::-1]):
+        if slope_beside_even(values) is not None or np.allclose(
+            values + values[::-1], 2 * values[len(values) // 2]
+        ):
             return (-end, end), is_proved
     return (low, high), is_proved

@@ -1,91 +1,102 @@
 """The steps of a program as they are being made, with what is known of each register."""
 
-import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy
-from numpy.polynomial import chebyshev
 
-from jax_he._compile.graph import refusal
+from jax_he._compile.nodes import refusal
 from jax_he._compile.private import Private
-from jax_he._compile.reals import regions, steps
+from jax_he._compile.reals import simulation, steps
 from jax_he._compile.reals.affine import ANCHOR_BITS, NO_ANCHOR, Affine
-from jax_he._compile.reals.regions import Scalar
+from jax_he._compile.reals.listing import Hint
 from jax_he._compile.reals.steps import Step
 from jax_he._compile.sites import UNKNOWN, Site
-from jax_he.ckks._sampling import Interval
 
-# No fit is off by more than this, in its register's units. Proved bounds allow for it.
-WORST_FIT = 1 / 64
-_MOST_EXACT_DEGREE = 15
 _LARGEST = 1e100
 
-
-class Hint(NamedTuple):
-    """What a layout should know of a step."""
-
-    site: Site
-    shape: tuple[int, ...] = ()  # of an input
-    anchors: np.ndarray | None = None  # of a linear step: a column for each row, or -1
-    like: int | None = None  # a register whose placement it must have
-
-
-class Target(NamedTuple):
-    """What a polynomial must approximate on [-1, 1], in the units of the registers."""
-
-    function: Scalar
-    is_proved: bool
-    interval: Interval  # in the user's units
+Units = tuple[float, float]  # the user's value is `[0] * register + [1]`
 
 
 class Registers:
-    """Each list has an entry for each step."""
+    """Each list has an entry for each step, but `input_units` for each input."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.hints: list[Hint] = []
-        self.samples: list[np.ndarray] = []  # [size, examples], with exact functions
-        self.units: list[tuple[float, float]] = []  # the user's value is `[0] * register + [1]`
-        self.targets: dict[int, Target] = {}
+        # [size, examples], with exact functions. In a loop, each round has a block of columns.
+        self.samples: list[np.ndarray] = []
+        self.input_units: list[Units] = []
         self._bounds: list[tuple[np.ndarray, np.ndarray]] = []  # for any input that passes
-        self._families: list[int] = []  # registers of one family have one placement
-        self._held: dict[tuple[Affine, int | None], Affine] = {}
+        self._rounds = 1  # of the loop that is being made
+        # Families that only hold what the client sends, and that no step has read so far.
+        self._unread: set[int] = set()
+        # Registers that have been made, by what they hold. A loop's own end with it.
+        self._known: dict[Any, Any] = {}
 
     def _add(
-        self, step: Step, hint: Hint, values: np.ndarray, bounds: tuple, units: tuple[float, float]
+        self, step: Step, hint: Hint, values: np.ndarray, bounds: tuple, units: Units = (1, 0)
     ) -> Affine:
         """Returns the new register, in the user's units."""
-        if not abs(values).max() < _LARGEST or not abs(units[0]) < _LARGEST:
+        least, most = float(values.min()), float(values.max())
+        if not all(abs(x) < _LARGEST for x in (least, most, units[0])):
             problem = "A value is not finite on the samples"
             raise refusal(hint.site, problem, "Check the weights, and the range of the inputs")
-        index, size = len(self.steps), len(values)
-        like = hint.like if isinstance(step, steps.Input | steps.Linear) else step.sources[0]
-        self._families.append(index if like is None else self._families[like])
-        self.steps.append(step)
-        self.hints.append(hint)
-        self.samples.append(values)
-        self.units.append(units)
+        size, (unit, middle) = len(values), units
         low, high = (np.broadcast_to(np.clip(x, -_LARGEST, _LARGEST), size) for x in bounds)
+        if not isinstance(step, steps.Item):
+            self._unread -= {self.hints[k].family for k in step.sources}
+        self.hints.append(
+            hint._replace(
+                bound=float(max(-low.min(), high.max())),
+                peak=max(-least, most),
+                unit=unit,
+                span=hint.span or (unit * least + middle, unit * most + middle),
+            )
+        )
+        self.steps.append(step)
+        self.samples.append(values)
         self._bounds.append((low, high))
-        return Affine.of_register(index, size).scaled(*units)
+        return Affine.of_register(len(self.steps) - 1, size).scaled(*units)
 
-    def input(self, private: Private, examples: np.ndarray) -> Affine:
-        """The client maps the range to [-1, 1]."""
-        half, middle = (private.high - private.low) / 2 or 1, (private.high + private.low) / 2
-        values = (examples.reshape(len(examples), -1).T.astype(float) - middle) / half
-        like = next((i for i, x in enumerate(self.hints) if x.shape == private.shape), None)
-        hint = Hint(UNKNOWN, private.shape, like=like)
-        values = np.ascontiguousarray(values)
-        return self._add(steps.Input(len(values)), hint, values, (-1, 1), (half, middle))
+    def _family(self, register: int) -> int:
+        return self.hints[register].family
+
+    def _join(self, unread: int, family: int) -> None:
+        """A client can put its values anywhere, so they go where they will be needed."""
+        self._unread.remove(unread)
+        for i, hint in enumerate(self.hints):
+            if hint.family == unread:
+                self.hints[i] = hint._replace(family=family, shape=())
+            elif hint.rows and hint.rows[1] == unread:
+                self.hints[i] = hint._replace(rows=(hint.rows[0], family))
+
+    def input(self, private: Private, examples: np.ndarray, is_centred: bool) -> Affine:
+        """The client maps the range into [-1, 1]. Unless `is_centred`, zero stays zero if it can."""
+        low, high = private.low, private.high
+        if not is_centred and low <= 0 <= high:
+            low, high = min(low, -high), max(high, -low)
+        half, middle = (high - low) / 2 or 1, (high + low) / 2
+        values = (examples.reshape(len(examples), -1).T.astype(float, "C") - middle) / half
+        alike = (x.family for x in self.hints if x.shape == private.shape)
+        self._unread.add(family := next(alike, len(self.steps)))
+        hint = Hint(UNKNOWN, family, span=(private.low, private.high), shape=private.shape)
+        self.input_units.append((half, middle))
+        bounds = (private.low - middle) / half, (private.high - middle) / half
+        return self._add(steps.Input(len(values)), hint, values, bounds, (half, middle))
+
+    def _sampled_register(self, register: int) -> np.ndarray:
+        """One from before a loop is the same in each round."""
+        values, columns = self.samples[register], self._rounds * self.samples[0].shape[1]
+        return values if values.shape[1] == columns else np.tile(values, self._rounds)
 
     def sampled(self, x: Affine) -> np.ndarray:
-        total = np.zeros((x.size, self.samples[0].shape[1])) + x.bias[:, None]
+        total = np.zeros((x.size, self._rounds * self.samples[0].shape[1])) + x.bias[:, None]
         for register, matrix in x.terms.items():
-            total += matrix @ self.samples[register]
+            total += simulation.times(matrix, self._sampled_register(register))
         return total
 
-    def _bounded(self, x: Affine) -> tuple[np.ndarray, np.ndarray]:
+    def bounded(self, x: Affine) -> tuple[np.ndarray, np.ndarray]:
         middle, radius = x.bias, np.zeros(x.size)
         for register, matrix in x.terms.items():
             low, high = self._bounds[register]
@@ -93,99 +104,89 @@ class Registers:
             radius += abs(matrix) @ ((high - low) / 2)
         return middle - radius, middle + radius
 
+    def _join_siblings(self, terms: dict[int, Any]) -> None:
+        """What meets another register element by element is placed like it."""
+        for register, matrix in terms.items():
+            for other, own in terms.items() if self._family(register) in self._unread else ():
+                pairs = (matrix.indptr, own.indptr), (matrix.indices, own.indices)
+                is_alike = matrix.shape == own.shape and all(np.array_equal(*x) for x in pairs)
+                if is_alike and self._family(other) not in self._unread:
+                    self._join(self._family(register), self._family(other))
+                    break
+
     def linear(
-        self, x: Affine, site: Site, units: tuple[float, float], like: int | None = None
+        self,
+        x: Affine,
+        site: Site,
+        units: Units | None = None,
+        family: int | None = None,
+        values: np.ndarray | None = None,
     ) -> Affine:
-        """Puts a value into a register of its own."""
-        own = x.scaled(1 / units[0], -units[1] / units[0])
-        terms = own.terms or {0: scipy.sparse.csr_array((x.size, len(self.samples[0])))}
-        matrix = scipy.sparse.hstack(list(terms.values()), format="csr")
-        matrix.eliminate_zeros()
-        matrix.sum_duplicates()
+        """Puts a value into a register of its own. `values` are its samples, if they are known."""
+        values = self.sampled(x) if values is None else values
+        unit, middle = units or (self.magnitude(x, values), 0)
+        own = x.scaled(1 / unit, -middle / unit)
+        for matrix in own.terms.values():
+            matrix.sum_duplicates()
+        terms = {register: matrix for register, matrix in own.terms.items() if matrix.nnz}
+        self._join_siblings(terms)
+        blocks = list(terms.values()) or [scipy.sparse.csr_array((x.size, 0))]
         anchors, start = np.full(x.size, NO_ANCHOR), 0
         for register, term in terms.items():
             mine = own.anchors >> ANCHOR_BITS == register
             anchors[mine] = start + own.anchors[mine] % (1 << ANCHOR_BITS)
             start += term.shape[1]
-        step, hint = steps.Linear(tuple(terms), matrix, own.bias), Hint(x.site or site, (), anchors)
-        bounds = self._bounded(own)
-        return self._add(step, hint._replace(like=like), self.sampled(own), bounds, units)
+        step = steps.Linear(tuple(terms), scipy.sparse.hstack(blocks, format="csr"), own.bias)
+        hint = Hint(x.site or site, len(self.steps) if family is None else family, anchors=anchors)
+        return self._add(step, hint, (values - middle) / unit, self.bounded(own), (unit, middle))
 
-    def magnitude(self, x: Affine) -> float:
+    def magnitude(self, x: Affine, values: np.ndarray | None = None) -> float:
         """On the samples, or if it vanishes there, in any input."""
-        return float(abs(self.sampled(x)).max() or np.abs(self._bounded(x)).max() or 1)
+        values = self.sampled(x) if values is None else values
+        return float(abs(values).max() or np.abs(self.bounded(x)).max() or 1)
 
-    def _factor(self, x: Affine, site: Site, like: int | None) -> tuple[int, np.ndarray, Affine]:
-        """As `factors * register + bias`, with the register placed like another."""
+    def _factor(self, x: Affine, site: Site, family: int | None) -> tuple[int, np.ndarray, Affine]:
+        """As `factors * register + bias`, with the register in a given family."""
         found = x.diagonal()
-        if not found or (like is not None and self._families[found[0]] != self._families[like]):
-            if (key := (x, like)) not in self._held:
-                self._held[key] = self.linear(x, site, (self.magnitude(x), 0), like)
-            found = (x := self._held[key]).diagonal()
-        assert found
-        return *found, x
+        if found and family not in (None, own := self._family(found[0])):
+            assert family is not None
+            if own in self._unread:
+                self._join(own, family)
+            else:  # The register itself moves, so that all that is made of it can share the copy.
+                if (key := (found[0], family)) not in self._known:
+                    whole = Affine.of_register(found[0], x.size)
+                    self._known[key] = self.linear(whole, site, (1, 0), family)
+                x = self._known[key].scaled(found[1], x.bias)
+        elif not found:
+            if (x, family) not in self._known:
+                self._known[x, family] = self.linear(x, site, None, family)
+            x = self._known[x, family]
+        register, (matrix,) = next(iter(x.terms)), x.terms.values()
+        return register, matrix.diagonal(), x
+
+    def _is_settled(self, x: Affine) -> int:
+        """How well its register suits a product as it is placed."""
+        found = x.diagonal()
+        return 1 + (self._family(found[0]) not in self._unread) if found else 0
 
     def product(self, x: Affine, y: Affine, site: Site) -> Affine:
         """(a r + b) (c s + d) takes only the product of the registers r and s."""
         if not x.terms or not y.terms:
             return x.scaled(y.bias) if x.terms else y.scaled(x.bias)
-        x, y = (y, x) if y.diagonal() else (x, y)
-        is_square = x is y
+        is_square, ranks = x is y, (self._is_settled(x), self._is_settled(y))
+        for order in () if any(ranks) else (x.order(), y.order()):
+            if order is not None:  # A factor is a register, but shuffled, as by a transpose.
+                first = x.taken(order)
+                both = self.product(first, first if is_square else y.taken(order), site)
+                return both.taken(np.argsort(order))
+        x, y = (y, x) if ranks[1] > ranks[0] else (x, y)
         r, a, x = self._factor(x, site, None)
-        s, c, y = (r, a, x) if is_square else self._factor(y, site, r)
-        corners = np.array([p * q for p in self._bounds[r] for q in self._bounds[s]])
-        low = corners.min(0).clip(0) if r == s else corners.min(0)
-        values = self.samples[r] * self.samples[s]
-        both = self._add(steps.Product((r, s)), Hint(site), values, (low, corners.max(0)), (1, 0))
-        return both.scaled(a * c, -x.bias * y.bias) + x.scaled(y.bias) + y.scaled(x.bias)
-
-    def _mapped(self, x: Affine, interval: Interval, site: Site, is_proved: bool) -> int:
-        """A register that holds the value, with the interval mapped to [-1, 1]."""
-        half, middle = (interval[1] - interval[0]) / 2, (interval[1] + interval[0]) / 2
-        if is_proved and (found := x.diagonal()):
-            same = abs(found[1] - half).max() + abs(x.bias - middle).max() <= 1e-13 * half
-            if same and isinstance(self.steps[found[0]], steps.Input):
-                return found[0]
-        self.linear(x, site, (half, middle))
-        return len(self.steps) - 1
-
-    def function(self, fn: Scalar, x: Affine, site: Site, degree: float = math.inf) -> Affine:
-        """A function of each element. One that is a polynomial of low degree stays exact."""
-        if degree <= 2:
-            size = self.magnitude(x)
-            left, constant, right = fn(np.array([-size, 0, size]))
-            line = x.scaled((right - left) / (2 * size), constant)
-            curve = (right + left - 2 * constant) / (2 * size**2)
-            return line if degree < 2 else self.product(x, x, site).scaled(curve) + line
-        operands, (lows, highs) = self.sampled(x), self._bounded(x)
-        seen = float(operands.min()), float(operands.max())
-        proved = float(lows.min()), float(highs.max())
-        if not np.isfinite(regions.on_grid(fn, seen)).all():
-            problem = f"A function is not finite on [{seen[0]:.4g}, {seen[1]:.4g}], as sampled"
-            raise refusal(
-                site, problem, "Keep its operand away from poles, as by adding a constant"
-            )
-        interval, is_proved = regions.interval_for(fn, seen, proved, operands.shape[1])
-        source, values = self._mapped(x, interval, site, is_proved), regions.on_grid(fn, interval)
-        half, middle = (interval[1] - interval[0]) / 2, (interval[1] + interval[0]) / 2
-        unit = float(abs(values).max()) or 1
-
-        def normalised(u: np.ndarray) -> np.ndarray:
-            return fn((middle + half * u).clip(*interval)) / unit
-
-        if degree <= _MOST_EXACT_DEGREE:
-            series = trimmed(chebyshev.chebinterpolate(normalised, int(degree)))
-            values = regions.on_grid(fn, proved)
-        else:
-            series = np.array([0.0, 1.0])  # until it is fitted
-            self.targets[len(self.steps)] = Target(normalised, is_proved, interval)
-        values = np.nan_to_num(values / unit, nan=math.inf)
-        bounds = values.min() - WORST_FIT, values.max() + WORST_FIT
-        step = steps.Polynomial((source,), series, 0)
-        return self._add(step, Hint(site), fn(operands) / unit, bounds, (unit, 0))
-
-
-def trimmed(series: np.ndarray) -> np.ndarray:
-    """Without the terms that are only rounding errors, but of degree 1 at the least."""
-    series = np.trim_zeros(np.where(abs(series) > 1e-13, series, 0), "b")
-    return series if len(series) > 1 else np.array([series.sum(), 1e-13])
+        s, c, y = (r, a, x) if is_square else self._factor(y, site, self._family(r))
+        if (key := frozenset([r, s])) not in self._known:
+            corners = np.array([p * q for p in self._bounds[r] for q in self._bounds[s]])
+            bounds = corners.min(0).clip(0) if r == s else corners.min(0), corners.max(0)
+            values = self._sampled_register(r) * self._sampled_register(s)
+            hint = Hint(site, self._family(r))
+            self._known[key] = self._add(steps.Product((r, s)), hint, values, bounds)
+        both = self._known[key].scaled(a * c, -x.bias * y.bias)
+        return both + x.scaled(y.bias) + y.scaled(x.bias)

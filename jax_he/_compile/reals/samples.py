@@ -1,15 +1,17 @@
 """The examples that a program is calibrated on, and what JAX makes of them."""
 
 import contextlib
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._compile.graph import Graph, Node, Value
+from jax_he._compile.graph import Graph
+from jax_he._compile.nodes import Loop, Node, Value, evaluate
 from jax_he._compile.private import Private
 from jax_he._compile.seam import Progress
 
@@ -35,7 +37,25 @@ def is_float(dtype: Any) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.floating))
 
 
-def apply_widely(node: Node, operands: Sequence[Any]) -> list[Any]:
+def _round(loop: Loop, apply: Any, constants: list[Any], carry: list[Any], items: list[Any]) -> Any:
+    """The next carries, and the other outputs."""
+    given = dict(zip(loop.inputs, [*constants, *carry, *items], strict=True))
+    values = evaluate(loop.nodes, given, apply)
+    outputs = [values[x] if isinstance(x, Value) else x for x in loop.outputs]
+    updates = [y.astype(x.dtype) for x, y in zip(carry, outputs, strict=False)]
+    return updates, outputs[loop.carries :]
+
+
+def _apply(node: Node, *operands: Any, apply: Any = None) -> list[Any]:
+    if not (loop := node.params.get("loop")):
+        return node.apply(*operands)
+    constants, first, rows = loop.parted(operands)
+    body = functools.partial(_round, loop, apply or _apply, constants)
+    last, stacked = jax.lax.scan(body, first, rows, loop.length)
+    return [*last, *stacked]
+
+
+def apply_widely(node: Node, *operands: Any) -> list[Any]:
     """With float64 in place of every narrower float."""
     types = ("preferred_element_type", "new_dtype")
     own = {key: node.params[key] for key in types if node.params.get(key) is not None}
@@ -43,16 +63,32 @@ def apply_widely(node: Node, operands: Sequence[Any]) -> list[Any]:
     wide = [x.astype(float) if is_float(x.dtype) else x for x in operands]
     if scatter := _SCATTERS.get(node.name):  # Its parameters hold a sum of the narrow type.
         return [scatter(*wide, node.params["dimension_numbers"], mode=node.params["mode"])]
+    if "loop" in node.params:
+        return _apply(node, *wide, apply=apply_widely)
     return node.apply(*wide, **changed)
 
 
-def evaluate(nodes: Sequence[Node], given: dict[Value, Any], wide: bool = True) -> dict[Value, Any]:
-    values = dict(given)
-    for node in nodes:
-        operands = [values[x] if isinstance(x, Value) else x for x in node.operands]
-        results = apply_widely(node, operands) if wide else node.apply(*operands)
-        values.update(zip(node.results, results, strict=True))
-    return values
+def carries(loop: Loop, operands: list[np.ndarray]) -> list[np.ndarray]:
+    """From a loop's operands [size, examples], each carry before each round and after the last."""
+    rounds = loop.constants + loop.carries
+
+    def history(*flat: jax.Array) -> list[jax.Array]:
+        constants, first, rows = loop.parted(
+            [
+                (x if is_float(own.dtype) else x.round().astype(own.dtype)).reshape(
+                    (loop.length,) * (i >= rounds) + own.shape
+                )
+                for i, (x, own) in enumerate(zip(flat, loop.inputs, strict=True))
+            ]
+        )
+
+        def body(carry: list[jax.Array], items: list[jax.Array]) -> Any:
+            return _round(loop, apply_widely, constants, carry, items)[0], carry
+
+        ends = zip(*jax.lax.scan(body, first, rows, loop.length), strict=True)
+        return [jnp.append(x, last).reshape(loop.length + 1, -1) for last, x in ends]
+
+    return list(map(np.asarray, jax.jit(jax.vmap(history, 1, 2))(*operands)))
 
 
 def _mapped(graph: Graph, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,7 +119,7 @@ def _extremes(
     watched = [*graph.inputs, *(x for node in combining for x in node.results)]
 
     def ends(*inputs: jax.Array) -> list[jax.Array]:
-        values = evaluate(graph.nodes, dict(zip(graph.inputs, inputs, strict=True)), wide=False)
+        values = evaluate(graph.nodes, dict(zip(graph.inputs, inputs, strict=True)), _apply)
         floats = [values[x].astype(np.float32) for x in watched if x.size]
         return [end for x in floats for end in (x.max(), -x.min())]
 
@@ -98,6 +134,8 @@ def _extremes(
 
 def _register_size(node: Node) -> int:
     """A matrix product of two private arrays holds each of its terms."""
+    if loop := node.params.get("loop"):
+        return loop.length * max(map(_register_size, loop.nodes))
     sizes = [x.size for x in (*node.results, *node.operands) if isinstance(x, Value)]
     has_terms = node.name in ("dot_general", "conv_general_dilated") and len(sizes) == 3
     return math.isqrt(math.prod(sizes)) if has_terms else max(sizes)
@@ -125,7 +163,7 @@ def true_results(graph: Graph, examples: list[np.ndarray]) -> np.ndarray:
     """[elements of all results, examples], by JAX's own primitives."""
 
     def results(*inputs: jax.Array) -> jax.Array:
-        values = evaluate(graph.nodes, dict(zip(graph.inputs, inputs, strict=True)))
+        values = evaluate(graph.nodes, dict(zip(graph.inputs, inputs, strict=True)), apply_widely)
         outputs = [values[x] if isinstance(x, Value) else x for x in graph.outputs]
         return jnp.concatenate([jnp.ravel(x).astype(float) for x in outputs])
 

@@ -2,29 +2,41 @@
 
 A ciphertext's slots are `positions` runs of `lanes` slots, with one example in each lane. Rotating
 by whole runs moves every example alike, so here a slot is a position. A register repeats with its
-period, and its unused positions hold zeros after every linear step.
+period.
 
 Diagonal d multiplies the operand rotated by d. The bits of d are split into a baby step, which
-rotates the operand, and a giant step, which rotates a sum of products. Both go bit by bit, so they
-need only the keys for powers of two, which all matrices share.
+rotates the operand, and a giant step, which rotates a sum of products. Baby steps go a few bits at a
+time, hoisted, and giant steps bit by bit. So keys are few, and most matrices share them.
 """
 
 import dataclasses
 import functools
+import math
+import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-# In key switches: the product with one diagonal, and the sum of one giant step.
-DIAGONAL_COST, GIANT_COST = 0.15, 0.2
+from jax_he._compile.reals.pools import Pooling
+
+# In key switches: the product with one diagonal, the sum of one giant step, and a batch's start.
+_DIAGONAL_COST, _GIANT_COST, _ROUND_COST = 0.05, 0.2, 0.5
+# Hoisted rotations: their shared part, and each one's own. Each has a key, so they are few.
+_HOISTING_COST, _HOISTED_COST, _MOST_HOISTED = 0.45, 0.55, 7
+_MOST_BABIES = 128
 
 
 class Placement(NamedTuple):
-    """Element i is in ciphertext `index[i] // period`, at position `index[i] % period`."""
+    """Element i is in ciphertext `index[i] // period`, at position `index[i] % period`.
+
+    A client can rotate for free. So the repeats of an input may differ: they are rotated by each of
+    `shifts` in turn, which saves a matrix that part of its offsets.
+    """
 
     index: np.ndarray  # type: ignore[assignment]
     period: int
+    shifts: tuple[int, ...] = ()
 
     @property
     def ciphertexts(self) -> int:
@@ -43,10 +55,54 @@ def _distinct(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.bincount(values, minlength=1)) if values.size else np.zeros(1, int)
 
 
-def _rotations(offsets: np.ndarray) -> int:
-    """To reach these offsets from 0, adding bits from the lowest."""
-    bits = bits_of(int(np.bitwise_or.reduce(offsets)))
-    return sum(len(np.unique(offsets[offsets & bit > 0] % bit)) for bit in bits)
+def _union(values: Any) -> int:
+    return int(np.bitwise_or.reduce(values))
+
+
+def baby_stages(babies: Sequence[int]) -> list[list[int]]:
+    """Each stage rotates all that the earlier ones made, by each of its steps, of which 0 is one."""
+    stages: list[list[int]] = []
+    mask = 0
+    for bit in bits_of(_union(babies)):
+        wider = sorted({0} | {baby & (mask | bit) for baby in babies})
+        if mask and len(wider) <= _MOST_HOISTED + 1:
+            mask, stages[0] = mask | bit, wider
+        else:
+            mask = bit
+            stages.insert(0, [0, bit])
+    return stages
+
+
+def sum_stages(steps: Sequence[int]) -> list[list[int]]:
+    """A value gains itself rotated by each step in turn. Here two steps share a hoisted round."""
+    pairs = [list(steps[i : i + 2]) for i in range(0, len(steps), 2)]
+    return [[*pair, sum(pair)] if len(pair) == 2 else pair for pair in pairs]
+
+
+def sums_in(count: int, steps: Sequence[int]) -> list[list[int]]:
+    """One step at a time takes the fewest rotations, but one ciphertext mostly waits for rounds."""
+    return sum_stages(steps) if count == 1 else [[step] for step in steps]
+
+
+class Cost(NamedTuple):
+    switches: float  # all of its work, as a number of key switches
+    rounds: int
+    rotations: int
+
+    @classmethod
+    def of_hoisting(cls, count: int, steps: int) -> Self:
+        return cls(count * (_HOISTING_COST + steps * _HOISTED_COST), 1, count * steps)
+
+    @classmethod
+    def of_sums(cls, count: int, steps: Sequence[int]) -> Self:
+        stages = sums_in(count, steps)
+        return cls(count * len(steps), len(stages), count * sum(map(len, stages)))
+
+    def __add__(self, other: Any) -> Self:
+        return self._make(map(operator.add, self, other))
+
+    def __float__(self) -> float:
+        return self.switches + self.rounds * _ROUND_COST
 
 
 class Entries(NamedTuple):
@@ -58,50 +114,42 @@ class Entries(NamedTuple):
     ciphertext: np.ndarray  # of each column, like the next two
     position: np.ndarray
     period: np.ndarray
-    pools: tuple[int, ...]  # the operand first gains itself, rotated by each of these
 
     @classmethod
-    def of(cls, matrix: Any, sources: Sequence[Placement]) -> "Entries":
+    def of(cls, matrix: Any, sources: Sequence[Placement]) -> Self:
         starts = np.cumsum([0, *(x.ciphertexts for x in sources)])
         period = np.concatenate([np.full(len(x.index), x.period) for x in sources])
         ciphertext, position = np.divmod(np.concatenate([x.index for x in sources]), period)
         ciphertext += np.repeat(starts[:-1], [len(x.index) for x in sources])
-        kept, pools = _pooled(matrix, ciphertext, position, period)
         listed = matrix.tocoo()
-        used = kept[listed.col]
-        parts = listed.row[used], listed.col[used], listed.data[used]
-        return cls(*parts, ciphertext, position, period, pools)
+        return cls(listed.row, listed.col, listed.data, ciphertext, position, period)
 
+    def only(self, kept: np.ndarray) -> Self:
+        rows, columns, weights = self.rows[kept], self.columns[kept], self.weights[kept]
+        return self._replace(rows=rows, columns=columns, weights=weights)
 
-def _pooled(
-    matrix: Any, ciphertext: np.ndarray, position: np.ndarray, period: np.ndarray
-) -> tuple[np.ndarray, tuple[int, ...]]:
-    """Finds the steps at which all columns pair up with equal ones, as they do after pooling.
+    def pooled(self, pooling: Pooling) -> Self:
+        kept = self.only(pooling.kept[self.ciphertext, self.position][self.columns])
+        return kept._replace(ciphertext=pooling.classes[self.ciphertext])
 
-    One rotation then adds each pair, and half of the columns drop out. Returns those that are left.
-    """
-    by_column = matrix.tocsc()
-    by_column.sort_indices()
-    kept, pools = np.diff(by_column.indptr) > 0, []
-    width = int(period.max())
-    if not kept.any() or period.min() < width:
-        return kept, ()
-    # Equal columns have equal sums under random weights. Pairs are then compared in full.
-    digests = by_column.T @ np.random.default_rng(0).random(matrix.shape[0])
-    for step in bits_of(width - 1):
-        columns = np.flatnonzero(kept)
-        places = ciphertext[columns] * width + position[columns]
-        order = np.argsort(places)
-        wanted = ciphertext[columns] * width + (position[columns] + step) % width
-        found = order[np.searchsorted(places[order], wanted) % len(order)]
-        has_next = (places[found] == wanted) & (digests[columns[found]] == digests[columns])
-        heads = has_next & ~np.isin(np.arange(len(columns)), found[has_next])
-        if 2 * heads.sum() == len(columns):
-            first, second = columns[heads], columns[found[heads]]
-            if not (by_column[:, first] != by_column[:, second]).nnz:
-                kept[second] = False
-                pools.append(step)
-    return kept, tuple(pools)
+    def offsets(self, result: Placement) -> np.ndarray:
+        """The diagonal of each entry. Either side repeats, so the shorter period is enough."""
+        shorter = np.minimum(self.period, result.period)
+        mask = shorter[0] - 1 if np.ptp(shorter) == 0 else (shorter - 1)[self.columns]
+        return (self.position[self.columns] - result.index[self.rows]) & mask
+
+    def shifted(self, shifts: Sequence[int], result: Placement) -> Self:
+        """For one operand with `shifts`. Each entry reads the repeat that leaves it least to go."""
+        period, own = int(self.period[0]), np.array(shifts)
+        wanted = self.offsets(result) & _union(own)
+        repeat = np.searchsorted(own, wanted).clip(0, len(own) - 1)
+        position = repeat * period + (self.position[self.columns] - own[repeat]) % period
+        return self._replace(
+            columns=np.arange(len(position)),
+            ciphertext=self.ciphertext[self.columns],
+            position=position,
+            period=np.full(len(position), period * len(own)),
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -110,108 +158,113 @@ class Schedule:
 
     entries: Entries
     result: Placement
+    # The operands' ciphertexts are first summed by class. The sums then gain themselves, rotated by
+    # each pool.
+    classes: np.ndarray
+    pools: tuple[int, ...] = ()
 
     @property
     def inputs(self) -> int:
-        return int(self.entries.ciphertext.max()) + 1
+        return int(self.classes.max()) + 1
 
     @property
     def width(self) -> int:
-        """The period of the diagonals."""
+        """The period of the diagonals. If the result's is shorter, it is folded afterwards."""
         return max(int(self.entries.period.max()), self.result.period)
-
-    @property
-    def folds(self) -> list[int]:
-        """If the result has the shorter period, these rotations gather its terms."""
-        return bits_of(self.width - self.result.period)
 
     @functools.cached_property
     def offsets(self) -> np.ndarray:
-        """The diagonal of each entry. Either side repeats, so the shorter period is enough."""
-        entries, (index, period) = self.entries, self.result
-        shorter = np.minimum(entries.period, period)[entries.columns]
-        return (entries.position[entries.columns] - index[entries.rows]) & (shorter - 1)
+        return _distinct(self.entries.offsets(self.result))
 
-    @functools.cached_property
     def _pairs(self) -> np.ndarray:
         """For each entry, its result's ciphertext and its operand's, as one number."""
         results = (self.result.index // self.result.period)[self.entries.rows]
         return results * self.inputs + self.entries.ciphertext[self.entries.columns]
 
     @functools.cached_property
-    def _operands(self) -> tuple[np.ndarray | None, np.ndarray]:
-        pairs, inverse = np.unique(self._pairs, return_inverse=True)
-        results, operands = np.divmod(pairs, self.inputs)
-        ranks = np.arange(len(pairs)) - np.searchsorted(results, results)
-        if 2 * (most := ranks.max(initial=0) + 1) > self.inputs:
-            return None, operands[inverse]
-        table = np.zeros((self.result.ciphertexts, most), np.int32)
-        table[results, ranks] = operands
-        return table, ranks[inverse]
-
-    @property
     def operands(self) -> np.ndarray | None:
         """The operands of each ciphertext of the result, if it has few. Otherwise it takes all."""
-        return self._operands[0] if self.inputs > 1 else None
+        if self.inputs == 1:
+            return None
+        results, operands = np.divmod(_distinct(self._pairs()), self.inputs)
+        ranks = np.arange(len(results)) - np.searchsorted(results, results)
+        if 2 * (most := ranks.max() + 1) > self.inputs:
+            return None
+        table = np.zeros((self.result.ciphertexts, most), np.int32)
+        table[results, ranks] = operands
+        return table
 
     @property
     def terms(self) -> int:
         return self.inputs if self.operands is None else self.operands.shape[1]
 
+    def _cost_of(self, mask: int) -> Cost:
+        """With these bits for the baby steps."""
+        babies, giants = np.unique(self.offsets & mask), np.unique(self.offsets & ~mask)
+        if len(babies) > _MOST_BABIES:
+            return Cost(math.inf, 0, 0)
+        each = len(babies) * self.terms * _DIAGONAL_COST + _GIANT_COST
+        bits = bits_of(_union(giants))
+        moves = sum(len(np.unique(giants[giants & bit > 0] % bit)) for bit in bits)
+        count, outputs = self.inputs, self.result.ciphertexts
+        cost = Cost(outputs * (moves + len(giants) * each), len(bits), outputs * moves)
+        for stage in baby_stages(babies.tolist()):
+            cost, count = cost + Cost.of_hoisting(count, len(stage) - 1), count * len(stage)
+        return cost
+
     @functools.cached_property
-    def _split(self) -> tuple[float, int, np.ndarray, np.ndarray]:
+    def _mask(self) -> int:
         """Adds bits to the baby steps for as long as that helps."""
-        offsets, outputs = _distinct(self.offsets), self.result.ciphertexts
-
-        def split(mask: int) -> tuple[float, int, np.ndarray, np.ndarray]:
-            babies, giants = np.unique(offsets & mask), np.unique(offsets & ~mask)
-            each = len(giants) * (len(babies) * self.terms * DIAGONAL_COST + GIANT_COST)
-            cost = self.inputs * _rotations(babies) + outputs * (_rotations(giants) + each)
-            return cost, mask, babies, giants
-
-        bits = bits_of(int(np.bitwise_or.reduce(offsets)))
+        bits = bits_of(_union(self.offsets))
         # Neighbouring bits often only help together, so runs of them are added at once.
         runs = [sum(bits[i:j]) for j in range(len(bits) + 1) for i in range(j)]
-        best = split(0)
+        best = float(self._cost_of(0)), 0
         while runs:
-            better = min((split(best[1] | run) for run in runs), key=lambda x: x[0])
+            better = min((float(self._cost_of(best[1] | run)), best[1] | run) for run in runs)
             if better[0] >= best[0]:
                 break
             best, runs = better, [run for run in runs if not run & better[1]]
-        return best
+        return best[1]
 
     @property
     def babies(self) -> list[int]:
-        return self._split[2].tolist()
+        return np.unique(self.offsets & self._mask).tolist()
 
     @property
     def giants(self) -> list[int]:
-        return self._split[3].tolist()
+        return np.unique(self.offsets & ~self._mask).tolist()
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.result.ciphertexts, len(self.giants), self.terms * len(self.babies)
 
-    @property
-    def cost(self) -> float:
-        others = self.inputs * len(self.entries.pools) + self.result.ciphertexts * len(self.folds)
-        return self._split[0] + others
+    @functools.cached_property
+    def cost(self) -> Cost:
+        return self._cost_of(self._mask) + Cost.of_sums(self.inputs, self.pools)
 
     @property
     def rotations(self) -> set[int]:
-        own = bits_of(int(np.bitwise_or.reduce(_distinct(self.offsets))))
-        return {*own, *self.folds, *self.entries.pools}
+        """Those of its baby and giant steps."""
+        return {*bits_of(_union(self.giants))}.union(*baby_stages(self.babies)) - {0}
 
     def diagonals(self) -> np.ndarray:
         """[*shape, width], each moved back by its giant step."""
-        entries, (index, period), offsets = self.entries, self.result, self.offsets
-        _, mask, babies, giants = self._split
-        results, targets = np.divmod(index[entries.rows], period)
+        entries, period, offsets = (
+            self.entries,
+            self.result.period,
+            self.entries.offsets(self.result),
+        )
+        results, targets = np.divmod(self.result.index[entries.rows], period)
         own = entries.period[entries.columns]
         slots = np.where(own > period, (entries.position[entries.columns] - offsets) % own, targets)
-        terms = self._operands[1] * len(babies) + np.searchsorted(babies, offsets & mask)
-        giant = offsets & ~mask
+        operands = entries.ciphertext[entries.columns]
+        if self.operands is not None:
+            pairs = _distinct(self._pairs())
+            first = np.searchsorted(pairs, results * self.inputs)
+            operands = np.searchsorted(pairs, self._pairs()) - first
+        terms = operands * len(self.babies) + np.searchsorted(self.babies, offsets & self._mask)
+        giant = offsets & ~self._mask
         values = np.zeros((*self.shape, self.width))
-        place = results, np.searchsorted(giants, giant), terms, (slots + giant) % self.width
+        place = results, np.searchsorted(self.giants, giant), terms, (slots + giant) % self.width
         values[place] = entries.weights
         return values

@@ -1,0 +1,80 @@
+"""How much of the scheme's noise a fitted program bears."""
+
+import math
+from collections.abc import Sequence
+
+from jax_he import ckks
+from jax_he._compile.reals import steps
+from jax_he._compile.reals.fitting import NOISE_SHARE, Samples
+from jax_he._compile.reals.probe import Probe
+from jax_he._compile.reals.steps import Bootstrap, Check, Linear, Polynomial, Step
+from jax_he.ckks import _series
+from jax_he.ckks._bootstrapping import recipe
+
+# The largest of a few thousand Gaussians is near 4 deviations, and noise can reach 12.
+_TAIL = 3
+# In rescales: a step's own, and the rotations and lowering of its result by the next.
+_STEP_NOISE = 6
+# A guard of degree k is off by about k times the noise of its operand.
+_GUARD_NOISE = 2.0**-5
+
+
+def _reaches(program: Sequence[Step]) -> dict[int, float]:
+    """Of the registers that have a guard."""
+    sizes, rounds, guarded = steps.sizes(program), steps.repeats(program), steps.guards(program)
+    return {
+        step.sources[0]: steps.reach(step.guard, sizes[i] * rounds[i] * len(guarded))
+        for i in guarded
+        if isinstance(step := program[i], Polynomial)
+    }
+
+
+def _gains(program: Sequence[Step]) -> dict[int, float]:
+    """The noise that each step adds, in rescales. These are estimates, on the high side."""
+    gains: dict[int, float] = {}
+    reaches = _reaches(program)
+    for i, step in enumerate(program):
+        gains[i] = 0 if isinstance(step, Check) else _STEP_NOISE
+        if isinstance(step, Linear):  # Its weights are rounded too.
+            gains[i] += math.sqrt(step.matrix.shape[1]) / 8
+        elif isinstance(step, Polynomial):
+            points = reaches.get(step.sources[0], 1) * _series.extrema(2 * len(step.coefficients))
+            gains[i] += float(_series.response(step.coefficients, points).gain.max())
+    return gains
+
+
+def _bearable(
+    program: Sequence[Step], samples: Samples, tolerance: float, added: dict[int, float]
+) -> float:
+    """The largest factor that these deviations can have."""
+    probe = Probe(program, samples.inputs, {})
+    probe.assume_extreme_inputs()
+    noises = [_TAIL * max(x, 1e-300) for x in probe.responses(added)]
+    factor, guarded = NOISE_SHARE * tolerance * samples.largest / noises[-1], _reaches(program)
+    for step in program:
+        if isinstance(step, Polynomial):
+            noise, degree = noises[step.sources[0]], 2 ** max(step.depth, step.guard)
+            # Noise must not carry an operand far past ±1, where T_k has the slope k^2. A guard
+            # sees the noise in its operand, but that must not hide a value's escape.
+            is_guarded = step.sources[0] in guarded
+            factor = min(factor, (_GUARD_NOISE if is_guarded else 1 / degree) / (noise * degree))
+    return factor
+
+
+def bearable(program: Sequence[Step], samples: Samples, tolerance: float) -> float:
+    """The largest deviation of a rescale's noise."""
+    # A series squares its operand, so noise meets the ends of ±1 even where its operand is 0.
+    steepest = max(2 ** max(x.depth, getattr(x, "guard", 0)) for x in program) ** 2
+    return min(_bearable(program, samples, tolerance, _gains(program)), 1 / (_TAIL * steepest))
+
+
+def bears_bootstraps(
+    program: Sequence[Step], samples: Samples, tolerance: float, params: ckks.Parameters
+) -> bool:
+    # A bound is rounded up to a power of two, and a pair's parts are halved.
+    added = {
+        i: recipe.error(params) * 2 ** max(math.ceil(math.log2(step.bound)), 1)
+        for i, step in enumerate(program)
+        if isinstance(step, Bootstrap)
+    }
+    return _bearable(program, samples, tolerance, added) >= 1
