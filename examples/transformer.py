@@ -50,7 +50,9 @@ def main() -> None:
         print(f"Server      {1e3 * seconds:.3g} ms")
     with jax.default_matmul_precision("highest"):
         expected = block(tokens)
-    print(f"Error       {abs(result - expected).max() / abs(expected).max():.1e} of the largest result")
+    print(
+        f"Error       {abs(result - expected).max() / abs(expected).max():.1e} of the largest result"
+    )
 
 
 if __name__ == "__main__":

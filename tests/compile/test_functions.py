@@ -86,6 +86,53 @@ def test_errors_that_all_have_one_sign_add_up():
     assert abs(program.simulate(np.zeros((1, 50)))) < 0.01 * 25
 
 
+CAUSAL = np.tri(4, dtype=bool)
+
+
+@pytest.mark.parametrize(
+    ("fn", "takes_maxima"),
+    [
+        (jax.nn.softmax, False),
+        (jax.nn.log_softmax, False),
+        (lambda x: jax.nn.logsumexp(x, 0), False),
+        (lambda x: jax.nn.softmax(jnp.where(CAUSAL, x, -1e9)), False),
+        (lambda x: jax.nn.softmax(x + np.where(CAUSAL, 0, -np.inf)), False),
+        (jax.grad(lambda x: (jax.nn.log_softmax(x) * CAUSAL).sum()), False),
+        (lambda x: jax.nn.softmax(10 * x), True),
+        # These maxima do not cancel, and the last is another row's.
+        (lambda x: jnp.exp(x - x.max(1, keepdims=True)), True),
+        (lambda x: (y := jnp.exp(x - x.max(1))) / y.sum(1, keepdims=True), True),
+        (lambda x: x[:, :3].min(1), True),
+        (lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 3), (2, 2), "SAME"), True),
+    ],
+)
+def test_softmax_and_maxima(fn, takes_maxima):
+    """Of these functions, only a ReLU is a line plus an even series."""
+    steps = check(fn, uniform(340, 4, 4))._circuit.layout.steps
+    kinks = [x for x in steps if len(c := getattr(x, "coefficients", ())) > 4 and not c[3::2].any()]
+    assert bool(kinks) == takes_maxima
+
+
+def test_a_precise_relu_takes_a_sign_in_stages():
+    x = np.c_[uniform(340, 20), uniform(340, 20) ** 9]
+    program = check(lambda x: jax.nn.leaky_relu(x - 0.01, 0.2), x + 0.01, tolerance=3e-5)
+    assert "product with that sign" in str(program)
+
+
+def test_a_gradient_shares_one_sigmoid():
+    def loss(w, x, y):
+        z = x @ w
+        return -(y * jax.nn.log_sigmoid(z) + (1 - y) * jax.nn.log_sigmoid(-z)).mean()
+
+    text = str(check(jax.grad(loss), uniform(340, 3), uniform(340, 5, 3), uniform(340, 5, low=0)))
+    assert (text.count("polynomial of"), text.count(" product ")) == (1, 2)
+
+
+def test_a_result_that_is_only_rounding_errors_is_refused_as_such():
+    with pytest.raises(he.CompileError, match="rounding errors"):
+        he.compile(lambda x: (x - x.mean()).sum(), he.Private(uniform(40, 7)), security=None)
+
+
 def test_grouped_convolution_of_two_private_arrays():
     def fn(x, kernel):
         layouts = "NHC", "HIO", "NHC"

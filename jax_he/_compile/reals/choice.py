@@ -1,5 +1,7 @@
 """Picks the parameters, the layout and the bootstraps of a fitted program, by estimated time."""
 
+import contextlib
+
 from jax_he import ckks
 from jax_he._compile.nodes import CompileError, refusal
 from jax_he._compile.reals import bootstraps, costs, noise, parameters, steps
@@ -16,6 +18,8 @@ MOST_BYTES, _ROOMY_BYTES = 128 * GIB, 32 * GIB
 # and that above which a register gets a `Check`.
 _ATTEMPTS = (64, 4096), (4, 4)
 _MOST_RELUCTANCE = 64
+# A long chain with more gadget digits has keys of half a gigabyte each.
+_LEAST_LONG_DEPTH, _MOST_DIGITS = 26, 8
 
 
 def _with_bootstraps(listing: Listing, layout: Layout, welcome: float) -> tuple[Listing, Layout]:
@@ -81,31 +85,38 @@ def _too_noisy(listing: Listing, cause: str, options: Options) -> CompileError:
     return refusal(site, problem, "Use a larger one, or values of more similar sizes")
 
 
-def chosen(
-    listing: Listing, samples: Samples, options: Options, progress: Progress
+def _bootstrapped(
+    listing: Listing, samples: Samples, bearable: float, options: Options, progress: Progress
 ) -> tuple[Listing, Layout]:
-    """It bootstraps only if it has a loop, or if no parameters have its depth."""
-    progress("weighing the noise")
-    bearable, batch = noise.bearable(listing.steps, samples, options.tolerance), options.batch or 1
-    if not parameters.is_quiet_enough(bearable, options.security):
-        raise _too_noisy(listing, "encryption", options)
-    depth = steps.depth(listing.steps)
-    if not steps.loops(listing.steps) and (
-        params := parameters.levelled(depth, bearable, options.security)
-    ):
-        return _cheapest(listing, params, 0, batch, progress)
     if options.security not in (128, None):
         raise refusal(
             listing.hints[-1].site,
             f"The function needs bootstraps, and those have no {options.security}-bit parameters",
             "Use security=128, or fewer layers, smoother functions or a larger tolerance",
         )
-    if not (params := parameters.bootstrapping(bearable, options.security)):
-        raise _too_noisy(listing, "bootstrapping", options)
-    for welcome, checked in _ATTEMPTS:
-        own = bootstraps.with_checks(listing, checked)
-        own, layout = _cheapest(own, params, welcome, batch, progress)
-        progress("weighing the noise of the bootstraps")
-        if noise.bears_bootstraps(own.steps, samples, options.tolerance, params):
-            return own, layout
+    if params := parameters.bootstrapping(bearable, options.security):
+        for welcome, checked in _ATTEMPTS:
+            own = bootstraps.with_checks(listing, checked)
+            own, layout = _cheapest(own, params, welcome, options.batch or 1, progress)
+            progress("weighing the noise of the bootstraps")
+            if noise.bears_bootstraps(own.steps, samples, options.tolerance, params):
+                return own, layout
     raise _too_noisy(listing, "bootstrapping", options)
+
+
+def chosen(
+    listing: Listing, samples: Samples, options: Options, progress: Progress
+) -> tuple[Listing, Layout]:
+    """It bootstraps if it has a loop, or if its depth leaves too little room for special primes."""
+    progress("weighing the noise")
+    bearable = noise.bearable(listing.steps, samples, options.tolerance)
+    if not parameters.is_quiet_enough(bearable, options.security):
+        raise _too_noisy(listing, "encryption", options)
+    params = parameters.levelled(steps.depth(listing.steps), bearable, options.security)
+    if not params or steps.loops(listing.steps):
+        return _bootstrapped(listing, samples, bearable, options, progress)
+    is_long = params.depth > _LEAST_LONG_DEPTH
+    if is_long and len(params.moduli) > _MOST_DIGITS * len(params.special_moduli):
+        with contextlib.suppress(CompileError):
+            return _bootstrapped(listing, samples, bearable, options, progress)
+    return _cheapest(listing, params, 0, options.batch or 1, progress)

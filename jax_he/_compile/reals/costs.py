@@ -1,4 +1,4 @@
-"""Times on an H100, in microseconds. Only their ratios steer the compiler."""
+"""Times on an H200, in microseconds. Only their ratios steer the compiler."""
 
 import math
 
@@ -11,7 +11,7 @@ _TRANSFORM = 1.0
 # What a batch of key switches takes beyond that, to start its kernels and to drain them.
 _ROUND = 65.0
 # A batch of bootstraps: its start, and each one of real slots or of complex ones.
-_BOOTSTRAP_START, _REAL_BOOTSTRAP, _COMPLEX_BOOTSTRAP = 4200.0, 8500.0, 11000.0
+_BOOTSTRAP_START, _REAL_BOOTSTRAP, _COMPLEX_BOOTSTRAP = 3300.0, 6100.0, 8300.0
 # A polynomial's sums and rescales, as a share of its products.
 _BESIDE_PRODUCTS = 0.5
 

@@ -18,8 +18,13 @@ from jax_he.ckks import _fitting
 
 # Shares of the tolerance. The rest is for inputs that are unlike the samples.
 _FIT_SHARE, NOISE_SHARE = 0.6, 0.2
+# An error that cancels in the results must still leave later operands within their intervals.
+_OPERAND_DRIFT = 1 / 32
 _ATTEMPTS = 4
 _MOST_GUARD = 10
+# Between ±1 and its guard's reach a series amplifies noise. So a long one has a tighter guard, and
+# so has a sign's stage, whose last terms are large.
+_STEEP_DEPTH = 8
 
 
 class Samples(NamedTuple):
@@ -83,7 +88,8 @@ def _guards(listing: Listing, fits: dict[int, Approximation]) -> dict[int, tuple
     for source, i in deepest.items():
         terms, peak = sizes[i] * rounds[i] * len(deepest), listing.hints[source].peak
         # The least guard that lets every sample pass. It must see them within ±1.
-        least = max((len(fits[i].stages[0]) - 1).bit_length() - 1, 1)
+        depth = (len(fits[i].stages[0]) - 1).bit_length()
+        least = depth + 1 if fits[i].stages[1:] else max(depth - (depth < _STEEP_DEPTH), 1)
         passing = (k for k in range(least, _MOST_GUARD + 1) if steps.reach(k, terms) * peak <= 1)
         if (guard := next(passing, None)) is None:
             raise _no_fit(listing.hints[i])
@@ -123,12 +129,13 @@ def fitted(
     """With its polynomials, and their largest error on the samples as a share of the results."""
     targets: dict[int, Target] = {i: x.target for i, x in enumerate(listing.hints) if x.target}
     probe = Probe(listing.steps, samples.inputs, {i: x.function for i, x in targets.items()})
-    gains, errors = {}, {}
+    allowed = budget = _FIT_SHARE * tolerance * samples.largest
+    operands, gains, errors = [listing.steps[i].sources[0] for i in targets], {}, {}
     for i, target in targets.items():
         progress(f"weighing the error of {listing.hints[i].site}")
-        gains[i] = max(1e-9, *(probe.responses({i: 1}, alike)[-1] for alike in (False, True)))
+        moves = np.max([probe.responses({i: 1}, alike) for alike in (False, True)], 0)
+        gains[i] = max(1e-9, moves[-1], moves[operands].max() * allowed / _OPERAND_DRIFT)
         errors[i] = {d: (x * gains[i]) ** 2 for d, x in series.errors_by_depth(target).items()}
-    allowed = budget = _FIT_SHARE * tolerance * samples.largest
     for _ in range(_ATTEMPTS):
         fits, spare = {}, 0.0
         for i, share in _planned(errors, budget**2).items():
@@ -142,8 +149,8 @@ def fitted(
             spare = max(spare + share - (fits[i].error * gains[i]) ** 2, 0)
         progress("checking the polynomials against JAX")
         result = _with_fits(listing, fits)
-        error = abs(simulation.run(result.steps, samples.inputs)[0] - samples.truth).max()
-        if error <= allowed:
+        outcome, guard = simulation.run(result.steps, samples.inputs)
+        if (error := abs(outcome - samples.truth).max()) <= allowed and guard.max() <= 1 + 1e-9:
             return result, error / samples.largest
         budget = math.hypot(*(fit.error * gains[i] for i, fit in fits.items())) / 3 or budget
     problem = f"The polynomials are off by {error / samples.largest:.2g} of the largest result"

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from jax_he import ckks
 from jax_he._compile.reals import steps
 from jax_he._compile.reals.fitting import NOISE_SHARE, Samples
@@ -15,8 +17,8 @@ from jax_he.ckks._bootstrapping import recipe
 _TAIL = 3
 # In rescales: a step's own, and the rotations and lowering of its result by the next.
 _STEP_NOISE = 6
-# A guard of degree k is off by about k times the noise of its operand.
-_GUARD_NOISE = 2.0**-5
+# T_k grows as the exponential of k times its operand's imaginary part, which may be this large.
+_IMAGINARY_NOISE = 1 / 4
 
 
 def _reaches(program: Sequence[Step]) -> dict[int, float]:
@@ -49,16 +51,21 @@ def _bearable(
     """The largest factor that these deviations can have."""
     probe = Probe(program, samples.inputs, {})
     probe.assume_extreme_inputs()
-    noises = [_TAIL * max(x, 1e-300) for x in probe.responses(added)]
+    noises, imaginary = (
+        _TAIL * np.maximum(probe.responses(added, is_imaginary=own), 1e-300)
+        for own in (False, True)
+    )
     factor, guarded = NOISE_SHARE * tolerance * samples.largest / noises[-1], _reaches(program)
     for step in program:
         if isinstance(step, Polynomial):
-            noise, degree = noises[step.sources[0]], 2 ** max(step.depth, step.guard)
+            (source,), degree = step.sources, 2 ** max(step.depth, step.guard)
+            origin = program[source].sources[0] if type(program[source]) is Bootstrap else source
+            factor = min(factor, _IMAGINARY_NOISE / (imaginary[source] * degree))
             # Noise must not carry an operand far past ±1, where T_k has the slope k^2. A guard
-            # sees the noise in its operand, but that must not hide a value's escape.
-            is_guarded = step.sources[0] in guarded
-            factor = min(factor, (_GUARD_NOISE if is_guarded else 1 / degree) / (noise * degree))
-    return factor
+            # would see that, and a sign's stage keeps the next one's operand in range.
+            if source not in guarded and not isinstance(program[origin], Polynomial):
+                factor = min(factor, 1 / (noises[source] * degree**2))
+    return float(factor)
 
 
 def bearable(program: Sequence[Step], samples: Samples, tolerance: float) -> float:

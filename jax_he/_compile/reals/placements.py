@@ -78,13 +78,20 @@ def _by_shape(shape: tuple[int, ...], positions: int, meets_broadcast: bool) -> 
         return plain
     index = np.ravel_multi_index(tuple(np.indices(shape)), tuple(map(power_of_two, shape))).ravel()
     if meets_broadcast:
-        rows, (row, column) = math.prod(map(power_of_two, shape[:-1])), np.divmod(index, power_of_two(shape[-1]))
+        rows, (row, column) = (
+            math.prod(map(power_of_two, shape[:-1])),
+            np.divmod(index, power_of_two(shape[-1])),
+        )
         band = min(max(positions // rows, 1), power_of_two(shape[-1]))
         index = (column // band * rows + row) * band + column % band
     padded = _placed(index, positions)
     if meets_broadcast and padded.ciphertexts <= 2 * plain.ciphertexts:
         return padded
-    return padded if (padded.period, padded.ciphertexts) == (plain.period, plain.ciphertexts) else plain
+    return (
+        padded
+        if (padded.period, padded.ciphertexts) == (plain.period, plain.ciphertexts)
+        else plain
+    )
 
 
 def _interleavings(bases: np.ndarray, block: int, most: int) -> list[int]:

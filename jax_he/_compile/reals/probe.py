@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from jax_he._compile.reals import simulation, steps
-from jax_he._compile.reals.steps import Input, Item, Linear, Polynomial, Product, Step
+from jax_he._compile.reals.steps import Bootstrap, Input, Item, Linear, Polynomial, Product, Step
 
 _NUDGE = 1e-7
 # A large program takes fewer examples, so that one response costs about so many operations.
@@ -60,15 +60,20 @@ class Probe:
                         peak = abs(slopes[place]).max()
                         slopes[place] = slopes[place] / peak if peak else np.ones((1, 1))
 
-    def responses(self, sizes: dict[int, float], alike: bool = False) -> list[float]:
-        """Of each register, to errors of these sizes: of random signs, or all positive."""
+    def responses(
+        self, sizes: dict[int, float], alike: bool = False, is_imaginary: bool = False
+    ) -> list[float]:
+        """Of each register, to errors of these sizes: of random signs, or all positive.
+
+        A bootstrap drops the imaginary errors that reach it.
+        """
         largest = [0.0] * len(self._program)
 
         def compute(i: int, turn: int, moves: list[np.ndarray]) -> np.ndarray:
             step, shape = self._program[i], (self._sizes[i], self._examples)
             own: Any = np.broadcast_to(0.0, shape)
             # A register that has not moved is a view of one zero.
-            if any(x.strides[0] for x in moves):
+            if any(x.strides[0] for x in moves) and not (is_imaginary and type(step) is Bootstrap):
                 if isinstance(step, Linear):
                     own = simulation.times(step.matrix, np.concatenate(moves))
                 elif slopes := self._slopes.get((i, turn)):

@@ -191,7 +191,11 @@ def around_kink(function: Scalar, seen: Interval, interval: Interval) -> Interva
     half = max(high - place, place - low)
     own = on_grid(function, around := (float(place - half), float(place + half)))
     lines = np.interp(GRID, [-1, 0, 1], own[[-1, len(own) // 2, 0]])
-    return around if seen[0] <= place <= seen[1] and abs(own - lines).max() <= 1e-12 * np.ptp(own) else None
+    return (
+        around
+        if seen[0] <= place <= seen[1] and abs(own - lines).max() <= 1e-12 * np.ptp(own)
+        else None
+    )
 
 
 def interval_for(

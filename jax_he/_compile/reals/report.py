@@ -79,7 +79,7 @@ def _totals(layout: Layout) -> str:
     }
     return (
         f"{count} bootstraps and {rotations} rotations for each group; about {whole / 1000:.3g} ms "
-        "on an H100: " + ", ".join(f"{name} {t / whole:.0%}" for name, t in shares.items() if t)
+        "on an H200: " + ", ".join(f"{name} {t / whole:.0%}" for name, t in shares.items() if t)
     )
 
 
