@@ -49,8 +49,19 @@ struct KeySumJob {
   i64 key_offsets[HoistedSwitch::kMaxKeys];  // in bytes from `key`
 };
 
+// Weighted sums of the key products of a KeySumJob with `galois`, whose `sums` they take the place
+// of. Its addend is the whole pair: the first polynomial joins every product, and both make the
+// identity's.
+struct HoistedSumJob {
+  KeySumJob products;
+  int keys;
+  bool identity;
+  Rows weights;  // polynomial s * (keys + identity) + k weighs term k of sum s
+  int log_run;
+};
+
 // What a key switch in NTT form starts from: the product of the pairs x and y, or if there is no y,
-// the two or three polynomials of x under an automorphism. The last polynomial is the one switched.
+// the one to three polynomials of x under an automorphism. The last polynomial is the one switched.
 struct SwitchInput {
   Rows x, y;
   u32 element;  // 1 for none, as a product must have

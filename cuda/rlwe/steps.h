@@ -55,6 +55,9 @@ void switched_coefficients(const Launcher& launcher, const Primes& primes, i64 e
 bool suits_digit_products(const Launcher& launcher, const Primes& primes, i64 elements);
 void digit_products(const Launcher& launcher, const DigitProductJob& job);
 
+// hoisted_sums.cu
+void hoisted_sums(const Launcher& launcher, const HoistedSumJob& job);
+
 // division_terms.cu
 void division_terms(const Launcher& launcher, const TermsJob& job);
 

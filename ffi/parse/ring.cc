@@ -134,4 +134,15 @@ void parse(Call& call, InnerProduct& work) {
   work.basis = chain_basis(call, rows, rows.limbs, /*twiddles=*/false);
 }
 
+void parse(Call& call, Affine& work) {
+  const RowShape rows = result_rows(call, kMaxChainLimbs);
+  work.limbs = rows.limbs;
+  work.terms = call.operand_axis(0, 4, 1 + Affine::kMaxTerms) - 1;
+  call.require(work.terms >= 1 && rows.degree >= 4, "needs a pair, and a degree of at least 4");
+  work.out = wide(call.first_result({2, rows.limbs, rows.degree, 2}));
+  work.weights = call.operand({1 + work.terms, rows.limbs, 2, 2});
+  for (int k = 0; k < work.terms; ++k) work.in[k] = call.operand({2, rows.limbs, rows.degree, 2});
+  work.basis = chain_basis(call, rows, rows.limbs, /*twiddles=*/false);
+}
+
 }  // namespace jax_he

@@ -90,13 +90,14 @@ void parse(Call& call, KeySwitch& work) {
   work.scratch = call.scratch(KeySwitch::scratch_rows(rows.limbs, special), rows.log_degree);
 }
 
-// Reads the keys that follow the pair. `switching.key` is the last, which `parse_last` reads, and
-// the others are found by their offsets from it.
+// Reads the keys, which end with operand `index`. `switching.key` is that one, which `parse_last`
+// reads, and the others are found by their offsets from it.
 template <class Hoisted, class ParseLast>
-static int parse_keys(Call& call, const RowShape& rows, Hoisted& work, ParseLast parse_last) {
+static int parse_keys(Call& call, int index, const RowShape& rows, Hoisted& work,
+                      ParseLast parse_last) {
   const int count = work.count;
-  const i64 dnum = call.operand_axis(count, 5, kMaxChainLimbs),
-            primes = call.operand_axis(count, 3, kMaxChainLimbs);
+  const i64 dnum = call.operand_axis(index, 5, kMaxChainLimbs),
+            primes = call.operand_axis(index, 3, kMaxChainLimbs);
   Operand others[HoistedSwitch::kMaxKeys];
   for (int k = 0; k < count - 1; ++k) others[k] = call.operand({dnum, 2, primes, rows.degree, 2});
   const int key_limbs = parse_last();
@@ -118,7 +119,7 @@ void parse(Call& call, HoistedSwitch& work) {
   work.out = wide(call.first_result({count, 2, rows.limbs, rows.degree, 2}));
   work.in = call.operand({2, rows.limbs, rows.degree, 2});
   const int key_limbs = parse_keys(
-      call, rows, work, [&] { return parse_switching(call, count, rows, work.switching); });
+      call, count, rows, work, [&] { return parse_switching(call, count, rows, work.switching); });
   if (!key_limbs) return;
   work.special_product = call.table(rows.limbs);
   work.basis = scheme_basis(call, rows, rows.limbs, /*twiddles=*/true);
@@ -165,13 +166,19 @@ void parse(Call& call, NttSwitch& work) {
   const RowShape rows = operand_rows(call, kMaxChainLimbs);
   work.element = galois_element(call, rows, /*allow_zero=*/true);
   work.multiplies = call.attribute("multiplies", !work.element);
+  const bool stacked = call.attribute("stacked", work.multiplies);  // one operand has both factors
   work.switching.special = call.attribute("special", kMaxLimbs);
   work.division = division_of(call, rows.limbs, work.switching.special);
   work.out = wide(call.first_result({2, work.division.kept(), rows.degree, 2}));
-  work.x = call.operand({work.element || work.multiplies ? 2 : 3, rows.limbs, rows.degree, 2});
-  if (work.multiplies) work.y = call.operand({2, rows.limbs, rows.degree, 2});
+  if (stacked) {
+    work.x = work.y = call.operand({2, 2, rows.limbs, rows.degree, 2});
+    work.y.data = static_cast<const u64*>(work.x.data) + 2 * rows.limbs * rows.degree;
+  } else {
+    work.x = call.operand({work.element || work.multiplies ? 2 : 3, rows.limbs, rows.degree, 2});
+    if (work.multiplies) work.y = call.operand({2, rows.limbs, rows.degree, 2});
+  }
   const int key_limbs =
-      parse_mod_up(call, 1 + work.multiplies, rows, work.switching, kMaxChainLimbs);
+      parse_mod_up(call, 1 + work.multiplies - stacked, rows, work.switching, kMaxChainLimbs);
   if (!key_limbs) return;
   parse_tables(call, work.division);
   parse_basis_and_scratch(call, rows, key_limbs, work);
@@ -183,10 +190,44 @@ void parse(Call& call, HoistedProducts& work) {
   const int special = work.switching.special = call.attribute("special", kMaxLimbs);
   work.out = wide(call.first_result({count, 2, rows.limbs + special, rows.degree, 2}));
   work.in = call.operand({2, rows.limbs, rows.degree, 2});
-  const int key_limbs = parse_keys(call, rows, work, [&] {
+  const int key_limbs = parse_keys(call, count, rows, work, [&] {
     return parse_mod_up(call, count, rows, work.switching, kMaxChainLimbs);
   });
   if (key_limbs) parse_basis_and_scratch(call, rows, key_limbs, work);
+}
+
+void parse(Call& call, HoistedSums& work) {
+  const RowShape rows = operand_rows(call, kMaxChainLimbs);
+  work.identity = call.attribute("identity", 1);
+  work.count = call.operand_axis(1, 4, HoistedSwitch::kMaxKeys + work.identity) - work.identity;
+  call.require(work.count >= 1, "needs at least one key");
+  work.sums = call.result_axis(5, 1 << 30);
+  work.log_run = rows.log_degree - __builtin_ctzll(call.operand_axis(1, 2, rows.degree));
+  work.switching.special = call.attribute("special", kMaxLimbs);
+  const int working = rows.limbs + work.switching.special, index = 1 + work.count;
+  work.out = wide(call.first_result({work.sums, 2, working, rows.degree, 2}));
+  work.in = call.operand({2, rows.limbs, rows.degree, 2});
+  work.weights = call.operand({work.sums, work.terms(), working, rows.degree >> work.log_run, 2});
+  const int key_limbs = parse_keys(call, index, rows, work, [&] {
+    return parse_mod_up(call, index, rows, work.switching, kMaxChainLimbs);
+  });
+  if (key_limbs) parse_basis_and_scratch(call, rows, key_limbs, work);
+}
+
+void parse(Call& call, AddRotated& work) {
+  RowShape rows = operand_rows(call, kMaxChainLimbs);
+  work.element = galois_element(call, rows, /*allow_zero=*/false);
+  work.out = wide(call.first_result({2, rows.limbs, rows.degree, 2}));
+  work.in = call.operand({2, 2, rows.limbs, rows.degree, 2});
+  const int special = work.switching.special = call.attribute("special", kMaxLimbs);
+  rows.limbs -= special;
+  call.require(rows.limbs >= 1, "the pairs must have a prime that is not special");
+  if (rows.limbs < 1) return;
+  work.division = {rows.limbs, special, /*rescale=*/false};
+  const int key_limbs = parse_mod_up(call, 1, rows, work.switching, kMaxChainLimbs);
+  if (!key_limbs) return;
+  parse_tables(call, work.division);
+  parse_basis_and_scratch(call, rows, key_limbs, work);
 }
 
 }  // namespace jax_he

@@ -187,6 +187,17 @@ struct InnerProduct : Work {
   u64* out;      // [a_size + b_size - 1, limbs, N]
 };
 
+// out[p] = (p == 0) * weights[0] + weights[1] * x[p] + weights[2] * y[p], for N of at least 4.
+struct Affine : Work {
+  static constexpr int kMaxTerms = 2;
+
+  Basis basis;
+  int limbs, terms;
+  Operand weights;        // [1 + terms, limbs, 2]: a residue for each half of a row
+  Operand in[kMaxTerms];  // x and any y: [2, limbs, N]
+  u64* out;               // [2, limbs, N]
+};
+
 // u * key + (e0, e1), divided by the special primes if there are any. u reads the nonce
 // (kTernary, 0, 0) and e_i the nonce (kError, i, 0).
 struct EncryptZero : Work {
@@ -324,7 +335,7 @@ struct NttModDown : Work {
   static i64 scratch_rows(int dropped) { return dropped; }
 };
 
-// What both key switches in NTT form are given. They use neither `switching.mod_down` nor lifting.
+// What the key switches in NTT form are given. They use neither `switching.mod_down` nor lifting.
 // Polynomials that are not switched join the key product times P, so that ModDown restores them.
 struct NttKeyWork : Work {
   Basis basis;
@@ -356,6 +367,29 @@ struct HoistedProducts : NttKeyWork {
 
   static i64 scratch_rows(int limbs, int special) {
     return SwitchingKey::dnum(limbs, special) * (limbs + special) + limbs;
+  }
+};
+
+// out[s] = sum_k weights[s, k] * product_k, for the products that HoistedProducts gives. `out` is
+// [sums, 2, limbs + special, N].
+struct HoistedSums : HoistedProducts {
+  bool identity;  // whether P times the pair itself, which needs no key, comes before those
+  int sums;
+  int log_run;      // each weight stands for 2^log_run equal ones
+  Operand weights;  // [sums, terms(), limbs + special, N >> log_run]
+
+  JAX_HE_INLINE int terms() const { return count + identity; }
+};
+
+// The first of two pairs modulo QP, plus the second under an automorphism. Only the polynomial that
+// is switched goes through ModDown. `out` is [2, limbs + special, N].
+struct AddRotated : NttKeyWork {
+  Division division;
+  u32 element;
+  Operand in;  // [2, 2, limbs + special, N]
+
+  static i64 scratch_rows(int limbs, int special) {
+    return (SwitchingKey::dnum(limbs, special) + 1) * (limbs + special) + 2 * limbs;
   }
 };
 
@@ -527,6 +561,7 @@ struct Collect : ConvolutionWork {
   X(Convert, convert)                  \
   X(MatrixProduct, matrix_product)     \
   X(InnerProduct, inner_product)       \
+  X(Affine, affine)                    \
   X(EncryptZero, encrypt_zero)         \
   X(EncryptKey, encrypt_key)           \
   X(Phase, phase)                      \
@@ -535,6 +570,8 @@ struct Collect : ConvolutionWork {
   X(NttModDown, ntt_mod_down)          \
   X(NttSwitch, ntt_switch)             \
   X(HoistedProducts, hoisted_products) \
+  X(HoistedSums, hoisted_sums)         \
+  X(AddRotated, add_rotated)           \
   X(UpdateTag, update_tag)             \
   X(SumTags, sum_tags)                 \
   X(Norm, norm)                        \

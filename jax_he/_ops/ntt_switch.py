@@ -23,7 +23,7 @@ from jax_he._runtime.mechanism import Target, run
 from jax_he._runtime.words import Array, Table
 
 
-def _mod_down(chain: Chain, special: bool, rescale: bool, x: jax.Array) -> jax.Array:
+def mod_down_reference(chain: Chain, special: bool, rescale: bool, x: jax.Array) -> jax.Array:
     dropped = chain.special * special
     primes = chain.moduli[: x.shape[-2] - len(dropped)]
     x = ring.inverse_reference(chain.basis_of(primes + dropped), x)
@@ -34,7 +34,7 @@ def _mod_down(chain: Chain, special: bool, rescale: bool, x: jax.Array) -> jax.A
 
 
 @functools.lru_cache(maxsize=8 * CACHED_BASES)
-def _division_tables(chain: Chain, limbs: int, special: bool, rescale: bool) -> list[Table]:
+def division_tables(chain: Chain, limbs: int, special: bool, rescale: bool) -> list[Table]:
     """`last` and `terms` of a `Division` (include/jax_he/operations.h)."""
     primes, centred = chain.moduli[:limbs], chain.centred
     if not (special and rescale):
@@ -72,17 +72,17 @@ def mod_down(chain: Chain, x: Array, *, special: bool, rescale: bool) -> jax.Arr
         return Target(
             "ntt_mod_down",
             {"special": count, "rescale": rescale},
-            _division_tables(chain, limbs, special, rescale),
+            division_tables(chain, limbs, special, rescale),
             [chain.basis],
             transforms=True,
             scratch_rows=backend.extension().scratch_rows["ntt_mod_down"](count + rescale),
         )
 
     result = (limbs - rescale, *x.shape[-2:])
-    return run(_mod_down, (chain, special, rescale), [(x, 3)], [result], target)[0]
+    return run(mod_down_reference, (chain, special, rescale), [(x, 3)], [result], target)[0]
 
 
-def _digits(chain: Chain, poly: jax.Array) -> jax.Array:
+def digits_reference(chain: Chain, poly: jax.Array) -> jax.Array:
     return rlwe.transformed_digits_reference(chain, ring.inverse_reference(chain.basis, poly))
 
 
@@ -99,8 +99,8 @@ def _key_sums(chain: Chain, digits: jax.Array, others: jax.Array, key: jax.Array
 def _switch(chain: Chain, element: int, rescale: bool, x: jax.Array, key: jax.Array) -> jax.Array:
     if element:
         x = ring.automorphism_reference(chain.basis, element, True, x)
-    sums = _key_sums(chain, _digits(chain, x[..., -1, :, :]), x[..., :-1, :, :], key)
-    return _mod_down(chain, True, rescale, sums)
+    sums = _key_sums(chain, digits_reference(chain, x[..., -1, :, :]), x[..., :-1, :, :], key)
+    return mod_down_reference(chain, True, rescale, sums)
 
 
 def _multiply(chain: Chain, x: jax.Array, y: jax.Array, key: jax.Array) -> jax.Array:
@@ -115,7 +115,7 @@ def _special_product(chain: Chain, limbs: int) -> Table:
     return Table(math.prod(chain.special) % q for q in chain.moduli[:limbs])
 
 
-def _key_target(
+def key_target(
     name: str, chain: Chain, limbs: int, attributes: dict[str, int], tables: list[Table]
 ) -> Target:
     special = len(chain.special)
@@ -129,10 +129,12 @@ def _key_target(
     )
 
 
-def _switch_target(chain: Chain, limbs: int, element: int, multiplies: bool) -> Target:
-    attributes = {"element": element, "multiplies": multiplies, "rescale": multiplies}
-    tables = _division_tables(chain, limbs, True, multiplies)
-    return _key_target("ntt_switch", chain, limbs, attributes, tables)
+def _switch_target(
+    chain: Chain, limbs: int, element: int, multiplies: bool, stacked: bool = False
+) -> Target:
+    attributes = dict(element=element, multiplies=multiplies, rescale=multiplies, stacked=stacked)
+    tables = division_tables(chain, limbs, True, multiplies)
+    return key_target("ntt_switch", chain, limbs, attributes, tables)
 
 
 def switch(chain: Chain, x: Array, key: Array, element: int = 0) -> jax.Array:
@@ -152,19 +154,38 @@ def multiply(chain: Chain, x: Array, y: Array, key: Array) -> jax.Array:
     return run(_multiply, (chain,), operands, [result], native)[0]
 
 
-def _hoisted_products(
+def in_twos(pairs: jax.Array) -> jax.Array:
+    """From [count, 2, limbs, N] to [count / 2, 2, 2, limbs, N], which moves nothing."""
+    return pairs.reshape(*pairs.shape[:-5], pairs.shape[-5] // 2, 2, *pairs.shape[-4:])
+
+
+def _multiply_stacked(chain: Chain, factors: jax.Array, key: jax.Array) -> jax.Array:
+    x, y = jnp.unstack(factors, axis=-4)
+    return _multiply(chain, x, y, key)
+
+
+def multiply_stacked(chain: Chain, factors: Array, key: Array) -> jax.Array:
+    """`multiply` for the pairs [2, 2, limbs, N], which spares the copies that would part them."""
+    limbs = factors.shape[-3]
+    target = functools.partial(_switch_target, chain, limbs, 0, multiplies=True, stacked=True)
+    result = (2, limbs - 1, *factors.shape[-2:])
+    native = target if chain.fuses_key_switch else None
+    return run(_multiply_stacked, (chain,), [(factors, 5), (key, 5)], [result], native)[0]
+
+
+def hoisted_products_reference(
     chain: Chain, elements: tuple[int, ...], x: jax.Array, *keys: jax.Array
 ) -> jax.Array:
     def permuted(polys: jax.Array) -> jax.Array:
         moved = [ring.automorphism_reference(chain.basis, e, True, polys) for e in elements]
         return jnp.stack(moved, -4)
 
-    digits = permuted(_digits(chain, x[..., 1, :, :]))
+    digits = permuted(digits_reference(chain, x[..., 1, :, :]))
     return _key_sums(chain, digits, permuted(x[..., :1, :, :]), jnp.stack(keys, -5))
 
 
 @functools.lru_cache(maxsize=4 * CACHED_BASES)
-def _element_table(elements: tuple[int, ...]) -> Table:
+def element_table(elements: tuple[int, ...]) -> Table:
     return Table(elements)
 
 
@@ -178,12 +199,12 @@ def hoisted_products(chain: Chain, elements: tuple[int, ...], x: Array, *keys: A
     limbs = x.shape[-3]
 
     def target() -> Target:
-        return _key_target("hoisted_products", chain, limbs, {}, [_element_table(elements)])
+        return key_target("hoisted_products", chain, limbs, {}, [element_table(elements)])
 
     operands = [(x, 4), *((key, 5) for key in keys)]
     result = (len(elements), 2, limbs + len(chain.special), *x.shape[-2:])
     native = target if chain.fuses_key_switch else None
-    return run(_hoisted_products, (chain, elements), operands, [result], native)[0]
+    return run(hoisted_products_reference, (chain, elements), operands, [result], native)[0]
 
 
 def hoisted(chain: Chain, elements: tuple[int, ...], x: Array, *keys: Array) -> jax.Array:

@@ -3,6 +3,7 @@
 import functools
 import math
 import pickle
+import re
 
 import jax
 import numpy as np
@@ -130,6 +131,14 @@ def test_a_loop_that_multiplies_is_a_scan_and_loses_what_the_manual_says():
     # The cubic error is largest at 0.5, and always has the same sign.
     drift = client.decrypt(loop(half, one, keys)) - 0.5
     np.testing.assert_allclose(drift, 100 * 2e-7, 0.1)
+
+
+def test_it_leaves_xla_nothing_to_compile_for_each_of_many():
+    _, keys = setting()
+    x = jax.ShapeDtypeStruct((2, 4, N, 2), np.uint32)
+    steps = set(re.findall(r"stablehlo\.(\w+)", stages.refresh.lower(x, keys, False).as_text()))
+    # A `case` picks the twiddles by platform, which is known while compiling.
+    assert steps - {"constant", "broadcast_in_dim", "reshape", "case", "return"} == {"custom_call"}
 
 
 @pytest.mark.slow

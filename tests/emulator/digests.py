@@ -21,6 +21,7 @@ from support.sweeps import (
     CARRY_LENGTHS,
     CONVOLUTION_SHAPES,
     DGT_SIZES,
+    DOUBLE_HOISTING,
     KEYS,
     LIFTED_CHAINS,
     LONG_CHAINS,
@@ -35,6 +36,7 @@ from support.sweeps import (
     dgt_cases,
     lifted_cases,
     long_chain_cases,
+    many_keys_cases,
     mixed_cases,
     ring_cases,
     short_base_cases,
@@ -117,6 +119,9 @@ def work():
         )
     for sizes in LONG_CHAINS:
         yield f"mixed {sizes}", long_chain_cases(128, *sizes), SWITCHES_IN_NTT_FORM[:1], default
+    yield "mixed, 40 digits", long_chain_cases(8, 40, 1), DOUBLE_HOISTING, default
+    named = many_keys_cases(64)
+    yield "mixed", named, named, default
     for size in DGT_SIZES:
         named = dgt_cases(*size)
         yield f"dgt {size}", named, named, default

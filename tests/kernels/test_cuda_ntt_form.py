@@ -4,10 +4,12 @@ import pytest
 from support import assert_none, cases, launches, mixed_chain
 from support.launches import Batch
 from support.sweeps import (
+    DOUBLE_HOISTING,
     LONG_CHAINS,
     MIXED,
     SWITCHES_IN_NTT_FORM,
     long_chain_cases,
+    many_keys_cases,
     mixed_cases,
     sweep,
 )
@@ -35,7 +37,12 @@ def test_long_chains(paths, limbs, special):
 @pytest.mark.parametrize("bits", [50, 58, 59])
 def test_the_longest_lazy_sums(paths, bits):
     named = cases.ntt_form_cases(mixed_chain(4096, [bits] * 33 + [40], [bits]), batch=7)
-    assert_none(sweep(paths[1:2], named, SWITCHES_IN_NTT_FORM, "", launches.of_ntt_form(4096)))
+    names = SWITCHES_IN_NTT_FORM + DOUBLE_HOISTING
+    assert_none(sweep(paths[1:2], named, names, "", launches.of_ntt_form(4096)))
+
+
+def test_the_most_hoisted_keys(paths):
+    assert_none(sweep(paths[:1], many_keys_cases(4096)))
 
 
 @pytest.mark.parametrize("degree", [8192, 16384, 32768, 65536])
@@ -62,5 +69,5 @@ def test_a_batch_larger_than_the_scratch(paths, little_scratch, scheme):
 @pytest.mark.parametrize(("degree", "scheme"), [(8192, "SEAL's"), (16384, "hybrid")])
 def test_each_kind_of_kernel(paths, degree, scheme):
     names = [*SWITCHES_IN_NTT_FORM, "NTT form: hoisted products"]
-    names += ["NTT form: inner product with runs"]
+    names += [*DOUBLE_HOISTING, "NTT form: inner product with runs", "NTT form: affine"]
     assert_none(sweep_mixed(paths[:2], degree, scheme, 1, names, Batch.FEW))

@@ -119,6 +119,7 @@ for label, description in MIXED.items():
         usual = label == "hybrid, lower level" or (label, name) == ("SEAL's", "NTT form: multiply")
         add(f"mixed {label}", {name: case}, slow=case.is_variant or not usual)
 hybrid = MIXED["hybrid, lower level"][0]
+add("mixed", cases.many_keys_cases(mixed_chain(8, [60, 50], [50]), batch=2), slow=True)
 for name, case in (cases.ring_cases(hybrid.basis) | cases.sampling_cases(hybrid)).items():
     add("mixed", {name: case}, slow=name not in ("product", "encrypt zero"))
 add("long integers", cases.carry_cases(9, 7))

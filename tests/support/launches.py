@@ -6,6 +6,7 @@ The extension counts the paths of cuda/paths.h, and this says which of them a ca
 
 import enum
 import functools
+import re
 from typing import NamedTuple
 
 import jax
@@ -174,7 +175,7 @@ def of_ntt_form(degree, batch=Batch.ANY, special=1):
     """The same for `ntt_form_cases`, with at most 20 primes dropped at once."""
 
     def required(name, path):
-        if not name.startswith("NTT form") or "inner product" in name:
+        if not name.startswith("NTT form") or re.search("inner product|hoisted sums|affine", name):
             return set()
         fuses = 4096 <= degree <= 65536 and _stays_on_chip(path, degree, batch)
         if "hoisted" in name:

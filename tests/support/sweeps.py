@@ -64,6 +64,7 @@ MIXED = {
     "one prime": ([60], [40], None),
 }
 SWITCHES_IN_NTT_FORM = ["NTT form: multiply", "NTT form: rotate"]
+DOUBLE_HOISTING = ["NTT form: hoisted sums", "NTT form: add rotated"]
 # Digits and special primes of each width that the tensor cores take, and of one that they do not.
 LONG_CHAINS = [(40, 2), (41, 8), (34, 9), (50, 20), (43, 21), (127, 1)]
 
@@ -79,6 +80,11 @@ def mixed_cases(degree, scheme, batch):
 
 def long_chain_cases(degree, limbs, special):
     return cases.ntt_form_cases(mixed_chain(degree, [60] + [40] * (limbs - 1), [59] * special))
+
+
+def many_keys_cases(degree):
+    """In each arithmetic at its widest, for groups of elements of which one is short."""
+    return cases.many_keys_cases(mixed_chain(degree, [60, 50, 50], [50]), batch=11)
 
 
 def short_base_cases(degree, bits, t):

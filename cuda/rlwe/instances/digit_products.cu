@@ -108,14 +108,15 @@ class DigitSums {
     }
 
     const SwitchInput& input = job_.input;
-    const i64 stride = input.x.poly_stride / sizeof(u64);
+    const bool alone = input.x.polys == 1;
+    const i64 stride = alone ? 0 : input.x.poly_stride / sizeof(u64);
     const u64* x = input.x.at(element_, 0, limb_);
     const u64* y = input.y ? input.y.at(element_, 0, limb_) : x + 2 * stride;
     const auto special = A::twiddle(job_.special_product[limb_], limb);
     const auto index = [&](int i) {
       return ntt_.template first_index<S::kKeys>() + deposit<S::kKeys>(i);
     };
-    // The rows are x0, x1, y0 and y1, or else x0, x1 and any x2.
+    // The rows are x0, x1, y0 and y1, or else x0, x1 and any x2. A lone polynomial is read twice.
     u64 rows[S::kValues / 2][4][2] = {}, keys[S::kValues / 2][2][2];
     const auto read = [&](int i) {
       const PairSource source(input, index(i), S::kLogSize);
@@ -144,7 +145,7 @@ class DigitSums {
         const bool three = input.x.polys == 3;
         for (int w = 0; w < 2; ++w) {
           const u64 second = source.word(words[1], w);
-          polys[w][0] = arithmetic.from_residue(source.word(words[0], w));
+          polys[w][0] = arithmetic.from_residue(alone ? 0 : source.word(words[0], w));
           polys[w][1] = arithmetic.from_residue(three ? second : 0);
           polys[w][2] = arithmetic.from_residue(three ? source.word(words[2], w) : second);
         }

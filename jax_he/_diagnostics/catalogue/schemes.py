@@ -4,7 +4,17 @@ import jax
 
 from jax_he._diagnostics.catalogue.case import Case, Cases, case, variants
 from jax_he._diagnostics.catalogue.operands import Operand, Shape, polys
-from jax_he._ops import conversion, hoisting, key_switching, ntt_switch, ring, rlwe, sampling
+from jax_he._ops import (
+    affine,
+    conversion,
+    double_hoisting,
+    hoisting,
+    key_switching,
+    ntt_switch,
+    ring,
+    rlwe,
+    sampling,
+)
 from jax_he._ops.chain import Chain
 from jax_he._ops.conversion import Primes
 from jax_he._ops.sampling import Distribution
@@ -169,13 +179,32 @@ def ntt_form_cases(chain: Chain, limbs: int | None = None, batch: int = 3) -> Ca
     def galois(element: int, *key_batch: int) -> Case:
         return case(ntt_switch.switch, (chain,), x(2), key(*key_batch), element=element)
 
+    def sums(elements: tuple[int, ...], count: int, columns: int, *own_batch: int) -> Case:
+        weights = polys(own_batch, (count, len(elements)), primes + chain.special, columns)
+        keys = [key(*own_batch) for element in elements if element != 1]
+        return case(double_hoisting.hoisted_sums, (chain, elements), x(2), weights, *keys)
+
+    def giant_step(element: int, *key_batch: int) -> Case:
+        pairs = polys((batch,), (2, 2), primes + chain.special, degree)
+        return case(double_hoisting.add_rotated, (chain, element), pairs, key(*key_batch))
+
+    def combined(*pairs: Operand) -> Case:
+        weights = polys((2, 1), (1 + len(pairs),), primes, 2)
+        return case(affine.affine, (chain.basis,), weights, *pairs)
+
     def runs(outputs: int, columns: int) -> Case:
         a, b = polys((2, 1), (9, 2), primes, degree), polys((outputs,), (9, 1), primes, columns)
         return case(ring.inner_product, (chain.basis,), a, b)
 
     cases = {"rotate": galois(rotation), "hoisted products": hoisted((rotation, conjugation, 3))}
     cases["inner product with runs"] = runs(outputs=5, columns=degree // 2)
+    cases["hoisted sums"] = sums((1, rotation, conjugation), count=5, columns=degree // 2)
+    cases["add rotated"] = giant_step(rotation)
+    cases["affine"] = combined(x(2), x(2, ()))
     others = {
+        "hoisted sums, batched keys and weights": sums((rotation,), 1, degree, batch),
+        "add rotated, batched keys": giant_step(conjugation, batch),
+        "affine in one pair": combined(x(2)),
         "inner product without runs": runs(outputs=3, columns=degree),
         "inner product with long runs": runs(outputs=1, columns=2),
         "relinearize": case(ntt_switch.switch, (chain,), x(3), key()),
@@ -189,7 +218,19 @@ def ntt_form_cases(chain: Chain, limbs: int | None = None, batch: int = 3) -> Ca
         others["mod down and rescale"] = mod_down(special=True, rescale=True)
         broadcast = x(2, (2, 1)), x(2), key(2, 1)
         others["multiply, broadcast"] = case(ntt_switch.multiply, (chain,), *broadcast)
+        factors = polys((batch,), (2, 2), primes, degree)
+        cases["multiply stacked"] = case(ntt_switch.multiply_stacked, (chain,), factors, key())
     return {f"NTT form: {name}": each for name, each in (cases | variants(others)).items()}
+
+
+def many_keys_cases(chain: Chain, batch: int) -> Cases:
+    """The longest of the hoisted sums."""
+    elements = tuple(pow(3, k, 2 * chain.degree) for k in range(1 + hoisting.MAX_KEYS))
+    x = polys((batch,), (2,), chain.moduli, chain.degree)
+    weights = polys((batch,), (2, len(elements)), chain.basis.moduli, 4)
+    keys = [_switching_key(chain)] * hoisting.MAX_KEYS
+    sums = case(double_hoisting.hoisted_sums, (chain, elements), x, weights, *keys)
+    return {"NTT form: hoisted sums of many keys": sums}
 
 
 def plain_cases(chain: Chain, t: int, limbs: int, batch: int = 3) -> Cases:

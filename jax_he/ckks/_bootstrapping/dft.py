@@ -6,8 +6,8 @@ complex numbers m_k + i * m_(k + N/2). Neither transform undoes the FFT's bit re
 EvalMod does not mind.
 
 Each matrix merges a third of the stages, and has diagonals at the multiples of one stride. Its
-product takes baby and giant steps with double hoisting, as in _diagonals.py. But the baby steps
-start from one stride, so that all come from one kernel, and a diagonal that repeats is stored once.
+product takes baby steps, and a tree of giant steps, with double hoisting. A diagonal that repeats
+is stored once.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from jax_he._ops import key_switching, ntt_switch, ring
+from jax_he._ops import affine, double_hoisting, key_switching, ntt_switch
 from jax_he._ops.chain import Chain
 from jax_he._ring import integers
 from jax_he._ring.batched import Batched
@@ -107,7 +107,7 @@ class Level(NamedTuple):
         return (merged.conj().T if inverse else merged).tocoo()
 
     def diagonals(self, inverse: bool) -> np.ndarray:
-        """[giants, babies, period], each moved back by its giant step."""
+        """[giants, babies, period], each moved back by its giant step. Negative steps are last."""
         matrix = self.matrix(inverse)
         number = ((matrix.col - matrix.row) // self.stride - self.first - 1) % (
             self.radix - self.first
@@ -116,7 +116,7 @@ class Level(NamedTuple):
         slot = (matrix.row + (self.first + giant * self.babies) * self.stride) % self.period
         values = np.zeros((self.giants, self.babies, self.period), complex)
         values[giant, baby, slot] = matrix.data
-        return values
+        return np.roll(values, self.first // self.babies, 0)
 
 
 def levels(degree: int, slots: int) -> list[Level]:
@@ -140,9 +140,9 @@ def elements(degree: int, slots: int) -> set[int]:
 class Diagonals(Batched):
     """One matrix in NTT form modulo QP. Slots of period p give runs of N / 2p equal words."""
 
-    _leaves: ClassVar = {"_words": 6}
+    _leaves: ClassVar = {"_words": 5}
     _static = ()
-    _words: Array  # [*batch, giants, babies, 1, working primes, 2 * period, 2]
+    _words: Array  # [*batch, giants, babies, working primes, 2 * period, 2]
 
     def _describe(self) -> str:
         return "for bootstrapping"
@@ -165,7 +165,7 @@ def _encoded(chain: Chain, limbs: int, values: np.ndarray) -> jax.Array:
         chain.working_basis(limbs).moduli,
         split_on_host(_coefficients(values, chain.degree)),
     )
-    operands, result = [(words[..., None, None, :, :], 3)], (len(primes), chain.degree, 2)
+    operands, result = [(words[..., None, :, :], 3)], (len(primes), chain.degree, 2)
     (rows,) = run(integers.reduce_reference, (primes, True), operands, [result])
     return key_switching.forward(chain, rows)[..., :: chain.degree // (2 * values.shape[-1]), :]
 
@@ -183,30 +183,26 @@ def encode(chain: Chain, slots: int, gain: float, inverse: bool) -> Iterator[Dia
         yield Diagonals._make(_words=jnp.stack(rows))
 
 
-def _rotated(x: Array, step: int, keys: EvaluationKeys) -> jax.Array:
-    chain = keys.params._chain
-    key = keys._key(element(step, chain.degree))
-    return ntt_switch.switch(chain, x, key.words, key.element)
-
-
 def repeated(x: Array, slots: int, keys: EvaluationKeys) -> Array:
-    for step in repeating_steps(keys.params.degree, slots):
-        x = ring.add(keys.params._chain.basis, x, _rotated(x, step, keys))
+    chain = keys.params._chain
+    for step in repeating_steps(chain.degree, slots):
+        key = keys._key(element(step, chain.degree))
+        rotated = ntt_switch.switch(chain, x, key.words, key.element)
+        weights = affine.weights(chain.basis, x.shape[-3], 0, 1, 1)
+        x = affine.affine(chain.basis, weights, x, rotated)
     return x
 
 
-def product(level: Level, diagonals: Diagonals, x: Array, keys: EvaluationKeys) -> jax.Array:
-    """Of pairs. The result is still to be rescaled, so the giant steps add next to no noise."""
+def product(
+    level: Level, diagonals: Diagonals, x: Array, keys: EvaluationKeys, *, rescale: bool
+) -> jax.Array:
+    """Of pairs. A key switch adds next to no noise to a result that is still to be rescaled."""
     chain = keys.params._chain
     own = tuple(element(step, chain.degree) for step in level.baby_steps)
-    babies = ntt_switch.hoisted_products(chain, own, x, *(keys._key(e).words for e in own))
-    working = chain.working_basis(x.shape[-3])
-    sums = ring.inner_product(working, babies[..., None, :, :, :, :, :], diagonals._words)
-    sums = ntt_switch.mod_down(chain, sums, special=True, rescale=False)
-    keys = keys[..., None] if keys.shape else keys
+    baby_keys = (keys._key(e).words for e in own)
+    sums = double_hoisting.hoisted_sums(chain, own, x, diagonals._words, *baby_keys)
     for step in level.giant_steps:
-        kept, moved = (
-            sums[..., start::2, :, :, :, :] for start in ((0, 1) if step > 0 else (1, 0))
-        )
-        sums = ring.add(chain.basis, kept, _rotated(moved, step, keys))
-    return sums[..., 0, :, :, :, :]
+        key = keys._key(element(step, chain.degree))
+        words = jnp.expand_dims(key.words, -6)
+        sums = double_hoisting.add_rotated(chain, key.element, ntt_switch.in_twos(sums), words)
+    return ntt_switch.mod_down(chain, sums.squeeze(-5), special=True, rescale=rescale)

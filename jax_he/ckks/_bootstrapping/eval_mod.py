@@ -18,23 +18,21 @@ import scipy
 from numpy.polynomial import Chebyshev
 from numpy.polynomial.polynomial import polyfromroots
 
-from jax_he._ops import ntt_switch, ring
-from jax_he._ops.chain import Chain
-from jax_he._runtime.words import Array, split_on_host
+from jax_he._ops import affine, ntt_switch
+from jax_he._runtime.words import Array
 from jax_he.ckks._bootstrapping import recipe
-from jax_he.ckks._ops import constants
 from jax_he.ckks._parameters import Parameters
 
 _DEGREE, _DOUBLE_ANGLES = 16, 3
 LEVELS = 8
 # The roots come in eight pairs: six real ones from the outside in, then the complex ones by size.
 # Of all the ways to group them, this one amplifies noise least.
-_QUARTICS = (0, 6), (1, 7), (3, 4), (2, 5)
+_QUARTICS = (0, 6), (3, 4), (1, 7), (2, 5)
 
 
 class Factors(NamedTuple):
     leading: float
-    quartics: np.ndarray  # [a, b, c, d] of each; the first two multiply the last two
+    quartics: np.ndarray  # [a, b, c, d] of each; neighbours are multiplied first
 
 
 @functools.cache
@@ -76,16 +74,6 @@ def scales(params: Parameters) -> Scales:
     return Scales(argument, y, y_squared, quartic, cosines[1:])
 
 
-def _residues(chain: Chain, level: int, numbers: Any) -> np.ndarray:
-    """[*numbers.shape, level, 1, 2]"""
-    integers = np.frompyfunc(round, 1, 1)(np.asarray(numbers)[..., None, None])
-    return split_on_host(integers % np.array(chain.moduli[:level], object)[:, None])
-
-
-def _plus(chain: Chain, x: Array, numbers: Any) -> jax.Array:
-    return constants.add_to_first(chain.basis, x, _residues(chain, x.shape[-3], numbers), False)
-
-
 def sine(params: Parameters, x: Array, key: Array) -> jax.Array:
     """From pairs that hold x / SPAN at `Scales.argument`, to pairs at `recipe.sine_scale`.
 
@@ -93,20 +81,22 @@ def sine(params: Parameters, x: Array, key: Array) -> jax.Array:
     """
     chain, scale = recipe.chains(params).high._chain, scales(params)
     a, b, c, d = factors().quartics.T
-
-    def product(x: Array, y: Array) -> jax.Array:
-        return ntt_switch.multiply(chain, x, y, key[..., None, :, :, :, :, :])
-
     # The new last batch axis is for the factors.
-    v = _plus(chain, x[..., None, :, :, :, :], -scale.argument / (4 * recipe.SPAN))
-    y = product(v, v)
-    y_squared = product(y, y)
-    linear = ring.pointwise(chain.basis, y, _residues(chain, y.shape[-3], a[:, None] * scale.y))
-    linear = ntt_switch.mod_down(chain, linear, special=False, rescale=True)
-    first = _plus(chain, ring.add(chain.basis, y_squared, linear), b * scale.y_squared)
-    second = _plus(chain, y_squared, c * scale.y_squared)
-    quartics = _plus(chain, product(first, second), d * scale.quartic)
-    cosine = product(*jnp.split(product(*jnp.split(quartics, 2, -5)), 2, -5))
+    x, key = jnp.expand_dims(x, -5), jnp.expand_dims(key, -6)
+
+    def combined(numbers: tuple[Any, ...], *pairs: Array) -> jax.Array:
+        weights = affine.weights(chain.basis, pairs[0].shape[-3], *numbers)
+        return affine.affine(chain.basis, weights, *pairs)
+
+    v = combined((-scale.argument / (4 * recipe.SPAN), 1), x)
+    y = ntt_switch.multiply(chain, v, v, key)
+    y_squared = ntt_switch.multiply(chain, y, y, key)
+    linear = ntt_switch.mod_down(chain, combined((0, a * scale.y), y), special=False, rescale=True)
+    first = combined((b * scale.y_squared, 1, 1), y_squared, linear)
+    second = combined((c * scale.y_squared, 1), y_squared)
+    cosine = combined((d * scale.quartic, 1), ntt_switch.multiply(chain, first, second, key))
+    while cosine.shape[-5] > 1:
+        cosine = ntt_switch.multiply_stacked(chain, ntt_switch.in_twos(cosine), key)
     for one in scale.cosines:
-        cosine = _plus(chain, product(cosine, cosine), -one)
-    return cosine[..., 0, :, :, :, :]
+        cosine = combined((-one, 1), ntt_switch.multiply(chain, cosine, cosine, key))
+    return cosine.squeeze(-5)

@@ -1,4 +1,8 @@
-"""The stages of bootstrapping, from pairs of polynomials to pairs of polynomials."""
+"""The stages of bootstrapping, from pairs of polynomials to pairs of polynomials.
+
+Every step is a native call. XLA compiles its own additions and slices anew for each bootstrap in a
+program, even within a call that it does not inline, while a native call costs it next to nothing.
+"""
 
 import functools
 
@@ -6,38 +10,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_he._ops import ntt_switch, ring
-from jax_he._ring import integers
+from jax_he._ops import affine, ntt_switch, ring
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys
 from jax_he._rlwe.slots import conjugation_element
-from jax_he._runtime.basis import Basis
 from jax_he._runtime.words import Array
 from jax_he.ckks._bootstrapping import dft, eval_mod
 from jax_he.ckks._bootstrapping.keys import BootstrappingKeys, raised
+
+_UNITS = np.array([1, 1j])  # of the real part and the imaginary one
 
 
 def _rescaled(x: Array, keys: EvaluationKeys) -> jax.Array:
     return ntt_switch.mod_down(keys.params._chain, x, special=False, rescale=True)
 
 
-def _times_i(basis: Basis, x: Array) -> jax.Array:
-    power = integers.powers_of_x(np.array(basis.degree // 2), basis.degree)
-    return ring.shift(basis, x, power, transformed=True)
-
-
 def _under_other_secret(x: Array, keys: EvaluationKeys) -> jax.Array:
-    """A relinearization switches the third polynomial."""
-    first, second = jnp.unstack(x, axis=-4)
-    triple = jnp.stack([first, jnp.zeros_like(first), second], -4)
-    return ntt_switch.switch(keys.params._chain, triple, keys._key(RELINEARIZATION).words)
+    """The identity, as an automorphism, switches the second polynomial."""
+    return ntt_switch.switch(keys.params._chain, x, keys._key(RELINEARIZATION).words, element=1)
 
 
 def slots_to_coefficients(x: Array, keys: BootstrappingKeys) -> Array:
     """From the last level to q0."""
     low, matrices = keys._material.low, keys._material.matrices[: dft.LEVELS]
     for level, matrix in zip(dft.levels(keys.params.degree, keys.slots), matrices, strict=True):
-        x = dft.product(level, matrix, x, low)
-        x = _rescaled(dft.repeated(x, keys.slots, low) if level.is_masked else x, low)
+        x = dft.product(level, matrix, x, low, rescale=not level.is_masked)
+        if level.is_masked:
+            x = _rescaled(dft.repeated(x, keys.slots, low), low)
     return x
 
 
@@ -54,22 +52,23 @@ def coefficients_to_slots(x: Array, keys: BootstrappingKeys, real: bool) -> jax.
     high, matrices = keys._material.high, keys._material.matrices[dft.LEVELS :]
     chain, x = high.params._chain, dft.repeated(x, keys.slots, high)
     levels = dft.levels(chain.degree, keys.slots)[::-1]
-    for number, (level, matrix) in enumerate(zip(levels, matrices, strict=True)):
-        x = dft.product(level, matrix, _rescaled(x, high) if number else x, high)
+    for level, matrix in zip(levels, matrices, strict=True):
+        x = dft.product(level, matrix, x, high, rescale=level != levels[-1])
     key = high._key(conjugation_element(chain.degree))
     conjugate = ntt_switch.switch(chain, x, key.words, key.element)
-    parts = [ring.add(chain.basis, x, conjugate)]
-    if not real:
-        parts.append(_times_i(chain.basis, ring.subtract(chain.basis, conjugate, x)))
-    return _rescaled(jnp.stack(parts, -5), high)
+    units = _UNITS[: 1 if real else 2]
+    weights = affine.weights(chain.basis, x.shape[-3], 0, units.conj(), units)
+    pairs = (jnp.expand_dims(pair, -5) for pair in (x, conjugate))
+    return _rescaled(affine.affine(chain.basis, weights, *pairs), high)
 
 
 def reduced(parts: Array, keys: BootstrappingKeys) -> jax.Array:
     """EvalMod of each part, and the two as one complex number again."""
     key = keys._material.high._key(RELINEARIZATION).words[..., None, :, :, :, :, :]
-    real, *imaginary = jnp.unstack(eval_mod.sine(keys.params, parts, key), axis=-5)
-    basis = keys.params._chain.basis
-    return ring.add(basis, real, _times_i(basis, *imaginary)) if imaginary else real
+    sines, basis = eval_mod.sine(keys.params, parts, key), keys.params._chain.basis
+    if sines.shape[-5] == 1:
+        return sines.squeeze(-5)
+    return ring.inner_product(basis, sines, affine.weights(basis, sines.shape[-3], _UNITS))
 
 
 @functools.partial(jax.jit, static_argnames="real")

@@ -9,8 +9,10 @@ import numpy as np
 
 from jax_he._diagnostics.catalogue import integers, rings, schemes
 from jax_he._ops import (
+    affine,
     conversion,
     convolution,
+    double_hoisting,
     gaussian,
     hoisting,
     key_switching,
@@ -274,6 +276,42 @@ def _hoisted_products(chain, elements, x, *keys):
     primes = _leading(chain.moduli, x)
     pair, moves = _poly(x, primes, transformed=True), zip(keys, elements, strict=True)
     return np.stack([_key_sums(chain, primes, pair, *move) for move in moves])
+
+
+@defines(ntt_switch.multiply_stacked)
+def _multiply_stacked(chain, factors, key):
+    return _ntt_multiply(chain, *factors, key)
+
+
+@defines(double_hoisting.hoisted_sums)
+def _hoisted_sums(chain, elements, x, weights, *keys):
+    limbs, terms = x.shape[-2], _hoisted_products(chain, elements[-len(keys) :], x, *keys)
+    if len(keys) < len(elements):
+        identity = np.zeros_like(terms[:1])
+        identity[0, :, :limbs] = x * math.prod(chain.special)
+        terms = np.concatenate([identity, terms])
+    return np.stack(
+        [_inner_product(chain.working_basis(limbs), terms, row[:, None]) for row in weights]
+    )
+
+
+@defines(double_hoisting.add_rotated)
+def _add_rotated(chain, element, x, key):
+    primes = chain.moduli[: x.shape[-2] - len(chain.special)]
+    working = primes + chain.special
+    first, second = _poly(x[1], working, transformed=True)
+    second = oracle.substitute(_divided(second, chain.special), element)
+    sums = x[0] + _key_sums(chain, primes, [0 * second, second], key)
+    sums[0] += _rows(oracle.substitute(first, element), working, transformed=True)
+    return _reduced(sums, working)
+
+
+@defines(affine.affine)
+def _affine(basis, weights, *pairs):
+    constant, *factors = np.repeat(weights, basis.degree // 2, -1)
+    total = sum(pair * factor for pair, factor in zip(pairs, factors, strict=True))
+    total[0] += constant
+    return _reduced(total, basis.moduli)
 
 
 # ---- BFV ----
