@@ -55,8 +55,15 @@ CKKS_PEER: dict[str, tuple[int | None, ...]] = {
     "encode+encrypt": (109, 124, 220, None),
 }
 CKKS_ONE_MULTIPLY_PEER = (118, 153, 789, 469)
-# Cheddar's bootstrapping of 32,768 complex slots, in 32-bit words.
-BOOTSTRAP_PEER = {"ms alone": 23.2, "ms each of 8": 19.1, "mean bits": 21.9, "worst bits": 19.9}
+# Cheddar's bootstrapping of 32,768 complex slots, in 32-bit words. These alone are from an H200, in
+# the same run as the bootstrapping figures of h200.json.
+BOOTSTRAP_PEER = {
+    "ms alone": 21.2,
+    "mean bits": 21.9,
+    "worst bits": 20.0,
+    "levels left": 13,
+    "GiB of keys and matrices": 6.65,
+}
 
 # SEAL's default 128-bit primes, the special one last.
 SEAL_BITS = {
