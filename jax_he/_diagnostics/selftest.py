@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_he._diagnostics.catalogue import integers, rings, schemes, tags
+from jax_he._diagnostics.catalogue import integers, ntt_form, rings, schemes, tags
 from jax_he._diagnostics.catalogue.case import Case, Cases
 from jax_he._ops import convolution
 from jax_he._ops.chain import Chain
@@ -32,7 +32,7 @@ def _fixed_groups() -> Iterator[tuple[str, Cases]]:
     lifted = schemes.evaluation_cases(_chain(64, bits=60, limbs=7), t=65537, limbs=7, batch=16)
     yield "Lifted keys", {"rotate": lifted["rotate"]}
     # Long enough for the tensor cores to convert its digits.
-    hybrid = schemes.ntt_form_cases(_mixed_chain(128, [60, 40, 40], [50, 50]))
+    hybrid = ntt_form.ntt_form_cases(_mixed_chain(128, [60, 40, 40], [50, 50]))
     yield "Several special primes", {"multiply": hybrid["NTT form: multiply"]}
     # Long enough for carries to cross the GPU's tiles.
     yield (
@@ -57,7 +57,7 @@ def _sized_group(degree: int, bits: int) -> tuple[str, Cases]:
         chain = _chain(degree, bits, limbs=2)
         cases |= {"ChaCha20": schemes.chacha_case()} | schemes.key_switching_cases(chain, limbs=2)
         cases |= schemes.bfv_cases(chain, t=(1 << bits // 2) + 1)
-        cases |= schemes.ntt_form_cases(_mixed_chain(degree, [bits, 40, 40], [bits]))
+        cases |= ntt_form.ntt_form_cases(_mixed_chain(degree, [bits, 40, 40], [bits]))
     count = sum(not case.is_variant for case in cases.values())
     return f"N = {degree}, {bits}-bit primes, {count} operations", cases
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from jax_he._diagnostics.catalogue import integers, rings, schemes
+from jax_he._diagnostics.catalogue import integers, ntt_form, rings, schemes
 from jax_he._diagnostics.catalogue.operands import PATTERNS, Operand, polys
 from jax_he._diagnostics.catalogue.rings import basis_of
 from support.cases.case import Case, to_integers
@@ -36,8 +36,8 @@ dgt_cases = _with_definitions(rings.dgt_cases)
 sampling_cases = _with_definitions(schemes.sampling_cases)
 key_switching_cases = _with_definitions(schemes.key_switching_cases)
 evaluation_cases = _with_definitions(schemes.evaluation_cases)
-ntt_form_cases = _with_definitions(schemes.ntt_form_cases)
-many_keys_cases = _with_definitions(schemes.many_keys_cases)
+ntt_form_cases = _with_definitions(ntt_form.ntt_form_cases)
+many_keys_cases = _with_definitions(ntt_form.many_keys_cases)
 bfv_cases = _with_definitions(schemes.bfv_cases)
 carry_cases = _with_definitions(integers.carry_cases)
 convolution_cases = _with_definitions(integers.convolution_cases)
