@@ -510,6 +510,22 @@ struct Collect : ConvolutionWork {
   static i64 scratch_words(i64 length) { return 2 * length + carry_tiles(length); }
 };
 
+// ---- Packing: residues as a stream of bits. jax_he/_ops/packing.py describes its layout ----
+
+struct PackingWork : Work {
+  static constexpr int kColumns = 3, kMaxResidues = 1 << 24;
+
+  int words;       // of 32 bits, in one residue
+  u32 residues;    // how many there is room for; the stream has `words` times as many words
+  Operand in;      // u32 [residues * words]
+  Operand layout;  // [1 + kMaxChainLimbs, kColumns]
+  u32* out;        // [residues * words]
+  u32* fault;      // [1]: 1 if a residue is above its row's largest, and otherwise 0
+};
+
+struct Pack : PackingWork {};
+struct Unpack : PackingWork {};
+
 // Every operation with the name of its target. This list declares its `parse` and both of its
 // `run` functions, and registers its handlers.
 #define JAX_HE_OPERATIONS(X)           \
@@ -545,6 +561,8 @@ struct Collect : ConvolutionWork {
   X(RoundPhase, round_phase)           \
   X(NoiseBits, noise_bits)             \
   X(AddIntegers, add_integers)         \
+  X(Pack, pack)                        \
+  X(Unpack, unpack)                    \
   X(Spread, spread)                    \
   X(Collect, collect)
 

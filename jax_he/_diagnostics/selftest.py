@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jax_he._diagnostics.catalogue import integers, rings, schemes, tags
+from jax_he._diagnostics.catalogue import integers, packing, rings, schemes, tags
 from jax_he._diagnostics.catalogue.case import Case, Cases
 from jax_he._ops import convolution
 from jax_he._ops.chain import Chain
+from jax_he._ops.packing import Packing
 from jax_he._primes import primes
 from jax_he._rlwe.parameters import MAX_PRIME_BITS
 from jax_he._runtime import backend, entropy
@@ -41,6 +42,8 @@ def _fixed_groups() -> Iterator[tuple[str, Cases]]:
         | integers.carry_cases(600, 600)
         | integers.convolution_cases(rows=5, primes=3, degree=128),
     )
+    # Long enough for several of the CPU's tiles.
+    yield "Packing", packing.packing_cases(Packing.tight(1024, primes(1024, [60, 43, 17])), count=5)
     # Large enough for the GPU's reductions to take several warps.
     yield "Tags", tags.tag_cases(degree=1024, terms=200)
     # Two of the GPU's tiles, for each size of word.

@@ -4,20 +4,20 @@ The safetensors package wants every tensor in host memory at once and cannot use
 the layout is streamed here. That package reads the result.
 """
 
+import contextlib
 import dataclasses
-import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jax_he._errors import FormatError, RangeError
-from jax_he._runtime.words import Array
+from jax_he._files.checksums import ALGORITHMS, Algorithm, Checksum
+from jax_he._files.sources import Source, allocate
+from jax_he._files.sources import malformed as malformed
 
 FORMAT = "jax-he"
 VERSION = 2
@@ -27,9 +27,7 @@ _MAX_HEADER_BYTES = 16 << 20
 _MAX_HEADER_ITEMS = 1_250_000
 _MAX_TENSOR_BYTES = 1 << 48
 _MAX_RANK = 32
-_PIECE_BYTES = 16 << 20
-# JAX adopts a host buffer without copying it if it is aligned like this.
-_ALIGNMENT = 64
+_PIECE_BYTES = 4 << 20
 
 DTYPES = {
     "BOOL": np.dtype(bool),
@@ -38,9 +36,6 @@ DTYPES = {
     "BF16": np.dtype(jnp.bfloat16),
     "C64": np.dtype("<c8"),
 }
-
-# The first and the last tensor. Each is the SHA-256 of all the bytes before it.
-_CHECKSUMS = ("header_sha256", "file_sha256")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,31 +48,12 @@ class Layout:
         return DTYPES[self.dtype].itemsize * math.prod(self.shape)
 
 
-_CHECKSUM_LAYOUT = Layout("U8", (32,))
-
-# A layout, and a function that gives an array with those bytes when its turn comes.
-Tensor = tuple[Layout, Callable[[], Array]]
+# A layout, and a function that gives those bytes in pieces when its turn comes.
+Tensor = tuple[Layout, Callable[[], Iterable[np.ndarray]]]
 
 
-def malformed(fault: str) -> FormatError:
-    return FormatError(f"{fault}. The file is damaged or forged; ask for it again.")
-
-
-def _pieces(array: Array) -> Iterator[np.ndarray]:
-    """An array in order. A large one leaves its device in slices, which JAX does not keep."""
-    on_many_devices = isinstance(array, jax.Array) and len(array.sharding.device_set) > 1
-    if array.nbytes <= _PIECE_BYTES or on_many_devices:
-        yield np.asarray(array)
-        return
-    step = _PIECE_BYTES // (array.nbytes // len(array))
-    for start in range(0, len(array), step or 1):
-        count = min(step or 1, len(array) - start)
-        if isinstance(array, np.ndarray):
-            rows: Array = array[start : start + count].squeeze(() if step else 0)
-        else:
-            with jax.enable_x64(True):
-                rows = lax.dynamic_slice_in_dim(array, start, count).squeeze(() if step else 0)
-        yield from _pieces(rows)
+def _digest_layout(algorithm: Algorithm) -> Layout:
+    return Layout("U8", (algorithm.digest_bytes,))
 
 
 def _count_items(text: bytes) -> int:
@@ -86,13 +62,13 @@ def _count_items(text: bytes) -> int:
 
 
 def header_bytes(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> bytes:
-    first, last = _CHECKSUMS
+    (first, last), digest = ALGORITHMS[VERSION].tensors, _digest_layout(ALGORITHMS[VERSION])
     layouts = {name: layout for name, (layout, _) in tensors.items()}
     entries: dict[str, Any] = {
         "__metadata__": {"format": FORMAT, "version": str(VERSION), **metadata}
     }
     end = 0
-    for name, layout in {first: _CHECKSUM_LAYOUT, **layouts, last: _CHECKSUM_LAYOUT}.items():
+    for name, layout in {first: digest, **layouts, last: digest}.items():
         offsets = [end, end := end + layout.nbytes]
         entries[name] = {"dtype": layout.dtype, "shape": layout.shape, "data_offsets": offsets}
     text = json.dumps(entries, separators=(",", ":")).encode()
@@ -106,17 +82,22 @@ def header_bytes(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> 
     return len(text).to_bytes(8, "little") + text
 
 
+def file_size(header: bytes, tensors: Mapping[str, Tensor]) -> int:
+    data = sum(layout.nbytes for layout, _ in tensors.values())
+    return len(header) + data + 2 * ALGORITHMS[VERSION].digest_bytes
+
+
 def file_pieces(header: bytes, tensors: Mapping[str, Tensor]) -> Iterator[bytes | memoryview]:
     """A whole file, in order."""
-    start = header + hashlib.sha256(header).digest()
-    checksum = hashlib.sha256(start)
-    yield start
-    for _, fetch in tensors.values():
-        for piece in _pieces(fetch()):
-            data = np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data
-            checksum.update(data)
-            yield data
-    yield checksum.digest()
+    with contextlib.closing(Checksum(ALGORITHMS[VERSION])) as checksum:
+        checksum.update(header)
+        checksum.update(digest := checksum.digest())
+        yield header + digest
+        for _, pieces in tensors.values():
+            for piece in pieces():
+                checksum.update(piece)
+                yield piece.data
+        yield checksum.digest()
 
 
 def parse_json(text: object, role: str) -> Any:
@@ -135,7 +116,7 @@ def _is_sizes(value: object) -> bool:
     return isinstance(value, list) and all(type(n) is int and 0 <= n < 1 << 63 for n in value)
 
 
-def _parse_layouts(entries: dict[str, Any]) -> dict[str, Layout]:
+def _parse_layouts(entries: dict[str, Any], algorithm: Algorithm) -> dict[str, Layout]:
     """The tensors in the order of their bytes, which must follow one another with no gap."""
     placed = []
     for name, entry in entries.items():
@@ -155,7 +136,7 @@ def _parse_layouts(entries: dict[str, Any]) -> dict[str, Layout]:
                 f"give {expected}"
             )
     ends = [(name, layout) for _, name, layout in placed[:1] + placed[-1:]]
-    if ends != [(name, _CHECKSUM_LAYOUT) for name in _CHECKSUMS]:
+    if ends != [(name, _digest_layout(algorithm)) for name in algorithm.tensors]:
         raise malformed("The checksums are not the first and the last tensor")
     return {name: layout for _, name, layout in placed[1:-1]}
 
@@ -184,71 +165,68 @@ class Reader:
       size: how many bytes the header says that the file has.
     """
 
-    def __init__(self, stream: IO[bytes], available: int | None) -> None:
-        self._stream, self._checksum, self._position = stream, hashlib.sha256(), 0
-        prefix = self._read(8).tobytes()
-        if prefix.startswith(b"\x5e\xa1\x10"):
+    def __init__(self, source: Source, available: int | None) -> None:
+        self._source = source
+        source.fill(prefix := allocate(8))
+        if prefix.tobytes().startswith(b"\x5e\xa1\x10"):
             raise FormatError("The data is from Microsoft SEAL. Load it with jax_he.seal.")
-        if (length := int.from_bytes(prefix, "little")) > _MAX_HEADER_BYTES:
+        if (length := int.from_bytes(prefix.tobytes(), "little")) > _MAX_HEADER_BYTES:
             raise FormatError(
                 f"The header gives its size as {length} bytes, and the limit is "
                 f"{_MAX_HEADER_BYTES}. The file is damaged or compressed, or he.save did not write "
                 "it."
             )
-        entries = parse_json(self._read(length).tobytes(), "header")
+        source.fill(text := allocate(length))
+        entries = parse_json(text.tobytes(), "header")
         metadata: Any = entries.pop("__metadata__", None) if isinstance(entries, dict) else None
-        # The version comes first, since another one may place its checksums elsewhere.
+        # The version comes first, since it decides the checksums.
         self.version = _known_version(metadata)
+        self._checksum = Checksum(algorithm := ALGORITHMS[self.version])
+        self._checksum.update(prefix)
+        self._checksum.update(text)
         self._verify("header")
         self.metadata: dict[str, Any] = metadata
-        self.layouts = _parse_layouts(entries)
-        layouts = (*self.layouts.values(), _CHECKSUM_LAYOUT)
-        self.size = self._position + sum(layout.nbytes for layout in layouts)
+        self.layouts = _parse_layouts(entries, algorithm)
+        data = sum(layout.nbytes for layout in self.layouts.values())
+        self.size = source.position + data + algorithm.digest_bytes
         if available is not None and available < self.size:
             raise malformed(
                 f"The file is truncated: its header gives a size of {self.size} bytes, but there "
                 f"are {available}"
             )
 
-    def _read(self, count: int) -> np.ndarray:
-        try:
-            # The system provides these pages only as data arrives to fill them.
-            buffer = np.empty(count + _ALIGNMENT, np.uint8)
-        except MemoryError:
-            raise FormatError(
-                f"A tensor gives its size as {count} bytes, which is more than this machine's "
-                "memory. The file is forged, or must be saved in smaller batches."
-            ) from None
-        buffer = buffer[-buffer.ctypes.data % _ALIGNMENT :][:count]
-        rest = buffer.data
-        while rest:
-            if not (piece := self._stream.read(min(len(rest), 1 << 20))):
-                raise malformed(f"The file is truncated after {self._position} bytes")
+    def read(self, layout: Layout) -> np.ndarray:
+        """The next tensor, in memory of its own."""
+        buffer = allocate(layout.nbytes)
+        for start in range(0, len(buffer), _PIECE_BYTES):
+            self._source.fill(piece := buffer[start : start + _PIECE_BYTES])
             self._checksum.update(piece)
-            rest[: len(piece)] = piece
-            rest = rest[len(piece) :]
-            self._position += len(piece)
-        return buffer
+        return buffer.view(DTYPES[layout.dtype]).reshape(layout.shape)
+
+    def take(self, count: int, room: int) -> np.ndarray:
+        """A piece of the next tensor, as `Source.take` gives it."""
+        piece = self._source.take(count, room)
+        self._checksum.update(piece[:count])
+        return piece
 
     def _verify(self, part: str) -> None:
         expected = self._checksum.digest()
-        if self._read(len(expected)).tobytes() != expected:
+        if self.read(Layout("U8", (len(expected),))).tobytes() != expected:
             raise FormatError(
                 f"The checksum of the {part} does not match: the file was damaged or rewritten "
                 "after he.save wrote it. Ask for it again."
             )
 
-    def read_tensors(self, accept: Callable[[str, np.ndarray], None]) -> None:
-        """Hands each tensor over as it arrives. A bad checksum outranks `accept`'s objections."""
-        objection = None
-        for name, layout in self.layouts.items():
-            array = self._read(layout.nbytes).view(DTYPES[layout.dtype]).reshape(layout.shape)
+    def read_tensors(self, accept: Callable[[str], None]) -> None:
+        """Calls `accept` to read each tensor in turn. A bad checksum outranks its objections."""
+        with contextlib.closing(self._checksum):
             try:
-                if objection is None:
-                    accept(name, array)
-            except FormatError as error:
-                objection = error
-            del array  # before the next one is read
-        self._verify("data")
-        if objection is not None:
-            raise objection
+                for name in self.layouts:
+                    accept(name)
+            except FormatError:
+                end = self.size - ALGORITHMS[self.version].digest_bytes
+                while count := min(end - self._source.position, _PIECE_BYTES):
+                    self.take(count, count)
+                self._verify("data")
+                raise
+            self._verify("data")

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jax_he._files import parameter_sets
-from jax_he._files.container import DTYPES, Reader, malformed, parse_json
+from jax_he._files import parameter_sets, transfers
+from jax_he._files.container import DTYPES, Layout, Reader, malformed, parse_json
 from jax_he._files.description import MAX_PARAMETER_SETS, field
 from jax_he._files.fields import Fields
-from jax_he._files.residues import require_reduced, to_device
+from jax_he._files.residues import to_device
+from jax_he._ops.packing import Packing
 from jax_he._runtime.mechanism import Shape
 
 # Makes a value, once the tensors have been read.
@@ -23,7 +24,7 @@ _Value = TypeVar("_Value")
 class Axis(NamedTuple):
     """The sizes that an axis may have, and how an error describes them."""
 
-    sizes: Container[int]
+    sizes: Sequence[int]
     description: str
 
 
@@ -49,6 +50,31 @@ def _plain_array(origin: str, array: np.ndarray) -> Any:
     return array[()] if origin == "scalar" else array
 
 
+def _batch_of(name: str, shape: Shape, axes: Sequence[Axis], batch: Shape | None) -> Shape:
+    rank = len(shape) - len(axes)
+    if (
+        rank < 0
+        or batch not in (None, shape[:rank])
+        or any(n not in sizes for n, (sizes, _) in zip(shape[rank:], axes, strict=True))
+    ):
+        wanted = [*(["..."] if batch is None else map(str, batch)), *(what for _, what in axes)]
+        raise malformed(
+            f"The tensor {name!r:.40} is shaped {list(shape)}, but must be [{', '.join(wanted)}]"
+        )
+    return shape[:rank]
+
+
+def _unpacked_shape(name: str, shape: Shape, packing: Packing, axes: Sequence[Axis]) -> Shape:
+    """A packed polynomial has one axis, whose length tells how many of the moduli it has."""
+    if not shape or shape[-1] not in packing.starts[1:]:
+        raise malformed(
+            f"The tensor {name!r:.40} is shaped {list(shape)}, but its last axis must be the "
+            f"packed words of {' of '.join(what for _, what in axes[-2:])}"
+        )
+    limbs = [packing.starts.index(shape[-1])] if len(axes) > 1 else []
+    return (*shape[:-1], *limbs, packing.degree)
+
+
 class Stored:
     """A file's parameter sets, and its tensors, which nodes claim before any is read."""
 
@@ -61,14 +87,26 @@ class Stored:
             functools.cache(functools.partial(parameter_sets.parse, node, security))
             for node in sets
         ]
-        self.version = reader.version
+        self.version, self._reader = reader.version, reader
         self.unclaimed = dict(reader.layouts)
-        self._converters: dict[str, Callable[[np.ndarray], Any]] = {}
+        self._readers: dict[str, Callable[[], Any]] = {}
         self._converted: dict[str, Any] = {}
 
-    def accept(self, name: str, array: np.ndarray) -> None:
+    def accept(self, name: str) -> None:
         # Waiting for the transfer lets the host's copy go before the next tensor comes.
-        self._converted[name] = jax.block_until_ready(self._converters[name](array))
+        self._converted[name] = jax.block_until_ready(self._readers[name]())
+
+    def _layout(self, node: Any, role: str, dtypes: Container[str]) -> tuple[str, Layout]:
+        """Each tensor is claimed once, so a file cannot multiply itself."""
+        if (layout := self.unclaimed.pop(name := field(node, role, str), None)) is None:
+            raise malformed(f"The tensor {name!r:.40} is missing, or is used twice")
+        if layout.dtype not in dtypes:
+            raise malformed(f"The tensor {name!r:.40} has dtype {layout.dtype}, not {dtypes}")
+        return name, layout
+
+    def _builder(self, name: str, read: Callable[[], Any]) -> Builder:
+        self._readers[name] = read
+        return functools.partial(self._converted.pop, name)
 
     def claim(
         self,
@@ -79,24 +117,30 @@ class Stored:
         axes: Sequence[Axis] = (),
         batch: Shape | None = None,
     ) -> tuple[Builder, Shape]:
-        """A tensor and its batch shape. Each is claimed once, so a file cannot multiply itself."""
-        if (layout := self.unclaimed.pop(name := field(node, role, str), None)) is None:
-            raise malformed(f"The tensor {name!r:.40} is missing, or is used twice")
-        if layout.dtype not in dtypes:
-            raise malformed(f"The tensor {name!r:.40} has dtype {layout.dtype}, not {dtypes}")
-        rank = len(layout.shape) - len(axes)
-        if (
-            rank < 0
-            or batch not in (None, layout.shape[:rank])
-            or any(n not in sizes for n, (sizes, _) in zip(layout.shape[rank:], axes, strict=True))
-        ):
-            wanted = [*(["..."] if batch is None else map(str, batch)), *(what for _, what in axes)]
-            raise malformed(
-                f"The tensor {name!r:.40} is shaped {list(layout.shape)}, but must be "
-                f"[{', '.join(wanted)}]"
-            )
-        self._converters[name] = convert
-        return functools.partial(self._converted.pop, name), layout.shape[:rank]
+        """A tensor and its batch shape."""
+        name, layout = self._layout(node, role, dtypes)
+        batch = _batch_of(name, layout.shape, axes, batch)
+        return self._builder(name, lambda: convert(self._reader.read(layout))), batch
+
+    def claim_residues(
+        self,
+        node: Any,
+        moduli: Sequence[int],
+        axes: Sequence[Axis],
+        batch: Shape | None,
+        words: int,
+    ) -> tuple[Builder, Shape]:
+        (degree,), is_packed = axes[-1].sizes, self.version > 1
+        name, layout = self._layout(node, "residues", ["U32" if is_packed else f"U{32 * words}"])
+        if is_packed:
+            packing = Packing.tight(degree, moduli)
+            shape = _unpacked_shape(name, layout.shape, packing, axes)
+        else:
+            packing, shape = Packing.whole_words(degree, moduli, words), layout.shape
+        batch = _batch_of(name, shape, axes, batch)
+        packing = packing.leading(shape[-2] if len(axes) > 1 else 1)
+        arguments = self._reader.take, packing, (*shape, words), f"The tensor {name!r:.40}"
+        return self._builder(name, lambda: transfers.unpacked(*arguments)), batch
 
     def parameters(self, node: Any) -> Any:
         index = field(node, "parameters", int)
@@ -145,17 +189,10 @@ class ValueReader:
         moduli: Sequence[int],
         axes: Sequence[Axis],
         batch: Shape | None = None,
-        dtype: str = "U64",
+        words: int = 2,
     ) -> tuple[Builder, Shape]:
         """Words, and their batch shape. The last axes count the leading moduli and coefficients."""
-
-        def convert(array: np.ndarray) -> jax.Array:
-            rows = array if len(axes) > 1 else array[..., None, :]
-            owner = f"The tensor {self._node['residues']!r:.40}"
-            require_reduced(rows, moduli[: rows.shape[-2]], owner)
-            return to_device(array)
-
-        return self._stored.claim(self._node, "residues", convert, [dtype], axes, batch)
+        return self._stored.claim_residues(self._node, moduli, axes, batch, words)
 
     def seeds(self, batch: Shape | None) -> Builder:
         def convert(array: np.ndarray) -> jax.Array:

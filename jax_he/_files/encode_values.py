@@ -1,17 +1,18 @@
 """Arrays and the library's values, as nodes and the tensors that those name."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jax_he._errors import OperandTypeError, RangeError
-from jax_he._files import parameter_sets
+from jax_he._files import parameter_sets, slicing, transfers
 from jax_he._files.container import DTYPES, Layout, Tensor
 from jax_he._files.description import MAX_PARAMETER_SETS, Node
 from jax_he._files.residues import require_concrete
+from jax_he._ops.packing import Packing
 from jax_he._ring.batched import Batched, is_value
 from jax_he._runtime.words import Array
 
@@ -22,6 +23,16 @@ _FLAGS = ("valid", "_real")
 
 def unsupported(what: str, path: str, remedy: str) -> OperandTypeError:
     return OperandTypeError(f"{what} cannot be saved, and {path} is one. {remedy}.")
+
+
+def _packing(rows: tuple[int, ...], degree: int, moduli: Sequence[int]) -> Packing:
+    """A packed polynomial does not show its degree, so loading could not refuse a wrong one."""
+    if not 0 < rows[0] <= len(moduli) or rows[1] != degree:
+        raise OperandTypeError(
+            f"A value holds {rows[0]} rows of {rows[1]} residues, but its parameters have up to "
+            f"{len(moduli)} of {degree}. Save the value that the library returned."
+        )
+    return Packing.tight(degree, moduli[: rows[0]])
 
 
 class Contents:
@@ -48,10 +59,13 @@ class Contents:
             )
         return index
 
-    def tensor(self, role: str, layout: Layout, fetch: Callable[[], Array]) -> str:
+    def in_pieces(self, role: str, layout: Layout, pieces: Callable[[], Iterable[Any]]) -> str:
         name = f"{len(self.tensors)}.{role}"
-        self.tensors[name] = layout, fetch
+        self.tensors[name] = layout, pieces
         return name
+
+    def tensor(self, role: str, layout: Layout, array: Array) -> str:
+        return self.in_pieces(role, layout, lambda: slicing.plain_bytes(array))
 
     def array(self, value: Any, path: str) -> Node:
         require_concrete(value)
@@ -67,12 +81,12 @@ class Contents:
                 path,
                 "Convert it to booleans, integers or floats of at most 64 bits, or to a list",
             )
-        name = self.tensor("array", Layout(_DTYPE_NAMES[array.dtype], array.shape), lambda: array)
+        name = self.tensor("array", Layout(_DTYPE_NAMES[array.dtype], array.shape), array)
         return {"type": "array", "origin": origin, "data": name}
 
     def byte_string(self, value: bytes) -> Node:
         layout = Layout("U8", (len(value),))
-        name = self.tensor("bytes", layout, lambda: np.frombuffer(value, np.uint8))
+        name = self.tensor("bytes", layout, np.frombuffer(value, np.uint8))
         return {"type": "bytes", "data": name}
 
 
@@ -92,26 +106,46 @@ class ValueWriter:
     def integers(self, role: str, words: Array) -> str:
         """Words [..., 1 or 2] as integers of 32 or 64 bits."""
         layout = Layout(f"U{32 * words.shape[-1]}", words.shape[:-1])
-        return self._contents.tensor(role, layout, lambda: words)
+        return self._contents.tensor(role, layout, words)
 
-    def residues(self, words: Array) -> str:
-        return self.integers("residues", words)
+    def residues(self, words: Array, degree: int, moduli: Sequence[int]) -> str:
+        """Words [..., limbs, N, 1 or 2] modulo the leading moduli, which are packed."""
+        return self._packed(words, words.shape[:-3], _packing(words.shape[-3:-1], degree, moduli))
+
+    def coefficients(self, words: Array, degree: int, modulus: int) -> str:
+        """Words [..., N, 2], as residues that have no axis of limbs."""
+        packing = _packing((1, words.shape[-2]), degree, [modulus])
+        return self._packed(words, words.shape[:-2], packing)
+
+    def _packed(self, words: Array, batch: tuple[int, ...], packing: Packing) -> str:
+        layout = Layout("U32", (*batch, packing.starts[-1]))
+        return self._contents.in_pieces(
+            "residues", layout, lambda: transfers.packed(words, packing)
+        )
 
     def floats(self, role: str, words: Array) -> str:
         """Words [..., 2] as the float64 that they hold."""
-        return self._contents.tensor(role, Layout("F64", words.shape[:-1]), lambda: words)
+        return self._contents.tensor(role, Layout("F64", words.shape[:-1]), words)
 
-    def first_polynomials(self, pairs: Array) -> str:
+    def first_polynomials(self, pairs: Array, degree: int, moduli: Sequence[int]) -> str:
         """Of words [..., 2, limbs, N, 2]. They are copied out only when their turn comes."""
-        layout = Layout("U64", pairs.shape[:-4] + pairs.shape[-3:-1])
-        return self._contents.tensor("residues", layout, lambda: pairs[..., 0, :, :, :])
+        packing = _packing(pairs.shape[-3:-1], degree, moduli)
+
+        def pieces() -> Iterator[np.ndarray]:
+            for region in slicing.regions(pairs, core_rank=4):
+                whole_axes = [slice(None)] * (pairs.ndim - 4 - len(region))
+                halves = slicing.cut(pairs, (*region, *whole_axes, slice(1)))
+                yield from transfers.packed(halves, packing)
+
+        layout = Layout("U32", (*pairs.shape[:-4], packing.starts[-1]))
+        return self._contents.in_pieces("residues", layout, pieces)
 
     def seeds(self, seeds: Array) -> str:
-        return self._contents.tensor("seeds", Layout("U8", (*seeds.shape[:-2], 32)), lambda: seeds)
+        return self._contents.tensor("seeds", Layout("U8", (*seeds.shape[:-2], 32)), seeds)
 
     def array(self, role: str, array: Array) -> str:
         layout = Layout(_DTYPE_NAMES[array.dtype], array.shape)
-        return self._contents.tensor(role, layout, lambda: array)
+        return self._contents.tensor(role, layout, array)
 
     def fields(self, values: Mapping[str, Any]) -> Node:
         """A node for each value, which is anything that a file can hold."""

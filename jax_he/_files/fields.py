@@ -1,6 +1,6 @@
 """The named fields of a value, each of which is anything that a file can hold."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -8,6 +8,7 @@ import numpy as np
 
 from jax_he._files.container import malformed
 from jax_he._files.description import unknown
+from jax_he._files.packed_words import PackedWords
 
 _Value = TypeVar("_Value")
 
@@ -53,7 +54,29 @@ class Fields:
         dtype: type = np.uint32,
     ) -> jax.Array:
         """An array [*batch, *core] on the default device. With no `batch`, any will do."""
-        array = self._take(name)
+        return self._shaped(name, self._take(name), core, batch, dtype)
+
+    def residues(
+        self,
+        name: str,
+        moduli: Sequence[int],
+        core: tuple[int, ...],
+        batch: tuple[int, ...] | None = None,
+    ) -> jax.Array:
+        """The words [*batch, *core] of a `PackedWords`, which are reduced modulo these moduli."""
+        packed = self.value(name, PackedWords)
+        words = self._shaped(name, packed.words, core, batch, np.uint32)
+        self.require(list(packed.moduli) == list(moduli), f"has its {name!r} under other moduli")
+        return words
+
+    def _shaped(
+        self,
+        name: str,
+        array: Any,
+        core: tuple[int, ...],
+        batch: tuple[int, ...] | None,
+        dtype: type,
+    ) -> jax.Array:
         self.require(
             isinstance(array, jax.Array | np.ndarray | np.generic) and array.dtype == dtype,
             f"has no array of {np.dtype(dtype)} as its {name!r}",

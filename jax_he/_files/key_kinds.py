@@ -2,8 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jax_he._files import history
+from jax_he._files import history, slicing
 from jax_he._files.container import malformed
 from jax_he._files.decode_values import Builder, ValueReader, exactly
 from jax_he._files.description import Node
@@ -25,13 +26,21 @@ from jax_he._runtime.mechanism import Shape
 from jax_he._runtime.words import Array
 
 
+def _masks_follow_from(chain: Chain, words: Array, seeds: Array) -> bool:
+    for region in slicing.regions(words, core_rank=4):
+        with jax.set_mesh(None):
+            masks = expand_mask(chain, words.shape[-3], np.asarray(slicing.cut(seeds, region)))
+            if not jnp.array_equal(masks, slicing.cut(words, region)[..., 1, :, :, :]):
+                return False
+    return True
+
+
 def _write_pairs(writer: ValueWriter, chain: Chain, words: Array, seeds: Array) -> Node:
     """Pairs [..., 2, primes, N], without their second halves if the seeds give those."""
-    if writer.seeded:
-        masks = expand_mask(chain, words.shape[-3], seeds)
-        if jnp.array_equal(masks, words[..., 1, :, :, :]):
-            return {"residues": writer.first_polynomials(words), "seeds": writer.seeds(seeds)}
-    return {"residues": writer.residues(words)}
+    rows = chain.degree, chain.basis.moduli
+    if writer.seeded and _masks_follow_from(chain, words, seeds):
+        return {"residues": writer.first_polynomials(words, *rows), "seeds": writer.seeds(seeds)}
+    return {"residues": writer.residues(words, *rows)}
 
 
 def _read_pairs(
@@ -54,7 +63,8 @@ def _read_pairs(
 
 
 def _write_secret_key(sk: SecretKey, writer: ValueWriter) -> Node:
-    return {"residues": writer.residues(sk._words), "parameters": writer.parameters(sk.params)}
+    residues = writer.residues(sk._words, sk.params.degree, sk.params._chain.basis.moduli)
+    return {"residues": residues, "parameters": writer.parameters(sk.params)}
 
 
 def _read_secret_key(reader: ValueReader) -> Builder:

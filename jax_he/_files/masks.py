@@ -19,7 +19,9 @@ from jax_he._ops.sampling import Distribution, Generator
 from jax_he._rlwe.keys import with_mask
 from jax_he._runtime.words import Array
 
-_BYTES_WORTH_COMPILING = 1 << 20
+# As a file holds them.
+_BYTES_WORTH_COMPILING = 1 << 19
+_BYTES_AT_ONCE = 1 << 20
 _BLOCKS_AT_ONCE = (1 << 8, 1 << 13)
 _BLOCK_WORDS = 16
 _WORDS_PER_RESIDUE = 6
@@ -62,7 +64,8 @@ def with_masks(chain: Chain, bodies: Array, seeds: Array, transform: bool = Fals
     *batch, limbs, degree, _ = bodies.shape
     moduli = chain.basis.moduli[:limbs]
     has_kernel = sampling.has_kernel(chain.generator, Distribution.UNIFORM)
-    if has_kernel and bodies.nbytes >= _BYTES_WORTH_COMPILING:
+    stored_bytes = math.prod(batch) * degree * sum(q.bit_length() for q in moduli) // 8
+    if has_kernel and stored_bytes >= _BYTES_WORTH_COMPILING:
         # Primes that have no row in the file would cost a root of unity each.
         used = dataclasses.replace(chain, moduli=moduli, special=())
         whole = with_mask(used, bodies, seeds)
@@ -72,7 +75,7 @@ def with_masks(chain: Chain, bodies: Array, seeds: Array, transform: bool = Fals
         length = degree * _WORDS_PER_RESIDUE
         blocks, flat_seeds = -(-length // _BLOCK_WORDS), np.asarray(seeds).reshape(count, 8, 1)
         pairs[:, 0] = to_host(bodies).reshape(count, limbs, degree)
-        step = max(1, _BYTES_WORTH_COMPILING // pairs[0, 0].nbytes)
+        step = max(1, _BYTES_AT_ONCE // pairs[0, 0].nbytes)
         for start in range(0, count, step):
             words = _streams(chain.generator, flat_seeds[start : start + step], limbs, blocks)
             integers = words[..., :length].reshape(-1, limbs, degree, _WORDS_PER_RESIDUE)

@@ -3,12 +3,15 @@
 from typing import Any
 
 from jax_he._errors import ParameterError
+from jax_he._files.container import malformed
 from jax_he._files.decode_values import Axis, Builder, ValueReader, exactly
 from jax_he._files.description import Node, field, list_field
 from jax_he._files.encode_values import ValueWriter
 from jax_he._files.fields import Fields
 from jax_he._files.kinds import Kind, declare, declare_parameters
+from jax_he._files.packed_words import PackedWords
 from jax_he._files.parameter_sets import ParameterKind
+from jax_he._primes import MAX_CHAIN_MODULI, MAX_DEGREE
 from jax_he._ring.integer_array import IntegerArray
 from jax_he._ring.poly import Poly, Ring
 from jax_he._ring.seeds import Key
@@ -32,16 +35,32 @@ def _read_ring(node: Node, _security: int | None) -> Ring:
 def _write_poly(poly: Poly, writer: ValueWriter) -> Node:
     return {
         "ntt_form": poly.ntt_form,
-        "residues": writer.residues(poly._words),
+        "residues": writer.residues(poly._words, poly.ring.degree, poly.ring.moduli),
         "parameters": writer.parameters(poly.ring),
     }
 
 
 def _read_poly(reader: ValueReader) -> Builder:
     ring, ntt_form = reader.params, reader.entry("ntt_form", bool)
-    axes, dtype = polynomial_axes(len(ring.moduli), ring.degree), f"U{32 * ring._basis.words}"
-    words, _ = reader.residues(ring.moduli, axes, dtype=dtype)
+    axes = polynomial_axes(len(ring.moduli), ring.degree)
+    words, _ = reader.residues(ring.moduli, axes, words=ring._basis.words)
     return lambda: Poly._make(ring=ring, ntt_form=ntt_form, _words=words())
+
+
+def _write_packed_words(x: PackedWords, writer: ValueWriter) -> Node:
+    degree, moduli = x.words.shape[-2], list(x.moduli)
+    residues = writer.residues(x.words, degree, moduli)
+    return {"degree": degree, "moduli": moduli, "residues": residues}
+
+
+def _read_packed_words(reader: ValueReader) -> Builder:
+    degree, moduli = reader.entry("degree", int), reader.entry("moduli", list)
+    has_moduli = all(type(q) is int and 2 <= q <= 1 << 64 for q in moduli)
+    has_degree = 0 < degree <= MAX_DEGREE and not degree & (degree - 1)
+    if not (has_degree and has_moduli and 0 < len(moduli) <= MAX_CHAIN_MODULI):
+        raise malformed(f"No words are packed in rows of {degree!s:.40} modulo {moduli!s:.80}")
+    words, _ = reader.residues(moduli, polynomial_axes(len(moduli), degree))
+    return lambda: PackedWords(words(), moduli)
 
 
 def _write_integers(x: IntegerArray) -> dict[str, Any]:
@@ -66,6 +85,7 @@ def _read_random_key(reader: ValueReader) -> Builder:
 declare_parameters(ParameterKind(("ring",), Ring, _write_ring, _read_ring))
 declare(
     Kind("poly", Poly, _write_poly, _read_poly, Ring),
+    Kind("packed_words", PackedWords, _write_packed_words, _read_packed_words),
     Kind.of_fields("integers", IntegerArray, _write_integers, _read_integers),
     Kind("random_key", Key, _write_random_key, _read_random_key, secret=True),
 )

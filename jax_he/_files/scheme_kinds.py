@@ -151,7 +151,7 @@ def _write_static(value: Any, writer: ValueWriter) -> Node:
 
 def _write_ciphertext(ct: Ciphertext, writer: ValueWriter) -> Node:
     return {
-        "residues": writer.residues(ct._words),
+        "residues": writer.residues(ct._words, ct.params.degree, ct.params.moduli),
         "tag": writer.integers("tag", ct._tag),
         **_write_static(ct, writer),
     }
@@ -159,7 +159,7 @@ def _write_ciphertext(ct: Ciphertext, writer: ValueWriter) -> Node:
 
 def _write_seeded(ct: SeededCiphertext, writer: ValueWriter) -> Node:
     return {
-        "residues": writer.residues(ct._body),
+        "residues": writer.residues(ct._body, ct.params.degree, ct.params.moduli),
         "seeds": writer.seeds(ct._mask_seed),
         "tag": writer.integers("tag", ct._tag),
         **_write_static(ct, writer),
@@ -170,7 +170,7 @@ def _write_matrix(matrix: Matrix, writer: ValueWriter) -> Node:
     return {
         "rows": matrix.rows,
         "columns": matrix.columns,
-        "residues": writer.residues(matrix._words),
+        "residues": writer.residues(matrix._words, matrix.params.degree, matrix.params.moduli),
         "valid": writer.array("valid", matrix.valid),
         "norm": writer.integers("norm", matrix._norm),
         **_write_static(matrix, writer),

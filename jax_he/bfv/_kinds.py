@@ -17,8 +17,12 @@ from jax_he.bfv._seeded import SeededCiphertext
 
 
 def _write_plaintext(pt: Plaintext | NttPlaintext | Matrix, writer: ValueWriter) -> Node:
+    if isinstance(pt, Plaintext):
+        residues = writer.coefficients(pt._words, pt.params.degree, pt.params.plain_modulus)
+    else:
+        residues = writer.residues(pt._words, pt.params.degree, pt.params.moduli)
     return {
-        "residues": writer.residues(pt._words),
+        "residues": residues,
         "valid": writer.array("valid", pt.valid),
         "parameters": writer.parameters(pt.params),
     }

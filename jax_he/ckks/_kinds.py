@@ -62,7 +62,7 @@ def _read_plaintext(reader: ValueReader) -> Builder:
 
 def _write_ntt_plaintext(pt: NttPlaintext, writer: ValueWriter) -> Node:
     return {
-        "residues": writer.residues(pt._words),
+        "residues": writer.residues(pt._words, pt.params.degree, pt.params.moduli),
         "slots": writer.floats("slots", pt._slots),
         "valid": writer.array("valid", pt.valid),
         "norm": writer.integers("norm", pt._norm),

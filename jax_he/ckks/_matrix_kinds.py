@@ -6,13 +6,17 @@ import numpy as np
 
 from jax_he._files.fields import Fields
 from jax_he._files.kinds import Kind, declare
-from jax_he._files.residues import require_reduced, to_host
+from jax_he._files.packed_words import PackedWords
 from jax_he._ops.tags import NORM_SHAPE
 from jax_he.ckks._matrix import Matrix
 from jax_he.ckks._ops import floats
 from jax_he.ckks._parameters import Parameters
 
 _SIZES = range(1, 1 << 31)
+
+
+def _primes(matrix: Matrix) -> tuple[int, ...]:
+    return matrix.params._chain.working_basis(matrix._stored[1]).moduli
 
 
 def _write(matrix: Matrix) -> dict[str, Any]:
@@ -26,7 +30,8 @@ def _write(matrix: Matrix) -> dict[str, Any]:
         "valid": np.asarray(matrix.valid),
     }
     if matrix.level is not None:
-        fields |= {"level": matrix.level, "diagonals": matrix._words, "norms": matrix._norm}
+        diagonals = PackedWords(matrix._words, _primes(matrix))
+        fields |= {"level": matrix.level, "diagonals": diagonals, "norms": matrix._norm}
     return fields
 
 
@@ -51,10 +56,9 @@ def _read(fields: Fields) -> Matrix:
     )
     if matrix.level is None:
         return matrix
-    tiling, level = matrix._stored
-    primes = params._chain.working_basis(level).moduli
-    words = fields.array("diagonals", (*tiling.shape, len(primes), params.degree, 2), batch)
-    require_reduced(to_host(words), primes, "A matrix's diagonal")
+    (tiling, _), primes = matrix._stored, _primes(matrix)
+    core = (*tiling.shape, len(primes), params.degree, 2)
+    words = fields.residues("diagonals", primes, core, batch)
     norms = fields.array("norms", (*tiling.shape, *NORM_SHAPE), batch)
     return matrix._replace(_words=words, _norm=norms)
 

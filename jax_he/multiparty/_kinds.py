@@ -47,9 +47,10 @@ def _joint_parameters(reader: ValueReader) -> Any:
 
 
 def _node(value: Any, writer: ValueWriter, polys: Sequence[Any], **fields: Any) -> Node:
+    rows = value.params.degree, value.params._chain.basis.moduli
     return {
         "parameters": writer.parameters(value.params),
-        "polynomials": [{"residues": writer.residues(x)} for x in polys],
+        "polynomials": [{"residues": writer.residues(x, *rows)} for x in polys],
         "fields": writer.fields(fields),
     }
 

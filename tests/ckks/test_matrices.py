@@ -310,7 +310,7 @@ def test_a_matrix_survives_a_file_and_a_pickle(client, level):
         ("repeats", True, "'diagonals' shaped"),
         ("complex", True, "'entries' shaped"),
         ("entries", lambda words: words | 0x7FF80000, "not finite"),
-        ("diagonals", lambda words: words | 1 << 31, "not reduced"),
+        ("diagonals", lambda words: words | 2**60 - 1, "not reduced"),
         ("norms", lambda words: words[:, :1].copy(), "'norms' shaped"),
         ("valid", lambda flag: flag[None], "'valid' shaped"),
     ],
@@ -319,7 +319,7 @@ def test_a_forged_matrix_is_refused(client, field, change, message):
     forgery = Forgery(he.dumps(ckks.encode_matrix(client.params, entries(4, 4), level=4)))
     fields = forgery.tree["fields"]
     if callable(change):
-        forgery.edit(fields[field], change, "data")
+        forgery.edit(fields[field], change, "residues" if field == "diagonals" else "data")
     else:
         fields[field] = Forgery(he.dumps(change)).tree
     with pytest.raises(he.FormatError, match=message):

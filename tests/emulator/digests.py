@@ -25,6 +25,7 @@ from support.sweeps import (
     LIFTED_CHAINS,
     LONG_CHAINS,
     MIXED,
+    PACKINGS,
     SHORT_BASES,
     SWITCHES,
     SWITCHES_IN_NTT_FORM,
@@ -123,6 +124,9 @@ def work():
     for widths in WORD_BASES:
         named = word_cases(widths)
         yield f"{len(widths)} primes", named, named, default
+    for name, description in PACKINGS.items():
+        named = cases.packing_cases(*description)
+        yield f"packing, {name}:", named, named, default
     for lengths in CARRY_LENGTHS:
         named = cases.carry_cases(*lengths)
         yield f"long integers {lengths}", named, named, default

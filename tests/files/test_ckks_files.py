@@ -158,7 +158,7 @@ FORGERIES = {
     "32 real and imaginary parts": lambda f: f.edit(f["pt"], lambda x: x[:, :16], "slots"),
     r"shaped \[1, 32\]": lambda f: f.edit(f["factor"], lambda x: x[None], "slots"),
     "dtype U64": lambda f: f.dtypes.update({f["pt"]["slots"]: "U64"}),
-    "not reduced": lambda f: f.edit(f["factor"], lambda x: x + 2**40),
+    "not reduced": lambda f: f.edit(f["factor"], lambda x: x | 2**60 - 1),
     "seeded ciphertext is in NTT form": lambda f: f["seeded"].update(ntt_form=True),
     "invalid parameters.*scale is nan": lambda f: f.parameters[0].update(scale=math.nan),
     "invalid parameters.*swamp": lambda f: f.parameters[0].update(scale=4.0),

@@ -19,7 +19,7 @@ import zstandard
 from support import python_command, rng, same_bits, toy
 
 import jax_he as he
-from jax_he._files import container
+from jax_he._files import slicing
 
 
 @pytest.fixture(params=["unnamed", "named"])
@@ -68,7 +68,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch, failure, draf
         raise failure
 
     he.save(path := tmp_path / "file", "old")
-    monkeypatch.setattr(container, "_pieces", fail)
+    monkeypatch.setattr(slicing, "plain_bytes", fail)
     with pytest.raises(type(failure)):
         he.save(path, np.arange(3))
     assert (he.load(path), os.listdir(tmp_path)) == ("old", ["file"])

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import gzip
-import hashlib
 import io
 import json
 import os
@@ -20,10 +19,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
+import xxhash
+from support.forgery import Forgery
 
 import jax_he as he
 from jax_he import bfv
-from jax_he._files import container
+from jax_he._files import container, slicing
 from jax_he._ops import sampling
 from jax_he._ring.batched import Batched
 from jax_he._rlwe import tag
@@ -187,10 +188,11 @@ def test_the_safetensors_package_reads_what_the_manual_describes(tmp_path):
     assert (metadata["format"], metadata["version"]) == ("jax-he", "2")
     assert json.loads(metadata["parameters"]) == [{"type": "ring", "degree": 4, "moduli": [q]}]
     (node,) = json.loads(metadata["tree"])["items"]
-    assert tensors[node["residues"]].tolist() == [[q - 1, 2**32 + 1, 0, 5]]
+    number = sum(x << 62 * i for i, x in enumerate([q - 1, 2**32 + 1, 0, 5]))
+    assert tensors[node["residues"]].tolist() == [number >> 32 * i & 2**32 - 1 for i in range(8)]
     header = data[: 8 + int.from_bytes(data[:8], "little")]
-    assert tensors["header_sha256"].tobytes() == hashlib.sha256(header).digest()
-    assert tensors["file_sha256"].tobytes() == hashlib.sha256(data[:-32]).digest()
+    assert tensors["header_xxh128"].tobytes() == xxhash.xxh3_128(header).digest()
+    assert tensors["file_xxh128"].tobytes() == xxhash.xxh3_128(data[:-16]).digest()
 
 
 @pytest.mark.parametrize(
@@ -326,10 +328,11 @@ def test_a_named_pipe_is_written_to_and_not_replaced(real, tmp_path):
 
 @pytest.mark.parametrize("size", [64, 700])
 def test_slicing_does_not_change_the_bytes(tree, monkeypatch, size):
-    values = [tree["seeded"][:1, :2], np.arange(500).reshape(2, -1).T]
-    whole = he.dumps(values)
-    monkeypatch.setattr(container, "_PIECE_BYTES", size)
-    assert he.dumps(values) == whole
+    backwards = jax.tree.map(lambda x: np.asarray(x)[::-1], tree["seeded"])
+    values = [backwards, tree["keys"], np.arange(500).reshape(2, -1).T]
+    whole = he.dumps(values, seeded=True)
+    monkeypatch.setattr(slicing, "_PART_BYTES", size)
+    assert he.dumps(values, seeded=True) == whole
 
 
 def test_a_sharded_batch_is_saved(tree):
@@ -350,7 +353,7 @@ def test_keys_of_over_2_gb_stream():
     params = bfv.Parameters.preset(32768, 65537)
     shape = (17, 2, 18, 32768, 2)
     key = jnp.zeros(shape, jnp.uint32).at[-1, -1, -1, -1, 0].set(7)
-    elements = range(3, 31, 2)
+    elements = range(3, 39, 2)
     keys = bfv.EvaluationKeys._make(
         params=params,
         _switching=dict.fromkeys(elements, key),
@@ -424,7 +427,7 @@ def test_seeds_expand_as_the_manual_says(tree):
         return struct.pack("<16I", *((u + v) % 2**32 for u, v in zip(x, start, strict=True)))
 
     seed = safetensors.numpy.load(he.dumps(tree["pk"], seeded=True))["1.seeds"].tobytes()
-    _, mask = safetensors.numpy.load(he.dumps(tree["pk"]))["0.residues"].tolist()
+    _, mask = Forgery(he.dumps(tree["pk"])).residues("0.residues").tolist()
     for row, q in enumerate((*tree["params"].moduli, *tree["params"].special_moduli)):
         stream = b"".join(block(seed, counter, row) for counter in range(6))
         assert mask[row] == [int.from_bytes(stream[24 * i :][:24], "little") % q for i in range(16)]

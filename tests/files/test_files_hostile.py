@@ -47,13 +47,17 @@ def test_every_truncation_is_refused():
                 load(source)
 
 
+def as_64_bits(file, name):
+    file.tensors[name], file.dtypes[name] = file.residues(name), "U64"
+
+
 def first_key(file):
     return file["keys"]["keys"][0]
 
 
 FORGERIES = {
     "format version 3.*upgrade": lambda f: f.metadata.update(version="3"),
-    "is no part of the tree": lambda f: f.metadata.update(version="1"),
+    "checksum of the header": lambda f: f.metadata.update(version="1"),
     "no valid 'tag'": lambda f: f["square"].pop("tag"),
     r"must be \[2, 3, 5 words": lambda f: f.edit(f["seeded"], lambda x: x[:1], "tag"),
     r"shaped \[1\], but must be \[\]": lambda f: f.edit(
@@ -61,7 +65,11 @@ FORGERIES = {
     ),
     r"must be \[1, 2, 3 words": lambda f: f.edit(f["matrix"], lambda x: x[0], "norm"),
     "not reduced modulo 97": lambda f: f.edit(f["pt"], with_last(97)),
-    "residue 18446744073709551615": lambda f: f.edit(f["square"], with_last(2**64 - 1)),
+    "residue 1125899906842623": lambda f: f.edit(f["square"], with_last(2**50 - 1)),
+    "dtype U64, not": lambda f: as_64_bits(f, f["square"]["residues"]),
+    "packed words of 1 to 3 primes": lambda f: f.tensors.update(
+        {f["square"]["residues"]: np.zeros((3, 49), np.uint32)}
+    ),
     "not reduced modulo 1125": lambda f: f.edit(
         first_key(f), with_last(f.parameters[0]["special_moduli"][-1])
     ),
@@ -71,7 +79,7 @@ FORGERIES = {
     "16 coefficients": lambda f: f.edit(f["sk"], lambda x: x[..., :8]),
     r"must be \[2, 3, 32 bytes": lambda f: f.edit(f["seeded"], lambda x: x[:1], "seeds"),
     "boolean has the value 2": lambda f: f.edit(f["pt"], lambda x: x.view("u1") * 2, "valid"),
-    "dtype I64": lambda f: f.dtypes.update({f["sk"]["residues"]: "I64"}),
+    "dtype I32": lambda f: f.dtypes.update({f["sk"]["residues"]: "I32"}),
     "4 is not a Galois element": lambda f: first_key(f).update(element=4),
     "two keys for the element 3": lambda f: first_key(f).update(element=3),
     "used twice": lambda f: f["polys"]["items"].append(f["sk"]),
@@ -92,6 +100,15 @@ FORGERIES = {
 def test_a_forgery_is_refused_by_its_cause(message):
     FORGERIES[message](file := Forgery())
     with pytest.raises(he.Error, match=message):
+        load(file.signed())
+
+
+def test_version_1_has_its_own_checksum_and_range_check():
+    with pytest.raises(he.FormatError, match="checksum of the data"):
+        load(VERSION_1[:-40] + bytes([VERSION_1[-40] ^ 1]) + VERSION_1[-39:])
+    file = Forgery(VERSION_1)
+    file.edit(file["square"], with_last(2**64 - 1))
+    with pytest.raises(he.FormatError, match="residue 18446744073709551615"):
         load(file.signed())
 
 
@@ -134,8 +151,8 @@ def test_other_files_are_named():
 
 def test_a_lying_size_reserves_no_memory():
     file, size = Forgery(he.dumps(np.zeros(1, np.uint8))), 1 << 47
-    file.lies["0.array"] = {"shape": [size], "data_offsets": [32, 32 + size]}
-    file.lies["file_sha256"] = {"data_offsets": [32 + size, 64 + size]}
+    file.lies["0.array"] = {"shape": [size], "data_offsets": [16, 16 + size]}
+    file.lies["file_xxh128"] = {"data_offsets": [16 + size, 32 + size]}
     tracemalloc.start()
     try:
         with pytest.raises(he.FormatError, match=f"truncated.*size of {size // 10**6}"):

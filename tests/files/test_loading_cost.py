@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from support import ROOT, need, same_bits, toy_parameters
-from support.forgery import CKKS, Forgery, load
+from support.forgery import CKKS, Forgery, load, pack
 
 import jax_he as he
 from jax_he import _primes, bfv, bigint, ckks
@@ -66,6 +66,16 @@ def singles():
 def in_version_1(file):
     file.metadata["version"] = "1"
     for node in file.tree["items"]:
+        for name in [
+            part["residues"] for part in (node, *node.get("keys", ())) if "residues" in part
+        ]:
+            file.dtypes[name] = "U32" if node["type"] == "poly" else "U64"
+            residues = file.residues(name).astype(f"u{int(file.dtypes[name][1:]) // 8}")
+            file.tensors[name] = residues[..., 0, :] if node["type"] == "plaintext" else residues
+    digest, tensors = np.zeros(32, np.uint8), list(file.tensors.items())[1:-1]
+    file.tensors = {"header_sha256": digest, **dict(tensors), "file_sha256": digest}
+    file.dtypes |= {"header_sha256": "U8", "file_sha256": "U8"}
+    for node in file.tree["items"]:
         for name in ("tag", "fingerprint", "norm", *["valid"] * (node["type"] == "matrix")):
             file.tensors.pop(node.pop(name, None), None)
     return file
@@ -86,6 +96,9 @@ def test_new_parameters_cost_no_program_and_no_root_of_unity(singles, bits):
     file = rebatched(singles, ())
     *moduli, special = he.primes(1 << 17, [bits] * 4)
     file.parameters[0].update(moduli=moduli, special_moduli=[special])
+    for name, (_, old) in file.rows.items():
+        if len(old) > 1:
+            file.tensors[name] = pack(file.residues(name), [*moduli, special])
     with no_new_programs():
         assert load(file.signed())[0].params.special_moduli == (special,)
 
@@ -115,7 +128,7 @@ def test_a_large_tensor_pays_only_for_the_primes_that_it_has():
     params = toy_parameters(1 << 17, [59] * 63, [59])
     file = Forgery(he.dumps(bfv.encrypt_seeded(*small_operands())))
     file.parameters = Forgery(he.dumps(params)).parameters
-    file.edit(file.tree, lambda _: np.zeros((1, params.degree), np.uint64))
+    file.tensors[file.tree["residues"]] = np.zeros(params.degree * 59 // 32, np.uint32)
     searches = _primes.smallest_root.cache_info().misses
     assert load(file.signed()).level == 1
     assert _primes.smallest_root.cache_info().misses <= searches + 1

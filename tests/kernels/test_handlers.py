@@ -11,6 +11,7 @@ from support import cases, chain, mixed_chain, slow_except
 
 from jax_he._diagnostics.catalogue.tags import tag_cases
 from jax_he._ops import hoisting
+from jax_he._ops.packing import Packing
 from jax_he._primes import MAX_CHAIN_MODULI, MAX_DEGREE, MAX_MODULI
 from jax_he._runtime import backend, basis
 from jax_he.bfv._ops import behz
@@ -75,6 +76,7 @@ def valid_calls():
     }
     named |= cases.word_cases(scheme.basis, 11)
     named |= cases.ntt_form_cases(mixed_chain(512, [55, 47], [47]), batch=11)
+    named |= cases.packing_cases(Packing.tight(512, scheme.moduli), count=3, batch=11)
     named |= tag_cases(512, terms=13, batch=11)
     named["dgt"] = cases.dgt_cases(512, scheme.moduli, 11)["product"]
     twiddles = SPEC((7, 8, 2), np.uint32), basis.TableFormat(512, 47, basis.Arithmetic.WIDE)

@@ -19,6 +19,7 @@ from support import (
     primes_above,
     quickly_compiled,
 )
+from support.sweeps import PACKINGS
 
 import jax_he as he
 from jax_he._ops import ring
@@ -121,6 +122,8 @@ for label, description in MIXED.items():
 hybrid = MIXED["hybrid, lower level"][0]
 for name, case in (cases.ring_cases(hybrid.basis) | cases.sampling_cases(hybrid)).items():
     add("mixed", {name: case}, slow=name not in ("product", "encrypt zero"))
+for label, description in PACKINGS.items():
+    add(label, cases.packing_cases(*description), slow=label not in ("every width", "narrow"))
 add("long integers", cases.carry_cases(9, 7))
 # Rows, primes and degree. The first has several of the CPU's tiles.
 for shape in [(3, 3, 512), (1, 3, 2), (9, 4, 2)]:

@@ -9,6 +9,7 @@ import random
 import numpy as np
 import pytest
 import safetensors.numpy
+import xxhash
 
 import jax_he as he
 from support import ROOT
@@ -25,6 +26,37 @@ VERSION_1, HONEST = ((DATA / f"version-{n}.safetensors").read_bytes() for n in (
 CKKS = (DATA / "ckks-2.safetensors").read_bytes()
 
 
+def _bits(words, count):
+    """[..., n] to [..., n, count], lowest first."""
+    return words[..., None] >> np.arange(count, dtype=words.dtype) & 1
+
+
+def _numbers(bits):
+    return (bits.astype(np.uint64) << np.arange(bits.shape[-1], dtype=np.uint64)).sum(-1)
+
+
+def pack(residues, moduli):
+    """[..., limbs, N] as the manual describes, bit by bit."""
+    *batch, _, degree = residues.shape
+    rows = []
+    for row, q in zip(np.moveaxis(residues, -2, 0), moduli, strict=False):
+        bits = _bits(row.astype(np.uint64), width := (q - 1).bit_length())
+        bits = bits.reshape(*batch, degree * width)
+        padded = np.pad(bits, [(0, 0)] * len(batch) + [(0, -degree * width % 32)])
+        rows.append(_numbers(padded.reshape(*batch, padded.shape[-1] // 32, 32)))
+    return np.concatenate(rows, -1).astype(np.uint32)
+
+
+def unpack(words, degree, moduli):
+    *batch, length = words.shape
+    bits, rows = _bits(words, 32).reshape(*batch, 32 * length), []
+    while bits.shape[-1]:
+        width = (moduli[len(rows)] - 1).bit_length()
+        rows.append(_numbers(bits[..., : degree * width].reshape(*batch, degree, width)))
+        bits = bits[..., -(-degree * width // 32) * 32 :]
+    return np.stack(rows, -2)
+
+
 class Forgery:
     """A file taken apart by the safetensors package, to be edited and given new checksums."""
 
@@ -37,12 +69,36 @@ class Forgery:
         self.tensors = {name: tensors[name].copy() for name in header}
         self.dtypes = {name: entry["dtype"] for name, entry in header.items()}
         self.lies = {}
+        # The degree and the moduli of each packed tensor.
+        self.rows = dict(self._packed([self.tree])) if self.metadata["version"] != "1" else {}
+
+    def _packed(self, node, rows=None):
+        if isinstance(node, dict):
+            if node.get("type") == "packed_words":
+                rows = node["degree"], node["moduli"]
+            elif isinstance(index := node.get("parameters"), int):
+                own = self.parameters[index]
+                primes = own["moduli"] + own.get("special_moduli", [])
+                is_plain = node["type"] == "plaintext"
+                rows = own["degree"], [own.get("plain_modulus")] if is_plain else primes
+            if isinstance(node.get("residues"), str):
+                yield node["residues"], rows
+        for child in node.values() if isinstance(node, dict) else node:
+            if isinstance(child, dict | list):
+                yield from self._packed(child, rows)
+
+    def residues(self, name):
+        return unpack(self.tensors[name], *self.rows[name])
 
     def __getitem__(self, key):
         return self.tree["items"][self.tree["keys"].index(key)]
 
     def edit(self, node, function, field="residues"):
-        self.tensors[node[field]] = function(self.tensors[node[field]])
+        """Packed residues are edited as integers [..., limbs, N]."""
+        if (name := node[field]) in self.rows:
+            self.tensors[name] = pack(function(self.residues(name)), self.rows[name][1])
+        else:
+            self.tensors[name] = function(self.tensors[name])
 
     def header(self):
         parts = {"tree": json.dumps(self.tree), "parameters": json.dumps(self.parameters)}
@@ -56,9 +112,10 @@ class Forgery:
     def signed(self, header=None):
         text = json.dumps(self.header() if header is None else header).encode()
         data = len(text).to_bytes(8, "little") + text
-        data += hashlib.sha256(data).digest()
+        checksum = hashlib.sha256 if "file_sha256" in self.tensors else xxhash.xxh3_128
+        data += checksum(data).digest()
         data += b"".join(tensor.tobytes() for tensor in list(self.tensors.values())[1:-1])
-        return data + hashlib.sha256(data).digest()
+        return data + checksum(data).digest()
 
 
 def load(data, like=None):
@@ -110,8 +167,12 @@ def fuzz(cases, honest, like=None):
     chance, refused = random.Random(0), 0
     for _ in range(cases):
         file, header = Forgery(honest), None
-        target = chance.choice(["tree", "tree", "parameters", "header", "tensor"])
-        if target == "tensor":
+        target = chance.choice(["tree", "tree", "parameters", "header", "tensor", "word"])
+        if target == "word":
+            tensor = file.tensors[chance.choice(list(file.tensors)[1:-1])].reshape(-1).view("u1")
+            start = chance.randrange(len(tensor) or 1)
+            tensor[start : start + chance.choice([1, 16])] = chance.choice([0, 1, 255])
+        elif target == "tensor":
             name = chance.choice(list(file.tensors)[1:-1])
             tensor = np.atleast_1d(file.tensors[name])
             file.tensors[name] = chance.choice(

@@ -3,6 +3,7 @@
 import functools
 
 import jax_he as he
+from jax_he._ops.packing import Packing
 from support import CPU, cases, chain, launches, mixed_chain
 
 ARITHMETICS = {
@@ -104,6 +105,17 @@ def dgt_cases(degree, bits):
 
 def word_cases(widths):
     return cases.word_cases(cases.basis_of(512, he.primes(512, widths)))
+
+
+EVERY_WIDTH = [2**bits - (bits % 2 and bits > 1) for bits in range(1, 65)]
+# How rows are packed, how many there are, and the words of a residue.
+PACKINGS = {
+    "every width": (Packing.tight(8, EVERY_WIDTH), 70, 2),
+    "most moduli": (Packing.tight(2, EVERY_WIDTH + EVERY_WIDTH[::-1]), 130, 2),
+    "narrow": (Packing.tight(8, EVERY_WIDTH[:32]), 40, 1),
+    "whole words": (Packing.whole_words(64, [97, 2**60 - 93]), 3, 2),
+    "single residues": (Packing.tight(1, [65537]), 9, 2),
+}
 
 
 # Words of two operands: around a warp's first 28, and around tiles of 252.

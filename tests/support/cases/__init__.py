@@ -2,7 +2,7 @@
 
 import functools
 
-from jax_he._diagnostics.catalogue import integers, rings, schemes
+from jax_he._diagnostics.catalogue import integers, packing, rings, schemes
 from jax_he._diagnostics.catalogue.operands import PATTERNS, Operand, polys
 from jax_he._diagnostics.catalogue.rings import basis_of
 from support.cases.case import Case, to_integers
@@ -38,5 +38,6 @@ key_switching_cases = _with_definitions(schemes.key_switching_cases)
 evaluation_cases = _with_definitions(schemes.evaluation_cases)
 ntt_form_cases = _with_definitions(schemes.ntt_form_cases)
 bfv_cases = _with_definitions(schemes.bfv_cases)
+packing_cases = _with_definitions(packing.packing_cases)
 carry_cases = _with_definitions(integers.carry_cases)
 convolution_cases = _with_definitions(integers.convolution_cases)

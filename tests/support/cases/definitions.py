@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from jax_he._diagnostics.catalogue import integers, rings, schemes
+from jax_he._diagnostics.catalogue import integers, packing, rings, schemes
 from jax_he._ops import (
     conversion,
     convolution,
@@ -306,6 +306,46 @@ def _lift(level, message):
 @defines(plaintext.noise_bits)
 def _noise_bits(level, x):
     return oracle.noise_bits(_poly(x, level.primes), level.t, level.primes)
+
+
+# ---- Packing ----
+
+
+def _fields(rows, first, count):
+    """The bit at which each residue starts, its width and its modulus."""
+    bit = 0
+    for index in range(first, first + count):
+        limb = index // rows.degree % len(rows.moduli)
+        bit += -bit % 32 if index % rows.degree == 0 else 0
+        yield bit, rows.widths[limb], rows.moduli[limb]
+        bit += rows.widths[limb]
+
+
+def _bits(number, width):
+    """Its low bits as text, lowest first."""
+    return format(number, "064b")[: -width - 1 : -1]
+
+
+def _words_and_fault(bits, length, fault):
+    words = [int(bits[32 * i : 32 * i + 32][::-1] or "0", 2) for i in range(length)]
+    return np.array([*words, int(fault)], object)
+
+
+@defines(packing.pack)
+def _pack(rows, first, count, words, residues):
+    stream, fault = "", False
+    for x, (bit, width, q) in zip(residues, _fields(rows, first, count), strict=False):
+        stream += "0" * (bit - len(stream)) + _bits(x, width)
+        fault |= x >= q
+    return _words_and_fault(stream, words * len(residues), fault)
+
+
+@defines(packing.unpack)
+def _unpack(rows, first, count, words, stream):
+    bits, fields = "".join(_bits(word, 32) for word in stream), _fields(rows, first, count)
+    pairs = [(int(bits[bit : bit + width][::-1], 2), q) for bit, width, q in fields]
+    residues = "".join(_bits(x, 32 * words) for x, _ in pairs)
+    return _words_and_fault(residues, len(stream), any(x >= q for x, q in pairs))
 
 
 # ---- Long integers ----
