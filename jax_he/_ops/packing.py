@@ -86,6 +86,11 @@ class Packing:
         return split_on_host(table)
 
 
+def packed_bytes(degree: int, moduli: Sequence[int]) -> int:
+    """What a file takes for one polynomial."""
+    return Packing.tight(degree, moduli).starts[-1] * WORD_BITS // 8
+
+
 def _places(layout: jax.Array, residues: int) -> tuple[jax.Array, ...]:
     """For each residue: its first word, its shift in that word, its mask and its largest value.
 

@@ -1,12 +1,14 @@
 """`plan`, and the plans that it makes."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Callable
 from typing import Any
 
 from jax_he._errors import OperandTypeError, ParameterError, RangeError, require_type
+from jax_he._ops.packing import packed_bytes
 from jax_he._primes import as_int
 from jax_he._ring.batched import Batched
 from jax_he._ring.integer_array import IntegerArray
@@ -22,8 +24,6 @@ from jax_he.bfv._planning import search
 from jax_he.bfv._planning.analysis import Analysis, Problem, Row
 from jax_he.bfv._planning.inputs import Encrypted, Integers
 from jax_he.bfv._planning.verdict import require_sound
-
-_RESIDUE_BYTES = 8
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -135,7 +135,7 @@ def summarise(analysis: Analysis) -> Plan:
                     f"bits, since x64 is off. Reduce them modulo {params.plain_modulus} to that "
                     "width first, or turn x64 on."
                 )
-    level, row_bytes = len(params.moduli), params.degree * _RESIDUE_BYTES
+    level, poly_bytes = len(params.moduli), functools.partial(packed_bytes, params.degree)
     inputs = sum(math.prod(x._shape[:-1]) for x in leaves if isinstance(x, Encrypted))
     pairs = len(analysis.keys) * len(params._chain.digits(level)) if analysis.keys else 0
     pairs += any(leaf is PublicKey or isinstance(leaf, PublicKey) for leaf in leaves)
@@ -147,10 +147,12 @@ def summarise(analysis: Analysis) -> Plan:
         budget=budget,
         low=low,
         high=high,
-        input_bytes=inputs * 2 * level * row_bytes,
-        key_bytes=pairs * 2 * (level + len(params.special_moduli)) * row_bytes,
-        result_bytes=sum(math.prod(x.shape) * x.size * x.level for x in analysis.results)
-        * row_bytes,
+        input_bytes=inputs * 2 * poly_bytes(params.moduli),
+        key_bytes=pairs * 2 * poly_bytes(params._chain.basis.moduli),
+        result_bytes=sum(
+            math.prod(x.shape) * x.size * poly_bytes(params.moduli[: x.level])
+            for x in analysis.results
+        ),
         _rows=tuple(analysis.rows.items()),
     )
 

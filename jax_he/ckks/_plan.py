@@ -1,11 +1,13 @@
 """`plan`, and the plans that it makes."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 from jax_he._errors import OperandTypeError, ParameterError, PlanError, require_type
+from jax_he._ops.packing import packed_bytes
 from jax_he._primes import as_int
 from jax_he._ring.batched import Batched
 from jax_he._ring.integer_array import IntegerArray
@@ -25,7 +27,6 @@ from jax_he.ckks._planning.trial import Imprecise, Overflow, Problem, Trial
 
 DEFAULT_TOLERANCE = 1e-3
 
-_RESIDUE_BYTES = 8
 _LISTED_ROTATIONS = 16
 
 
@@ -116,7 +117,7 @@ def _size(count: int) -> str:
 
 def _summarise(trial: Trial) -> Plan:
     params, leaves, keys = trial.params, trial.problem.leaves, trial.log.elements
-    level, row_bytes = len(params.moduli), params.degree * _RESIDUE_BYTES
+    level, poly_bytes = len(params.moduli), functools.partial(packed_bytes, params.degree)
     inputs = sum(math.prod(x.shape[:-1]) for x in leaves if isinstance(x, Encrypted))
     pairs = len(keys) * len(params._chain.digits(level)) if keys else 0
     pairs += any(leaf is PublicKey or isinstance(leaf, PublicKey) for leaf in leaves)
@@ -135,10 +136,13 @@ def _summarise(trial: Trial) -> Plan:
         largest=trial.largest,
         bound=trial.bound,
         flooding=trial.flooding,
-        input_bytes=inputs * 2 * level * row_bytes,
-        key_bytes=pairs * 2 * (level + len(params.special_moduli)) * row_bytes
-        + (bootstrapping_key_bytes(params, bootstrap) if bootstrap else 0),
-        result_bytes=sum(math.prod(x.shape) * x.size * x.level for x in trial.results) * row_bytes,
+        input_bytes=inputs * 2 * poly_bytes(params.moduli),
+        key_bytes=pairs * 2 * poly_bytes(params._chain.basis.moduli)
+        + (bootstrapping_key_bytes(params, bootstrap, packed=True) if bootstrap else 0),
+        result_bytes=sum(
+            math.prod(x.shape) * x.size * poly_bytes(params.moduli[: x.level])
+            for x in trial.results
+        ),
     )
 
 

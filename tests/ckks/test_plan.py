@@ -6,6 +6,7 @@ import math
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 from support.reals import parameters, toy
 
 import jax_he as he
@@ -150,10 +151,10 @@ def test_keys_and_bytes_are_those_used():
     keys, x = plan.evaluation_keys(client.sk), client.encrypt(client.values(2))
     result = function({"x": x}, ckks.encode(client.params, np.ones(16)), keys, client.pk)
     client.check(result, np.roll(client.values(2), -1, -1))
-    assert (plan.input_bytes, plan.result_bytes) == (x._words.nbytes, result._words.nbytes)
-    assert plan.key_bytes == client.pk._words.nbytes + sum(
-        k.nbytes for k in keys._switching.values()
-    )
+    sizes = plan.input_bytes, plan.result_bytes, plan.key_bytes
+    for size, value in zip(sizes, (x, result, (client.pk, keys)), strict=True):
+        tensors = safetensors.numpy.load(he.dumps(value))
+        assert size == sum(tensors[name].nbytes for name in tensors if name.endswith("residues"))
 
 
 @pytest.mark.slow

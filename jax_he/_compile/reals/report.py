@@ -10,6 +10,7 @@ from jax_he._compile.reals.fitting import Fitted
 from jax_he._compile.reals.layouts import Layout
 from jax_he._compile.reals.registers import Registers
 from jax_he._compile.reals.steps import Input, Linear, Polynomial
+from jax_he._ops.packing import packed_bytes
 
 
 def _size(count: float) -> str:
@@ -49,11 +50,17 @@ def summary(fitted: Fitted, registers: Registers, layout: Layout, codec: RealCod
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
-    row_bytes, top, special = 8 * params.degree, len(params.moduli), len(params.special_moduli)
+    degree, top, special = params.degree, len(params.moduli), len(params.special_moduli)
     keys = len(codec.rotations) + codec.relinearizes
-    key_bytes = (keys * math.ceil(top / special) + 1) * (top + special) * row_bytes
-    query = math.prod(codec.query_shape) * top * row_bytes
-    reply = math.prod(codec.reply_shape) * 2 * params._least_level * row_bytes
+    key_bytes = (keys * math.ceil(top / special) + 1) * packed_bytes(
+        degree, params._chain.basis.moduli
+    )
+    query = math.prod(codec.query_shape) * packed_bytes(degree, params.moduli)
+    reply = (
+        math.prod(codec.reply_shape)
+        * 2
+        * packed_bytes(degree, params.moduli[: params._least_level])
+    )
     security = f"{params.security}-bit security" if params.security else "no security"
     kind = "packed" if layout.is_packed else "examples in slots"
     return "\n".join(

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 
 from jax_he._errors import ParameterError, require_type
 from jax_he._ops import conversion, ring
+from jax_he._ops.packing import packed_bytes
 from jax_he._ops.sampling import Distribution
 from jax_he._primes import as_int
 from jax_he._ring import seeds
@@ -84,18 +85,21 @@ def elements(params: Parameters, slots: int) -> tuple[set[int], set[int]]:
     return rotations, rotations | {RELINEARIZATION, conjugation_element(params.degree)}
 
 
-def _key_bytes(params: Parameters) -> int:
+def _key_bytes(params: Parameters, packed: bool) -> int:
     chain = params._chain
-    return 16 * params.degree * len(chain.digits(len(chain.moduli))) * len(chain.basis.moduli)
+    primes = chain.basis.moduli
+    polynomial = packed_bytes(params.degree, primes) if packed else 8 * params.degree * len(primes)
+    return 2 * len(chain.digits(len(chain.moduli))) * polynomial
 
 
-def bootstrapping_key_bytes(params: Parameters, slots: int) -> int:
+def bootstrapping_key_bytes(params: Parameters, slots: int, packed: bool = False) -> int:
+    """In memory, or `packed` as in a file."""
     chains = recipe.chains(params)
     low, high = map(len, elements(params, slots))
     return (
-        low * _key_bytes(chains.low)
-        + (high + 1) * _key_bytes(chains.high)
-        + _key_bytes(chains.sparse)
+        low * _key_bytes(chains.low, packed)
+        + (high + 1) * _key_bytes(chains.high, packed)
+        + _key_bytes(chains.sparse, packed)
     )
 
 
