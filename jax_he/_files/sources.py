@@ -9,12 +9,15 @@ from typing import IO, Any
 import numpy as np
 
 from jax_he._errors import FormatError
+from jax_he._files.workers import Worker, wait_for
 
 # A piece stays as it is while this many more are taken.
 IN_FLIGHT = 3
 # JAX adopts a host buffer without copying it if it is aligned like this.
 _ALIGNMENT = 64
 _READ_BYTES = 1 << 20
+_COPYING_THREADS = 4
+_BYTES_FOR_EACH_THREAD = 2 << 20
 # Another kind of stream may do its work in `read` alone, and inherit a `readinto` that skips it.
 _READ_IN_PLACE = (io.FileIO, io.BufferedReader, io.BufferedRandom, io.BytesIO, socket.SocketIO)
 
@@ -90,31 +93,53 @@ class Stream(Source):
         return len(piece)
 
 
+# A destination, and a buffer with the place from which to fill it.
+_Copy = tuple[np.ndarray, Any, int]
+
+
+def _copy(copies: list[_Copy]) -> None:
+    for destination, part, offset in copies:
+        destination[:] = np.frombuffer(part, np.uint8, len(destination), offset)
+
+
 class Memory(Source):
     """Contiguous buffers, read as if they were joined."""
 
     def __init__(self, parts: Iterable[Any]) -> None:
         super().__init__()
         self._parts, self._offset = collections.deque(parts), 0
+        self._workers = [Worker() for _ in range(_COPYING_THREADS - 1)]
 
-    def _rest(self) -> np.ndarray:
-        return np.frombuffer(self._parts[0], np.uint8)[self._offset :]
+    def _next_copies(self, destination: np.ndarray) -> list[_Copy]:
+        copies = []
+        while self._parts and len(destination):
+            size = memoryview(self._parts[0]).nbytes
+            if count := min(len(destination), size - self._offset):
+                copies.append((destination[:count], self._parts[0], self._offset))
+            destination, self._offset = destination[count:], self._offset + count
+            if self._offset == size:
+                self._parts.popleft()
+                self._offset = 0
+        return copies
 
     def _read_some(self, destination: np.ndarray) -> int:
-        while self._parts and not len(self._rest()):
-            self._parts.popleft()
-            self._offset = 0
-        if not self._parts:
-            return 0
-        count = min(len(destination), len(self._rest()))
-        destination[:count] = self._rest()[:count]
-        self._offset += count
-        return count
+        threads = min(len(destination) // _BYTES_FOR_EACH_THREAD, _COPYING_THREADS) or 1
+        own, *others = shares = list(map(self._next_copies, np.array_split(destination, threads)))
+        jobs = [worker.start(_copy, x) for worker, x in zip(self._workers, others, strict=False)]
+        _copy(own)
+        wait_for(jobs)
+        return sum(len(filled) for share in shares for filled, _, _ in share)
 
     def take(self, count: int, room: int) -> np.ndarray:
         # JAX lets go of a view only later, and until then a bytearray could not be resized.
-        if self._parts and type(self._parts[0]) is bytes and len(rest := self._rest()) >= room:
-            self._offset += count
-            self.position += count
-            return rest[:room]
-        return super().take(count, room)
+        part, start = self._parts[0] if self._parts else None, self._offset
+        if type(part) is not bytes or start + room > len(part):
+            return super().take(count, room)
+        self._offset += count
+        self.position += count
+        return np.frombuffer(part, np.uint8, room, start)
+
+    def close(self) -> None:
+        super().close()
+        for worker in self._workers:
+            worker.close()

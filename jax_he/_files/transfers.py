@@ -6,13 +6,14 @@ pinned buffers.
 """
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jax_he._errors import OperandTypeError
 from jax_he._files import slicing, sources
@@ -29,30 +30,25 @@ _PIECE_SIZES = (1 << 15, 1 << 17, 1 << 19, 1 << 21)
 # The last piece of a load is padded, and its transfer overlaps nothing.
 _LEAST_PIECES = 4
 _WORD_BYTES = 4
-# A GPU joins a power of two of pieces, or a multiple of this many.
-_JOINED_PIECES = 16
+# A call costs the host as much as a transfer does, so a GPU unpacks up to this many pieces in one.
+_GROUP = 16
 
 # `Source.take`, or a function that calls it.
 Take = Callable[[int, int], np.ndarray]
+_Item = TypeVar("_Item")
 
 
 class _Piece(NamedTuple):
     first: int
     residues: int
-    result: jax.Array
-    fault: jax.Array
-
-    def is_faulty(self) -> bool:
-        """Waits for the device."""
-        return bool(np.asarray(self.fault)[0])
+    stream: jax.Array
 
 
-def _ahead(pieces: Iterable[_Piece]) -> Iterator[_Piece]:
-    """Gives each piece once some later ones have been started."""
-    started: collections.deque[_Piece] = collections.deque()
-    for piece in pieces:
-        piece.fault.copy_to_host_async()
-        started.append(piece)
+def _ahead(items: Iterable[_Item]) -> Iterator[_Item]:
+    """Gives each item once `IN_FLIGHT` later ones have been started."""
+    started: collections.deque[_Item] = collections.deque()
+    for item in items:
+        started.append(item)
         if len(started) > sources.IN_FLIGHT:
             yield started.popleft()
     while started:
@@ -65,33 +61,45 @@ def _piece_size(packing: Packing, most: int) -> int:
     return max((size for size in sizes if size <= most), default=sizes[0])
 
 
-def _start_unpacking(take: Take, packing: Packing, total: int, words: int) -> Iterator[_Piece]:
+def _start_uploads(take: Take, packing: Packing, total: int, words: int) -> Iterator[_Piece]:
     size = _piece_size(packing, total // _LEAST_PIECES)
     for first in range(0, total, size):
         count = min(size, total - first)
         data = take(_WORD_BYTES * packing.length(first, count), _WORD_BYTES * words * size)
-        stream = jax.device_put(data.view("<u4").reshape(-1, 1))
-        yield _Piece(first, count, *operations.unpack(words, stream, packing.layout(first, count)))
+        yield _Piece(first, count, jax.device_put(data.view("<u4").reshape(-1, 1)))
 
 
-def _name_the_fault(piece: _Piece, packing: Packing, owner: str) -> None:
-    residues = np.asarray(piece.result)[: piece.residues]
-    rows = residues.view(f"<u{_WORD_BYTES * residues.shape[1]}").reshape(-1, packing.degree)
-    limbs = (piece.first // packing.degree + np.arange(len(rows))) % len(packing.moduli)
-    require_reduced(rows, [packing.moduli[limb] for limb in limbs], owner)
-    raise sources.malformed(f"{owner} holds a residue that is not reduced")
+def _groups(uploads: Iterator[_Piece]) -> Iterator[list[_Piece]]:
+    """A CPU reads a piece where it lies, so it gets each one before that buffer is reused."""
+    group: list[_Piece] = []
+    for piece in _ahead(uploads):
+        group.append(piece)
+        if not views.is_viewable(piece.stream.block_until_ready()) or len(group) == _GROUP:
+            yield group
+            group = []
+    if group:
+        yield group
 
 
-@jax.jit
-def _join(pieces: list[jax.Array]) -> jax.Array:
-    return lax.concatenate(pieces, 0)
+@functools.partial(jax.jit, static_argnums=0)
+def _unpack_all(words: int, streams: list[jax.Array], layouts: Array) -> list[jax.Array]:
+    return operations.unpack(words, jnp.stack(streams), layouts)
 
 
-def _joined_on_gpu(pieces: list[jax.Array], shape: Shape) -> jax.Array:
-    step = min(1 << (len(pieces) - 1).bit_length(), _JOINED_PIECES)
-    joined = _join(pieces + pieces[-1:] * (-len(pieces) % step)) if pieces[1:] else pieces[0]
-    pieces.clear()  # frees their memory for the copy
-    return views.leading_copy(joined, shape)
+def _checked(group: list[_Piece], packing: Packing, words: int, owner: str) -> jax.Array:
+    """Residues [pieces, size, words]. The last piece is repeated up to a power of two."""
+    padded = group + group[-1:] * ((1 << (len(group) - 1).bit_length()) - len(group))
+    layouts = np.stack([packing.layout(piece.first, piece.residues) for piece in padded])
+    residues, faults = _unpack_all(words, [piece.stream for piece in padded], layouts)
+    if np.asarray(faults).any():
+        rows = np.asarray(residues).view(f"<u{_WORD_BYTES * words}").reshape(-1, packing.degree)
+        start, end = (
+            n // packing.degree for n in (group[0].first, group[-1].first + group[-1].residues)
+        )
+        moduli = [packing.moduli[row % len(packing.moduli)] for row in range(start, end)]
+        require_reduced(rows[: end - start], moduli, owner)
+        raise sources.malformed(f"{owner} holds a residue that is not reduced")
+    return residues
 
 
 def unpacked(take: Take, packing: Packing, shape: Shape, owner: str) -> jax.Array:
@@ -101,21 +109,20 @@ def unpacked(take: Take, packing: Packing, shape: Shape, owner: str) -> jax.Arra
     """
     total, words = math.prod(shape[:-1]), shape[-1]
     on_gpu: list[jax.Array] = []
-    on_host = np.empty((0, words), np.uint32)
+    on_host = np.empty(0, np.uint32)
     with eval_context(), jax.set_mesh(None):
-        for piece in _ahead(_start_unpacking(take, packing, total, words)):
-            if piece.is_faulty():
-                _name_the_fault(piece, packing, owner)
-            if views.is_viewable(piece.result):
-                on_gpu.append(piece.result)
+        for group in _groups(_start_uploads(take, packing, total, words)):
+            if views.is_viewable(residues := _checked(group, packing, words, owner)):
+                on_gpu.append(residues)
                 continue
-            if not piece.first:
-                on_host = (
-                    sources.allocate(_WORD_BYTES * total * words).view("<u4").reshape(-1, words)
-                )
-            on_host[piece.first :][: piece.residues] = np.asarray(piece.result)[: piece.residues]
+            start, length = words * group[0].first, words * group[0].residues
+            if not start:
+                on_host = sources.allocate(_WORD_BYTES * words * total).view("<u4")
+            on_host[start : start + length] = np.asarray(residues).reshape(-1)[:length]
         if on_gpu:
-            return _joined_on_gpu(on_gpu, shape)
+            joined = jnp.concatenate(on_gpu) if on_gpu[1:] else on_gpu[0]
+            on_gpu.clear()  # frees their memory for the copy
+            return views.leading_copy(joined, shape)
     return on_device(on_host.reshape(shape))
 
 
@@ -130,8 +137,8 @@ def checked_words(
         source.close()
 
 
-def _start_packing(block: Array, packing: Packing) -> Iterator[_Piece]:
-    """A block is whole polynomials, which are contiguous on the host or viewable on a GPU."""
+def _start_downloads(block: Array, packing: Packing) -> Iterator[tuple[_Piece, jax.Array]]:
+    """Pieces and their faults. A block is whole polynomials, in row-major order."""
     total, words, first = math.prod(block.shape[:-1]), block.shape[-1], 0
     while first < total:
         size = _piece_size(packing, total - first)
@@ -144,8 +151,9 @@ def _start_packing(block: Array, packing: Packing) -> Iterator[_Piece]:
             if count < size:
                 residues = np.pad(np.asarray(residues), [(0, size - count), (0, 0)])
             stream, fault = operations.pack(residues, packing.layout(first, count))
-            piece = _Piece(first, count, views.start_download(stream), fault)
-        yield piece
+            piece = _Piece(first, count, views.start_download(stream))
+            fault.copy_to_host_async()
+        yield piece, fault
         first += count
 
 
@@ -162,13 +170,13 @@ def _blocks(words: Array, core_rank: int) -> Iterator[Array]:
 def packed(words: Array, packing: Packing) -> Iterator[np.ndarray]:
     """The bytes of words [..., limbs, N, 1 or 2], in pieces. One modulus needs no axis of limbs."""
     for block in _blocks(words, 3 if len(packing.moduli) > 1 else 2):
-        for piece in _ahead(_start_packing(block, packing)):
-            if piece.is_faulty():
+        for piece, fault in _ahead(_start_downloads(block, packing)):
+            if np.asarray(fault).any():
                 raise OperandTypeError(
                     "A value holds a residue that is not reduced, so its leaves were replaced, as "
                     "by jax.tree.map. Save the value that the library returned."
                 )
-            stream = np.asarray(piece.result).reshape(-1)
+            stream = np.asarray(piece.stream).reshape(-1)
             # This raises if another thread has donated the block, whose views are then void.
             jax.block_until_ready(block)
             yield stream[: packing.length(piece.first, piece.residues)].view(np.uint8)

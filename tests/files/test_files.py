@@ -19,8 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
-import xxhash
-from support.forgery import Forgery
+from support.forgery import Forgery, xxh128
 
 import jax_he as he
 from jax_he import bfv
@@ -191,8 +190,8 @@ def test_the_safetensors_package_reads_what_the_manual_describes(tmp_path):
     number = sum(x << 62 * i for i, x in enumerate([q - 1, 2**32 + 1, 0, 5]))
     assert tensors[node["residues"]].tolist() == [number >> 32 * i & 2**32 - 1 for i in range(8)]
     header = data[: 8 + int.from_bytes(data[:8], "little")]
-    assert tensors["header_xxh128"].tobytes() == xxhash.xxh3_128(header).digest()
-    assert tensors["file_xxh128"].tobytes() == xxhash.xxh3_128(data[:-16]).digest()
+    assert tensors["header_xxh128"].tobytes() == xxh128(header).digest()
+    assert tensors["file_xxh128"].tobytes() == xxh128(data[:-16]).digest()
 
 
 @pytest.mark.parametrize(

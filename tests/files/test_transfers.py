@@ -11,12 +11,12 @@ import jax
 import numpy as np
 import pytest
 from support import run_python, same_bits, toy
-from support.forgery import HONEST, Forgery, fuzz, load, pack
+from support.forgery import HONEST, Forgery, fuzz, load, pack, xxh128
 
 import jax_he as he
 from files.test_loading_cost import no_new_programs
 from jax_he import bfv
-from jax_he._files import checksums, slicing, transfers
+from jax_he._files import checksums, slicing, sources, transfers
 from jax_he._files.packed_words import PackedWords
 from jax_he._ops.packing import Packing
 
@@ -35,8 +35,10 @@ def as_words(residues):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    """So that small values take many pieces, reuse their buffers, and are hashed on the thread."""
+    """So that small values take many pieces, reuse their buffers, and go through the threads."""
     monkeypatch.setattr(transfers, "_PIECE_SIZES", (64, 256))
+    monkeypatch.setattr(transfers, "_GROUP", 4)
+    monkeypatch.setattr(sources, "_BYTES_FOR_EACH_THREAD", 100)
     monkeypatch.setattr(checksums, "_BYTES_WORTH_A_THREAD", 100)
 
 
@@ -98,6 +100,17 @@ def test_packed_words_have_a_layout_that_the_kernels_take(change):
         he.load(file.signed())
 
 
+def test_every_lane_of_a_large_file_is_in_its_checksum():
+    random = np.random.default_rng(0)
+    data = he.dumps([random.bytes(count) for count in (5_000_001, 7, 18_000_000)])
+    assert data[-16:] == xxh128(data[:-16]).digest()
+    assert len(he.load(data)[2]) == 18_000_000
+    for place in range(3 << 20, len(data), 4 << 20):
+        (flipped := bytearray(data))[place] ^= 1
+        with pytest.raises(he.FormatError, match="checksum of the data"):
+            he.load(flipped)
+
+
 def test_fuzzing_in_many_pieces(small_pieces):
     words = PackedWords(as_words(random_residues((3,), MODULI, 32)), MODULI)
     fuzz(100, he.dumps([words, load(HONEST)["keys"]]))
@@ -127,7 +140,7 @@ def test_large_batches_of_new_shapes_cost_no_program():
         loaded = he.load(he.dumps(PackedWords(jax.device_put(words), moduli))).words
         assert np.array_equal(loaded, words)
 
-    trip(57, MODULI[2:5])  # A GPU joins 5 to 8 pieces with one program.
+    trip(57, MODULI[2:5])  # A GPU unpacks 5 to 8 pieces with one program.
     with no_new_programs():
         for count in (43, 50, 61):
             trip(count, MODULI[2:5])

@@ -44,4 +44,6 @@ def test_a_senseless_layout_reaches_no_other_memory(paths):
 
     expected = CPU.run(both, words, layouts_in_words)
     assert not expected[2][np.arange(100) >= layouts[:, 0, 2:]].any()
-    assert_none(differences("senseless", paths[:1], both, [words, layouts_in_words], expected))
+    # Where rows overlap, what is packed depends on how threads share the words.
+    found = paths[0].run(both, words, layouts_in_words)
+    assert all(map(np.array_equal, found[2:], expected[2:]))

@@ -57,6 +57,13 @@ def unpack(words, degree, moduli):
     return np.stack(rows, -2)
 
 
+def xxh128(data):
+    """Version 2's checksum, as the manual describes it."""
+    blocks = [data[start : start + (4 << 20)] for start in range(0, len(data), 4 << 20)]
+    lanes = [xxhash.xxh3_128(b"".join(blocks[lane::4])).digest() for lane in range(4)]
+    return xxhash.xxh3_128(b"".join(lanes))
+
+
 class Forgery:
     """A file taken apart by the safetensors package, to be edited and given new checksums."""
 
@@ -112,7 +119,7 @@ class Forgery:
     def signed(self, header=None):
         text = json.dumps(self.header() if header is None else header).encode()
         data = len(text).to_bytes(8, "little") + text
-        checksum = hashlib.sha256 if "file_sha256" in self.tensors else xxhash.xxh3_128
+        checksum = hashlib.sha256 if "file_sha256" in self.tensors else xxh128
         data += checksum(data).digest()
         data += b"".join(tensor.tobytes() for tensor in list(self.tensors.values())[1:-1])
         return data + checksum(data).digest()
