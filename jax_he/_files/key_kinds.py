@@ -23,12 +23,13 @@ from jax_he._rlwe.keys import (
 )
 from jax_he._rlwe.parameters import RlweParameters
 from jax_he._runtime.mechanism import Shape
+from jax_he._runtime.tracing import top_level
 from jax_he._runtime.words import Array
 
 
 def _masks_follow_from(chain: Chain, words: Array, seeds: Array) -> bool:
     for region in slicing.regions(words, core_rank=4):
-        with jax.set_mesh(None):
+        with top_level():
             masks = expand_mask(chain, words.shape[-3], np.asarray(slicing.cut(seeds, region)))
             if not jnp.array_equal(masks, slicing.cut(words, region)[..., 1, :, :, :]):
                 return False

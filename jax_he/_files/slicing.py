@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import lax
 
+from jax_he._runtime.tracing import top_level
 from jax_he._runtime.words import Array
 
 _PART_BYTES = 16 << 20
@@ -73,7 +74,7 @@ def cut(array: Array, region: Region) -> Array:
     if not region:
         return array
     start, end = _bounds(region, array.shape)
-    with jax.enable_x64(True), jax.set_mesh(None):
+    with top_level(), jax.enable_x64(True):
         return lax.dynamic_slice(array, start.tolist(), (end - start).tolist())
 
 

@@ -124,7 +124,10 @@ class Memory(Source):
 
     def _read_some(self, destination: np.ndarray) -> int:
         threads = min(len(destination) // _BYTES_FOR_EACH_THREAD, _COPYING_THREADS) or 1
-        own, *others = shares = list(map(self._next_copies, np.array_split(destination, threads)))
+        step = -(-len(destination) // threads)
+        own, *others = shares = [
+            self._next_copies(destination[i * step :][:step]) for i in range(threads)
+        ]
         jobs = [worker.start(_copy, x) for worker, x in zip(self._workers, others, strict=False)]
         _copy(own)
         wait_for(jobs)

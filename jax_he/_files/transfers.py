@@ -22,13 +22,14 @@ from jax_he._ops import packing as operations
 from jax_he._ops.packing import Packing
 from jax_he._runtime import views
 from jax_he._runtime.mechanism import Shape
-from jax_he._runtime.tracing import eval_context
+from jax_he._runtime.tracing import top_level
 from jax_he._runtime.words import Array
 
 # In residues. A piece holds whole rows.
 _PIECE_SIZES = (1 << 15, 1 << 17, 1 << 19, 1 << 21)
-# The last piece of a load is padded, and its transfer overlaps nothing.
-_LEAST_PIECES = 4
+# The last piece of a load is padded, and its transfer overlaps nothing, so there should be several.
+# But a smaller piece than this takes less time to copy than to start.
+_LEAST_PIECES, _SMALL_PIECE = 4, 1 << 17
 _WORD_BYTES = 4
 # A call costs the host as much as a transfer does, so a GPU unpacks up to this many pieces in one.
 _GROUP = 16
@@ -62,7 +63,7 @@ def _piece_size(packing: Packing, most: int) -> int:
 
 
 def _start_uploads(take: Take, packing: Packing, total: int, words: int) -> Iterator[_Piece]:
-    size = _piece_size(packing, total // _LEAST_PIECES)
+    size = _piece_size(packing, max(total // _LEAST_PIECES, min(total, _SMALL_PIECE)))
     for first in range(0, total, size):
         count = min(size, total - first)
         data = take(_WORD_BYTES * packing.length(first, count), _WORD_BYTES * words * size)
@@ -93,11 +94,10 @@ def _checked(group: list[_Piece], packing: Packing, words: int, owner: str) -> j
     residues, faults = _unpack_all(words, [piece.stream for piece in padded], layouts)
     if np.asarray(faults).any():
         rows = np.asarray(residues).view(f"<u{_WORD_BYTES * words}").reshape(-1, packing.degree)
-        start, end = (
-            n // packing.degree for n in (group[0].first, group[-1].first + group[-1].residues)
-        )
-        moduli = [packing.moduli[row % len(packing.moduli)] for row in range(start, end)]
-        require_reduced(rows[: end - start], moduli, owner)
+        # The pieces start with some row of a polynomial, and may end in padding.
+        count = sum(piece.residues for piece in group) // packing.degree
+        limbs = (group[0].first // packing.degree + np.arange(count)) % len(packing.moduli)
+        require_reduced(rows[:count], [packing.moduli[limb] for limb in limbs], owner)
         raise sources.malformed(f"{owner} holds a residue that is not reduced")
     return residues
 
@@ -110,7 +110,7 @@ def unpacked(take: Take, packing: Packing, shape: Shape, owner: str) -> jax.Arra
     total, words = math.prod(shape[:-1]), shape[-1]
     on_gpu: list[jax.Array] = []
     on_host = np.empty(0, np.uint32)
-    with eval_context(), jax.set_mesh(None):
+    with top_level(), jax.transfer_guard("allow"):
         for group in _groups(_start_uploads(take, packing, total, words)):
             if views.is_viewable(residues := _checked(group, packing, words, owner)):
                 on_gpu.append(residues)
@@ -143,7 +143,7 @@ def _start_downloads(block: Array, packing: Packing) -> Iterator[tuple[_Piece, j
     while first < total:
         size = _piece_size(packing, total - first)
         count = min(size, total - first)
-        with eval_context(), jax.set_mesh(None):
+        with top_level():
             if isinstance(block, np.ndarray):
                 residues: Array = block.reshape(-1, words)[first : first + count]
             else:

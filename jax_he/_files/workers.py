@@ -11,10 +11,10 @@ Job = Future[None] | None
 class Worker:
     """Does jobs in order. Its thread starts with the first."""
 
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1)
+    _thread: ThreadPoolExecutor | None = None
 
     def start(self, function: Callable[[Any], None], argument: Any) -> Job:
+        self._thread = self._thread or ThreadPoolExecutor(1)
         try:
             return self._thread.submit(function, argument)
         except RuntimeError:  # No thread starts once Python is exiting, when users still save.
@@ -23,7 +23,8 @@ class Worker:
             return None
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        if self._thread:
+            self._thread.shutdown(wait=False, cancel_futures=True)
 
 
 def wait_for(jobs: Iterable[Job]) -> None:

@@ -1,6 +1,8 @@
 """What the other layers need of JAX's tracing machinery, whose API is not stable."""
 
-from collections.abc import Callable
+import contextlib
+import importlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -18,6 +20,7 @@ __all__ = [
     "abstract_primitive",
     "eval_context",
     "is_staging",
+    "top_level",
 ]
 
 
@@ -45,6 +48,19 @@ def is_staging() -> bool:
     while trace is not None and not isinstance(trace, _StagingTrace):
         trace = getattr(trace, "parent_trace", None)
     return trace is not None
+
+
+@contextlib.contextmanager
+def top_level() -> Iterator[None]:
+    """Runs operations at once and where their operands are, whatever trace or mesh is current."""
+    with eval_context(), contextlib.ExitStack() as stack:
+        if not jax.sharding.get_abstract_mesh().empty:
+            # JAX refuses to leave a mesh while `vmap` or `shard_map` has an axis open.
+            core = importlib.import_module("jax._src.core")
+            stack.callback(core.trace_ctx.set_axis_env, core.trace_ctx.axis_env)
+            core.trace_ctx.set_axis_env(core.top_axis_env)
+            stack.enter_context(jax.set_mesh(None))
+        yield
 
 
 def abstract_primitive(

@@ -147,6 +147,7 @@ def test_large_batches_of_new_shapes_cost_no_program():
         trip(100, MODULI[:2])
 
 
+@pytest.mark.quick
 def test_a_loaded_array_is_its_own_and_free_to_move(small_pieces):
     residues = random_residues((9,), MODULI, 64)
     buffer = bytearray(he.dumps(PackedWords(as_words(residues), MODULI)))
@@ -173,15 +174,22 @@ def test_any_sharding_is_saved_in_parts(monkeypatch, spec):
         assert np.array_equal(he.load(whole)[0].words, words)
 
 
+@pytest.mark.quick
 def test_files_work_while_tracing_and_on_the_reference():
     data = he.dumps(ct := load(HONEST)["square"])
 
-    @jax.jit
-    def traced():
+    def traced(x):
         assert he.dumps(ct) == data
-        return load(data)
+        assert same_bits(load(data), ct)
+        return x
 
-    assert same_bits(traced(), ct)
+    jax.jit(jax.vmap(traced)).trace(np.ones(2))
+    mesh = jax.make_mesh((2,), ("x",), devices=jax.devices("cpu")[:2])
+    with jax.set_mesh(mesh):
+        mapped = jax.shard_map(jax.vmap(traced), in_specs=jax.P(), out_specs=jax.P())
+        jax.jit(mapped).trace(np.ones(2))
+    with jax.transfer_guard_host_to_device("disallow"):
+        assert same_bits(load(data), ct)
     with he.backend("reference"):
         assert he.dumps(load(data)) == data
 
