@@ -6,7 +6,7 @@
 namespace jax_he::cpu {
 namespace {
 
-constexpr i64 kPackingTile = 1 << 12, kPassesPerPlace = 4;
+constexpr i64 kPackingTile = 1 << 11, kPassesPerPlace = 4;
 
 // Calls `convert(work, element, first, last)` for tiles of each element's `places` results.
 template <class Operation, class Convert>
@@ -23,8 +23,15 @@ void convert_tiles(const Operation& work, const Workers& workers, i64 places, Co
 }  // namespace
 
 void run(const Pack& work, const Workers& workers) {
-  convert_tiles(work, workers, work.residues * work.words,
-                work.words == 1 ? packing::pack<u32> : packing::pack<u64>);
+  const i64 places = work.residues * work.words;
+  const auto pack = work.words == 1 ? packing::pack<u32> : packing::pack<u64>;
+  convert_tiles(work, workers, places, [&](const Pack&, i64 element, u32 first, u32 last) {
+    // A small value leaves most of the stream empty.
+    if (packing::Layout(work, element).row_of_word(first).count)
+      return pack(work, element, first, last);
+    std::fill_n(work.out + element * places + first, last - first, 0);
+    return false;
+  });
 }
 
 void run(const Unpack& work, const Workers& workers) {

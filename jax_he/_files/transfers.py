@@ -149,7 +149,10 @@ def _start_downloads(block: Array, packing: Packing) -> Iterator[tuple[_Piece, j
             else:
                 residues = views.view(block, first * words, (count, words))
             if count < size:
-                residues = np.pad(np.asarray(residues), [(0, size - count), (0, 0)])
+                # The layout's count keeps the rest of the buffer out of the stream.
+                padded = sources.allocate(_WORD_BYTES * words * size).view("<u4").reshape(-1, words)
+                padded[:count] = np.asarray(residues)
+                residues = padded
             stream, fault = operations.pack(residues, packing.layout(first, count))
             piece = _Piece(first, count, views.start_download(stream))
             fault.copy_to_host_async()

@@ -42,7 +42,7 @@ def rings_only(monkeypatch):
 @pytest.mark.slow
 def test_selftest_passes_with_every_group(capsys):
     assert main(["selftest", "--degrees", "16", "--bits", "50"]) == 0
-    assert capsys.readouterr().out.count(": ok") == 7
+    assert capsys.readouterr().out.count(": ok") == 8
 
 
 def test_selftest_passes(rings_only, capsys):

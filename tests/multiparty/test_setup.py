@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 from support import rng, run_python, same_bits, toy_parameters
+from support.forgery import Forgery
 
 import jax_he as he
 from jax_he import bfv, multiparty
@@ -144,12 +145,10 @@ def test_loading_checks_what_it_reads():
     group = integers()
     party, message = group.parties[0], group.rounds[3][1][0]
     share = group.shares(group.encrypt([1]))[0]
-    unreduced = np.full(share._words.shape, 2**32 - 1, np.uint32)
     cases = [
         (message, {"sender": 3}, "'sender' 3"),
         (message, {"round": 6}, "'round' 6"),
         (message, {"_history": b"short"}, "5 bytes"),
-        (message, {"_polys": (unreduced,)}, "not reduced"),
         (message, {"params": toy_parameters(bits=[49] * 4)}, "for one party"),
         (party, {"threshold": 1}, "'threshold' 1"),
         (party, {"_shamir_share": None}, "0 Shamir shares"),
@@ -158,12 +157,17 @@ def test_loading_checks_what_it_reads():
         (party, {"_pair_keys": ()}, "0 bytes"),
         (share, {"among": (1, 2)}, "'sender' 0"),
         (share, {"among": (0, 0)}, "no valid 'among'"),
-        (share, {"_words": unreduced}, "not reduced"),
         (share, {"_receiver": bytes(32)}, "32 bytes"),
     ]
     for value, changes, error in cases:
         with pytest.raises(he.FormatError, match=error):
             reloaded(dataclasses.replace(value, **changes))
+    # Saving refuses these too, so they are forged.
+    for value in (dataclasses.replace(message, _polys=(share._words,)), share):
+        file = Forgery(he.dumps(value))
+        file.edit(file.tree["polynomials"][0], lambda x: x | 2**60 - 1)
+        with pytest.raises(he.FormatError, match="not reduced"):
+            he.load(file.signed(), security=None)
 
 
 @pytest.mark.slow
