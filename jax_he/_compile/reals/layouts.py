@@ -177,12 +177,16 @@ class Layout:
         return int(self.stores.sum())
 
     @property
+    def key_digits(self) -> int:
+        """Of all keys but those for bootstrapping. Each is a pair of polynomials."""
+        count = len(self.rotations) + self.relinearizes + self.conjugates
+        return count * math.ceil(len(self.params.moduli) / len(self.params.special_moduli))
+
+    @property
     def key_bytes(self) -> int:
         """On the device."""
         params = self.params
-        top, special = len(params.moduli), len(params.special_moduli)
-        count = len(self.rotations) + self.relinearizes + self.conjugates
-        own = count * math.ceil(top / special) * (top + special) * 16 * params.degree
+        own = self.key_digits * len(params._chain.basis.moduli) * 16 * params.degree
         return own + (ckks.bootstrapping_bytes(params) if params.bootstrap_moduli else 0)
 
     @property

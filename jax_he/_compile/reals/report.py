@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from jax_he import ckks
 from jax_he._compile.reals import steps
-from jax_he._compile.reals.codec import RealCodec
+from jax_he._compile.reals.codec import RealCodec, reply_parameters
 from jax_he._compile.reals.layouts import GIB, Layout
 from jax_he._compile.reals.listing import Hint, Listing
 from jax_he._compile.reals.schedules import bits_of, sum_stages
 from jax_he._compile.reals.steps import Bootstrap, Carry, Input, Linear, Polynomial, Product
+from jax_he._ops.packing import packed_bytes
 from jax_he.ckks._bootstrapping.keys import bootstrapping_key_bytes
 
 _NAMES = {
@@ -85,10 +85,11 @@ def _totals(layout: Layout) -> str:
 
 def _sent_key_bytes(layout: Layout) -> int:
     """Seeds stand for half of each key, and a server makes the matrices of bootstrapping."""
-    params, total = layout.params, layout.key_bytes
+    params, degree = layout.params, layout.params.degree
+    total = layout.key_digits * packed_bytes(degree, params._chain.basis.moduli)
     if params.bootstrap_moduli:
-        total += bootstrapping_key_bytes(params, params.slots) - ckks.bootstrapping_bytes(params)
-    return total // 2 + 8 * params.degree * (params._least_level + 1)
+        total += bootstrapping_key_bytes(params, params.slots, packed=True) // 2
+    return total + packed_bytes(degree, reply_parameters(params).moduli)
 
 
 def summary(listing: Listing, layout: Layout, codec: RealCodec, error: float) -> str:
@@ -103,9 +104,9 @@ def summary(listing: Listing, layout: Layout, codec: RealCodec, error: float) ->
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
-    row_bytes = 8 * params.degree
-    query = math.prod(codec.query_shape) * len(params.moduli) * row_bytes
-    reply = math.prod(codec.reply_shape) * 2 * params._least_level * row_bytes
+    last_primes = params.moduli[: params._least_level]
+    query = math.prod(codec.query_shape) * packed_bytes(params.degree, params.moduli)
+    reply = math.prod(codec.reply_shape) * 2 * packed_bytes(params.degree, last_primes)
     security = f"{params.security}-bit security" if params.security else "no security"
     kind = "packed" if layout.is_packed else "examples in slots"
     between = " between bootstraps" if params.bootstrap_moduli else ""
