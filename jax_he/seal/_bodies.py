@@ -12,20 +12,35 @@ from jax_he import bfv
 from jax_he._errors import FormatError
 from jax_he._files.residues import require_reduced
 from jax_he._primes import MAX_CHAIN_MODULI
+from jax_he._rlwe.ciphertext import MAX_SIZE
 from jax_he.seal import _expansion, _levels
 from jax_he.seal._levels import Parameters
-from jax_he.seal._wire import CIPHERTEXT_FIELDS, PLAINTEXT_FIELDS, Reader, damaged
+from jax_he.seal._wire import CIPHERTEXT_FIELDS, PLAINTEXT_FIELDS, SEED_FIELDS, Reader, damaged
+
+# Residues are nearly uniform, so they compress no further than their primes are short of 64 bits.
+# The allowance covers toy values and the empty slots of a Galois table.
+MAX_COMPRESSION = 8
+_ALLOWANCE_BYTES = 2 << 20
+
+
+def largest_unpacked(stored_bytes: int) -> int:
+    return MAX_COMPRESSION * stored_bytes + _ALLOWANCE_BYTES
+
+
+def largest_object(params: Parameters) -> int:
+    """More bytes than any value but a table of keys has, however badly it was compressed."""
+    return 9 * MAX_SIZE * len(_levels.key_primes(params)) * params.degree + (1 << 12)
 
 
 def _read_array(reader: Reader, fields: bytes, counts: Sequence[int]) -> np.ndarray:
     """The words that follow an object's `fields`, which their checksum covers as well."""
-    with reader.nested() as covered:
+    with reader.nested() as crc:
         (count,) = reader.unpack("<Q")
         if count not in counts:
             raise damaged(f"An array gives its size as {count} words, but should have {counts[0]}")
         words = np.empty(count, "<u8")
-        reader.fill(data := words.view(np.uint8).data)
-        covered += [fields, data]
+        reader.fill((data := words.view(np.uint8)).data)
+        reader.verify(crc, fields, data)
     return words
 
 
@@ -80,11 +95,13 @@ class Polynomials(NamedTuple):
     residues: np.ndarray  # [size, limbs, N]
     ntt_form: bool
     scale: float
+    is_seeded: bool
 
 
 def _read_mask(reader: Reader, primes: Sequence[int], degree: int) -> np.ndarray:
-    with reader.nested():
-        kind, seed = reader.unpack("<B64s")
+    with reader.nested() as crc:
+        reader.verify(crc, fields := reader.read(SEED_FIELDS.size))
+    kind, seed = SEED_FIELDS.unpack(fields)
     if kind not in _expansion.GENERATORS:
         raise damaged(f"The seed is for generator {kind}, which is neither BLAKE2Xb nor SHAKE256")
     return _expansion.expand(_expansion.GENERATORS[kind], seed, primes, degree)
@@ -117,6 +134,6 @@ def read_polynomials(
     counts = [size * limbs * degree] + [limbs * degree] * (size == 2)
     residues = _read_array(reader, fields, counts).reshape(-1, limbs, degree)
     require_reduced(residues, primes, "The data")
-    if len(residues) < size:
+    if is_seeded := len(residues) < size:
         residues = np.stack([residues[0], _read_mask(reader, primes, degree)])
-    return Polynomials(residues, bool(ntt_form), scale)
+    return Polynomials(residues, bool(ntt_form), scale, is_seeded)

@@ -25,8 +25,8 @@ from jax_he.ckks._parameters import HEADROOM_BITS, Parameters
 from jax_he.ckks._plaintext import NttPlaintext, Plaintext
 
 
-def _preferred_scales(moduli: Sequence[int]) -> list[float]:
-    """Powers of two, the best first.
+def _preferred_scales(moduli: Sequence[int], stated: float) -> list[float]:
+    """The scale that a wrapper of SEAL states, and powers of two, the best first.
 
     SEAL's ciphertexts can go down to the first prime, and ours only to a level that holds the
     scale, so a scale that this prime holds comes first. Next counts the distance from the middle
@@ -37,12 +37,13 @@ def _preferred_scales(moduli: Sequence[int]) -> list[float]:
     usual = statistics.median_low(middle) if middle else 2 * first / 3
     sizes = range(MAX_PRIME_BITS, 0, -1)
     ranked = sorted(sizes, key=lambda bits: (bits + HEADROOM_BITS > first, abs(bits - usual)))
-    return [2.0**bits for bits in ranked]
+    fits = stated > 1 and math.log2(stated) + HEADROOM_BITS <= first
+    return [stated] * fits + [2.0**bits for bits in ranked]
 
 
-def chosen_scale(fields: Mapping[str, Any]) -> float:
+def chosen_scale(fields: Mapping[str, Any], stated: float) -> float:
     """The best scale that parameters with these other fields accept; failing that, the best."""
-    scales = _preferred_scales(fields["moduli"])
+    scales = _preferred_scales(fields["moduli"], stated)
     for scale in scales:
         with contextlib.suppress(ParameterError):
             return Parameters(**fields, scale=scale, security=None).scale

@@ -1,4 +1,4 @@
-"""SEAL's parameters, plaintexts and ciphertexts as ours."""
+"""SEAL's parameters and plaintexts as ours."""
 
 import math
 from collections.abc import Sequence
@@ -16,31 +16,35 @@ from jax_he._ring.poly import Poly, Ring, intt
 from jax_he._rlwe.ciphertext import MAX_SIZE
 from jax_he.ckks._kinds import scale_fault
 from jax_he.seal import _ckks, _levels
-from jax_he.seal._bodies import read_plain, read_polynomials
+from jax_he.seal._bodies import largest_object, read_plain
 from jax_he.seal._levels import Parameters
-from jax_he.seal._wire import Bytes, Reader, damaged, opened
+from jax_he.seal._sources import Data, Source, single
+from jax_he.seal._wire import Reader, damaged, opened
+
+_LARGEST_PARAMETERS_BYTES = 1 << 16
 
 
 def _read_modulus(reader: Reader) -> int:
-    with reader.nested() as covered:
-        covered.append(word := reader.read(8))
+    with reader.nested() as crc:
+        reader.verify(crc, word := reader.read(8))
     return int.from_bytes(word, "little")
 
 
-def load_parameters(data: Bytes, *, security: int | None = 128, scale: float | None = None) -> Any:
+def load_parameters(data: Data, *, security: int | None = 128, scale: float | None = None) -> Any:
     """SEAL's `EncryptionParameters`, as `bfv.Parameters` or `ckks.Parameters`.
 
     The last prime becomes the special one, as in SEAL.
 
     Args:
-      data: what SEAL's `save` wrote.
+      data: what SEAL's `save` wrote, or a context of TenSEAL or Pyfhel.
       security: parameters below this many bits are refused; None accepts any.
       scale: for CKKS, that of `ckks.Parameters`, since SEAL's have none. It concerns only what is
-        encrypted here. The default is the power of two nearest the middle primes that the first
-        prime has room for, and that noise does not swamp.
+        encrypted here. The default is the context's own, or else the power of two nearest the
+        middle primes. Either must fit the first prime, and not be swamped by noise.
     """
     require_level(security)
-    with opened(data) as reader:
+    source = Source(data)
+    with opened(source.only("parameters", _LARGEST_PARAMETERS_BYTES)) as reader:
         scheme, degree, count = reader.unpack("<BQQ")
         if count > MAX_CHAIN_MODULI:
             raise FormatError(
@@ -61,7 +65,7 @@ def load_parameters(data: Bytes, *, security: int | None = 128, scale: float | N
             return checked_parameters(bfv.Parameters, security, {**fields, "plain_modulus": t})
         if t:
             raise damaged(f"The parameters are for CKKS, but have the plaintext modulus {t}")
-        fields["scale"] = _ckks.chosen_scale(fields) if scale is None else scale
+        fields["scale"] = _ckks.chosen_scale(fields, source.scale) if scale is None else scale
         return checked_parameters(ckks.Parameters, security, fields)
 
 
@@ -81,13 +85,12 @@ def _message(params: bfv.Parameters, residues: np.ndarray, primes: Sequence[int]
 
 
 @overload
-def load_plaintext(data: Bytes, params: bfv.Parameters) -> bfv.Plaintext: ...
+def load_plaintext(data: Data, params: bfv.Parameters) -> bfv.Plaintext: ...
 @overload
-def load_plaintext(data: Bytes, params: ckks.Parameters) -> ckks.Plaintext: ...
-def load_plaintext(data: Bytes, params: Parameters) -> Any:
+def load_plaintext(data: Data, params: ckks.Parameters) -> ckks.Plaintext: ...
+def load_plaintext(data: Data, params: Parameters) -> Any:
     """SEAL's `Plaintext`. One of CKKS is decoded to its slots, and so has no level or scale."""
-    _levels.key_primes(params)
-    with opened(data) as reader:
+    with single(data, "plaintext", largest_object(params)) as reader:
         words, primes, scale = read_plain(reader, params, "a plaintext")
     if len(primes) > len(params.moduli):
         raise FormatError("The data is a secret key, not a plaintext. Use seal.load_secret_key.")
@@ -99,34 +102,3 @@ def load_plaintext(data: Bytes, params: Parameters) -> Any:
         words = _message(params, words, primes)
     padded = np.pad(words, (0, params.degree - len(words)))
     return bfv.Plaintext._make(params=params, _words=to_device(padded), valid=np.ones((), bool))
-
-
-def _require_place(params: ckks.Parameters, level: int, scale: float) -> None:
-    if fault := scale_fault(params, level, scale):
-        raise FormatError(f"The ciphertext {fault}. It is damaged, or needs another scale.")
-    if level < params._least_level:
-        raise ParameterError(
-            f"The ciphertext is at level {level}, but the parameters' scale of "
-            f"2^{math.log2(params.scale):.0f} needs {params._least_level} moduli. Pass "
-            f"scale={scale!r} to seal.load_parameters."
-        )
-
-
-@overload
-def load_ciphertext(data: Bytes, params: bfv.Parameters) -> bfv.Ciphertext: ...
-@overload
-def load_ciphertext(data: Bytes, params: ckks.Parameters) -> ckks.Ciphertext: ...
-def load_ciphertext(data: Bytes, params: Parameters) -> Any:
-    """SEAL's `Ciphertext`, at any level, seeded or not. One of CKKS keeps its scale."""
-    _levels.key_primes(params)
-    with opened(data) as reader:
-        residues, ntt_form, scale = read_polynomials(reader, params, "a ciphertext", MAX_SIZE)
-    if (level := residues.shape[1]) > len(params.moduli):
-        raise FormatError("The data is a public key, not a ciphertext. Use seal.load_public_key.")
-    leaves = {"_words": to_device(residues), "_tag": blank_tags(())}
-    if isinstance(params, ckks.Parameters):
-        _require_place(params, level, scale)
-        return ckks.Ciphertext._make(ntt_form, params=params, scale=scale, **leaves)
-    if level < params._least_level:
-        raise damaged(f"The ciphertext is at level {level}, too low for any message")
-    return bfv.Ciphertext._make(ntt_form, params=params, **leaves)

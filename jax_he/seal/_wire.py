@@ -1,10 +1,9 @@
 """SEAL's envelope: a 16-byte header, then a body that may be compressed.
 
 SEAL has no checksum, but its header has 16 reserved bits, which it writes as 0 and never reads.
-In the inner objects that hold words, we put a CRC there, which catches any one flipped bit.
+In the inner objects that hold words, we put a checksum there.
 """
 
-import binascii
 import contextlib
 import struct
 import zlib
@@ -14,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jax_he._errors import BackendError, FormatError, OperandTypeError
+from jax_he._errors import BackendError, FormatError
+from jax_he.seal._checksum import checksum
 
 Bytes = bytes | bytearray | memoryview
 # An object's bytes in order, kept apart so that they are copied only once.
@@ -28,10 +28,15 @@ COMPRESSIONS = (None, "zlib", "zstd")
 PLAINTEXT_FIELDS = struct.Struct("<32sQd")
 # The level's identifier, the NTT flag, the size, the degree, the number of primes, the scale.
 CIPHERTEXT_FIELDS = struct.Struct("<32sBQQQd")
+# The generator, and its seed.
+SEED_FIELDS = struct.Struct("<B64s")
 
 _HEADER = struct.Struct("<HBBBBHQ")
+HEADER_BYTES = _HEADER.size
 _MAGIC = 0xA15E
-_VERSIONS = ((3, 6), (3, 7), (4, 0), (4, 1), (4, 2), (4, 3), (4, 4))
+_OLDEST_VERSIONS = ((3, 6), (3, 7))
+# A later 4.x is read as this one. Any change of layout would show in the sizes, which all nest.
+_NEWEST_VERSION = (4, 4)
 # No 4.x header suits every reader, but all of them take this one.
 _WRITTEN_VERSION = (3, 6)
 
@@ -45,25 +50,30 @@ def damaged(fault: str) -> FormatError:
     return FormatError(f"{fault}. {_DAMAGED}")
 
 
-class _Header(NamedTuple):
-    major: int
+def bytes_of(words: np.ndarray) -> np.ndarray:
+    return words.reshape(-1).view(np.uint8)
+
+
+class Header(NamedTuple):
+    version: tuple[int, int]
     compression: int
     checksum: int  # 0 if there is none
     size: int
 
-
-def checksum(*parts: Bytes) -> int:
-    """CRC-16/CCITT, with 0xFFFF in place of 0.
-
-    One flipped bit changes an odd number of the CRC's bits, so it never turns 0 into 0xFFFF.
-    """
-    crc = 0xFFFF
-    for part in parts:
-        crc = binascii.crc_hqx(part, crc)
-    return crc or 0xFFFF
+    def packed(self) -> bytes:
+        return _HEADER.pack(_MAGIC, HEADER_BYTES, *self.version, *self[1:])
 
 
-def _parse_header(data: Bytes) -> _Header:
+class Stored(NamedTuple):
+    """An object whose body has not been looked at."""
+
+    header: Header
+    body: memoryview
+
+
+def parse_header(data: Bytes) -> Header:
+    if len(data) < HEADER_BYTES:
+        raise damaged(f"The data is truncated: {len(data)} bytes cannot hold a SEAL header")
     magic, length, major, minor, compression, reserved, size = _HEADER.unpack(data)
     if magic != _MAGIC:
         raise FormatError(
@@ -71,20 +81,20 @@ def _parse_header(data: Bytes) -> _Header:
             "data is damaged, or is not what a SEAL object's save() wrote. Files from he.save open "
             "with he.load."
         )
-    if length != _HEADER.size:
+    if length != HEADER_BYTES:
         raise FormatError(
             f"A SEAL header gives its length as {length} bytes, not 16. The data is damaged, or is "
-            "from SEAL 3.4: save it again with SEAL 3.6 to 4.4."
+            "from SEAL 3.4: save it again with SEAL 3.6 to 4.x."
         )
-    if (major, minor) not in _VERSIONS:
-        newer = (major, minor) > _VERSIONS[-1]
+    if (major, minor) not in _OLDEST_VERSIONS and major != _NEWEST_VERSION[0]:
+        newer = (major, minor) > _NEWEST_VERSION
         raise FormatError(
-            f"The data is from SEAL version {major}.{minor}, and this release reads 3.6 to 4.4. "
+            f"The data is from SEAL version {major}.{minor}, and this release reads 3.6 to 4.x. "
             + ("Upgrade jax-he for newer versions." if newer else "Save it again with one of them.")
         )
     if compression >= len(COMPRESSIONS):
         raise damaged(f"The compression mode {compression} is none of SEAL's")
-    return _Header(major, compression, reserved, size)
+    return Header((major, minor), compression, reserved, size)
 
 
 def _zstandard() -> ModuleType:
@@ -177,60 +187,53 @@ class Reader:
         return struct.unpack(layout, self.read(struct.calcsize(layout)))
 
     @contextlib.contextmanager
-    def nested(self) -> Iterator[list[Bytes]]:
-        """Checks the header of an object within this one, and afterwards its size and checksum.
+    def nested(self) -> Iterator[int]:
+        """Checks the header of an object within this one, and afterwards its size.
 
-        The caller adds what the checksum covers to the list that this gives.
+        Gives the object's checksum, for `verify`.
         """
         start, outer = self.position, self.major
-        header = _parse_header(self.read(_HEADER.size))
+        header = parse_header(self.read(HEADER_BYTES))
         if header.compression:
             raise damaged("An inner object is marked as compressed, which SEAL never does")
-        self.major = header.major
-        covered: list[Bytes] = []
-        yield covered
+        self.major = header.version[0]
+        yield header.checksum
         self.major = outer
-        if covered and header.checksum and header.checksum != checksum(*covered):
-            self.is_intact = False
         if header.size != (size := self.position - start):
             raise damaged(f"An inner object gives its size as {header.size} bytes, but has {size}")
 
+    def verify(self, stored: int, fields: bytes, *pieces: np.ndarray) -> None:
+        if stored and stored != checksum(fields, pieces):
+            self.is_intact = False
+
+
+def bad_checksum() -> FormatError:
+    return damaged("A checksum that seal.dumps wrote does not match")
+
 
 @contextlib.contextmanager
-def opened(data: Bytes) -> Iterator[Reader]:
-    """Reads one whole object. Zeros may follow it, as in a buffer of SEAL's `save_size`."""
-    if not isinstance(data, Bytes):
-        raise OperandTypeError(
-            f"jax_he.seal reads bytes, but got a {type(data).__name__}. For a file, pass "
-            "pathlib.Path(name).read_bytes()."
-        )
-    view = memoryview(data)
-    view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(bytes(view))
-    if len(view) < _HEADER.size:
-        raise damaged(f"The data is truncated: {len(view)} bytes cannot hold a SEAL header")
-    header = _parse_header(view[: _HEADER.size])
-    if header.size > len(view):
-        raise damaged(
-            f"The data is truncated: its header gives a size of {header.size} bytes, but there are "
-            f"{len(view)}"
-        )
-    if header.size < _HEADER.size or np.frombuffer(view[header.size :], np.uint8).any():
-        raise FormatError(
-            f"The header gives a size of {header.size} bytes, but there are {len(view)}. The data "
-            "is damaged, or holds several objects: pass one at a time."
-        )
-    body = view[_HEADER.size : header.size]
+def opened(stored: Stored) -> Iterator[Reader]:
+    """Reads the whole of an object's body."""
+    header, body = stored
     source = (_plain_source, _zlib_source, _zstd_source)[header.compression](body)
-    reader = Reader(source, header.major)
-    yield reader
-    if source(1):
+    reader = Reader(source, header.version[0])
+    try:
+        yield reader
+        if source(1):
+            raise FormatError(
+                f"The object is complete after {reader.position} bytes, but its body goes on. The "
+                "data is damaged, or is a compression bomb."
+            )
+    except FormatError as error:
+        if header.version <= _NEWEST_VERSION:
+            raise
         raise FormatError(
-            f"The object is complete after {reader.position} bytes, but its body goes on. The data "
-            "is damaged, or is a compression bomb."
-        )
+            f"{error} Or SEAL version 4.{header.version[1]}, which wrote it, has a new layout: "
+            "upgrade jax-he."
+        ) from None
     # This comes last, since any other check says more about what is wrong.
     if not reader.is_intact:
-        raise damaged("A checksum that seal.dumps wrote does not match")
+        raise bad_checksum()
 
 
 def enveloped(body: Parts, compression: str | None = None, crc: int = 0) -> Parts:
@@ -245,5 +248,4 @@ def enveloped(body: Parts, compression: str | None = None, crc: int = 0) -> Part
         body = [*map(stream.compress, body), stream.flush()]
         size = sum(map(len, body))
     mode = COMPRESSIONS.index(compression)
-    header = _HEADER.pack(_MAGIC, _HEADER.size, *_WRITTEN_VERSION, mode, crc, _HEADER.size + size)
-    return [header, *body]
+    return [Header(_WRITTEN_VERSION, mode, crc, HEADER_BYTES + size).packed(), *body]

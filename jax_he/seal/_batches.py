@@ -1,0 +1,128 @@
+"""Batches of ciphertexts between SEAL's objects and a device, by the path of our own files."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+
+from jax_he._errors import FormatError, MismatchError
+from jax_he._files import sources, transfers
+from jax_he._files.residues import to_host
+from jax_he._ops.packing import Packing
+from jax_he._rlwe.ciphertext import Ciphertext
+from jax_he.seal._bodies import MAX_COMPRESSION, Polynomials, largest_unpacked
+from jax_he.seal._checksum import checksum
+from jax_he.seal._wire import (
+    CIPHERTEXT_FIELDS,
+    HEADER_BYTES,
+    Stored,
+    bad_checksum,
+    bytes_of,
+)
+
+# Less than this is not worth a program on the device.
+_BYTES_WORTH_PIPELINING = 1 << 20
+# An array's header and its count of words.
+_ARRAY_PREFIX_BYTES = HEADER_BYTES + 8
+_CHECKSUM_IN_HEADER = slice(6, 8)
+
+
+class _Pieces(sources.Source):
+    """Takes each piece only when it is needed, so a stream passes through little memory."""
+
+    def __init__(self, pieces: Iterator[np.ndarray]) -> None:
+        super().__init__()
+        self._pieces, self._rest = pieces, np.empty(0, np.uint8)
+
+    def _read_some(self, destination: np.ndarray) -> int:
+        if not len(self._rest):
+            self._rest = next(self._pieces, self._rest)
+        count = min(len(destination), len(self._rest))
+        destination[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def _skeleton(stored: Stored, word_bytes: int) -> tuple[object, ...]:
+    """All of an uncompressed ciphertext but its checksum and its words, if it has so many."""
+    start = len(stored.body) - word_bytes
+    array = start - _ARRAY_PREFIX_BYTES
+    before, after = array + _CHECKSUM_IN_HEADER.start, array + _CHECKSUM_IN_HEADER.stop
+    return stored.header, stored.body[:before], stored.body[after:start]
+
+
+def _describe(x: Polynomials) -> str:
+    size, level, _ = x.residues.shape
+    return f"size {size}, level {level}, ntt_form={x.ntt_form} and scale {x.scale!r}"
+
+
+def _words(
+    first: Stored, like: Polynomials, others: Iterator[Stored], read: Callable[[Stored], Polynomials]
+) -> Iterator[np.ndarray]:
+    """Each ciphertext's bytes. One that is laid out like the first needs no parsing."""
+    word_bytes, stored_bytes = like.residues.nbytes, first.header.size
+    is_whole = not first.header.compression and not like.is_seeded
+    model = _skeleton(first, word_bytes) if is_whole else None
+    yield bytes_of(like.residues)
+    for number, stored in enumerate(others, 1):
+        stored_bytes += stored.header.size
+        if model and stored.header == first.header and _skeleton(stored, word_bytes) == model:
+            yield (words := np.frombuffer(stored.body[-word_bytes:], np.uint8))
+            # By now they are in the cache.
+            array = stored.body[-word_bytes - _ARRAY_PREFIX_BYTES :]
+            crc = int.from_bytes(array[_CHECKSUM_IN_HEADER], "little")
+            if crc and crc != checksum(bytes(stored.body[: CIPHERTEXT_FIELDS.size]), [words]):
+                raise bad_checksum()
+            continue
+        # Half of a seeded one is not stored.
+        if number * word_bytes > 2 * largest_unpacked(stored_bytes):
+            raise FormatError(
+                f"The data has grown to {number * word_bytes} bytes, over {MAX_COMPRESSION} times "
+                "its size. Real ciphertexts hardly compress, so this is a compression bomb."
+            )
+        try:
+            found = read(stored)
+        except FormatError as error:
+            raise FormatError(f"In ciphertext {number}, counted from 0: {error}") from None
+        if _describe(found) != _describe(like):
+            raise MismatchError(
+                f"Ciphertext {number} has {_describe(found)}, but the first has {_describe(like)}. "
+                "Load them one by one, with seal.load_ciphertext."
+            )
+        yield bytes_of(found.residues)
+
+
+def on_device(
+    first: Stored,
+    like: Polynomials,
+    others: Iterator[Stored],
+    read: Callable[[Stored], Polynomials],
+    count: int,
+    moduli: tuple[int, ...],
+) -> jax.Array:
+    """The words of `count` ciphertexts, of which `first` has been read as `like`."""
+    _, level, degree = shape = like.residues.shape
+    packing = Packing.whole_words(degree, moduli[:level])
+    with contextlib.closing(_Pieces(_words(first, like, others, read))) as source:
+        words = transfers.unpacked(source.take, packing, (count, *shape, 2), "The data")
+        # Asking for more also runs the last one's checks.
+        if not source.is_at_end():
+            raise FormatError("The file grew while it was read. Load it once it is complete.")
+    return words
+
+
+def on_host(ct: Ciphertext) -> Iterator[list[np.ndarray]]:
+    """The bytes of each ciphertext's words, in pieces."""
+    degree, primes = ct.params.degree, ct.params._chain.moduli[: ct.level]
+    if ct._words.nbytes < _BYTES_WORTH_PIPELINING:
+        pieces = iter([bytes_of(to_host(ct._words))])
+    else:
+        pieces = transfers.packed(ct._words, Packing.whole_words(degree, primes))
+    gathered, lacking = [], (word_bytes := 8 * ct.size * ct.level * degree)
+    for piece in pieces:
+        while len(piece):
+            gathered.append(piece[:lacking])
+            piece, lacking = piece[lacking:], lacking - len(gathered[-1])
+            if not lacking:
+                yield gathered
+                gathered, lacking = [], word_bytes
