@@ -57,7 +57,10 @@ def _describe(x: Polynomials) -> str:
 
 
 def _words(
-    first: Stored, like: Polynomials, others: Iterator[Stored], read: Callable[[Stored], Polynomials]
+    first: Stored,
+    like: Polynomials,
+    others: Iterator[Stored],
+    read: Callable[[Stored], Polynomials],
 ) -> Iterator[np.ndarray]:
     """Each ciphertext's bytes. One that is laid out like the first needs no parsing."""
     word_bytes, stored_bytes = like.residues.nbytes, first.header.size

@@ -27,7 +27,14 @@ from jax_he._runtime.tracing import eval_context
 from jax_he.seal import _batches, _ckks, _levels, _seeding
 from jax_he.seal._checksum import checksum
 from jax_he.seal._levels import Parameters
-from jax_he.seal._wire import CIPHERTEXT_FIELDS, COMPRESSIONS, PLAINTEXT_FIELDS, Parts, bytes_of, enveloped
+from jax_he.seal._wire import (
+    CIPHERTEXT_FIELDS,
+    COMPRESSIONS,
+    PLAINTEXT_FIELDS,
+    Parts,
+    bytes_of,
+    enveloped,
+)
 
 Compression = Literal["zlib", "zstd"] | None
 _Part = Literal["relin", "galois"] | None

@@ -8,13 +8,10 @@ import numpy as np
 
 from jax_he import bfv, ckks
 from jax_he._errors import FormatError, ParameterError
-from jax_he._files.history import blank_tags
 from jax_he._files.parameter_sets import checked_parameters, require_level
 from jax_he._files.residues import to_device
 from jax_he._primes import MAX_CHAIN_MODULI
 from jax_he._ring.poly import Poly, Ring, intt
-from jax_he._rlwe.ciphertext import MAX_SIZE
-from jax_he.ckks._kinds import scale_fault
 from jax_he.seal import _ckks, _levels
 from jax_he.seal._bodies import largest_object, read_plain
 from jax_he.seal._levels import Parameters

@@ -90,9 +90,7 @@ def load_ciphertexts(
 def load_ciphertexts(
     data: _Many, params: ckks.Parameters, count: int | None = None
 ) -> ckks.Ciphertext: ...
-def load_ciphertexts(
-    data: _Many, params: Parameters, count: int | None = None
-) -> Any:
+def load_ciphertexts(data: _Many, params: Parameters, count: int | None = None) -> Any:
     """SEAL's ciphertexts of one size, level, form and scale, as a batch with one axis.
 
     Args:

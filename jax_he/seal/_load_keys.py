@@ -10,7 +10,13 @@ from jax_he._files.history import blank_fingerprints, secret_key_of
 from jax_he._files.residues import to_device
 from jax_he._rlwe.keys import RELINEARIZATION, EvaluationKeys, PublicKey, SecretKey, unknown_seeds
 from jax_he.seal import _levels
-from jax_he.seal._bodies import MAX_COMPRESSION, largest_object, largest_unpacked, read_plain, read_polynomials
+from jax_he.seal._bodies import (
+    MAX_COMPRESSION,
+    largest_object,
+    largest_unpacked,
+    read_plain,
+    read_polynomials,
+)
 from jax_he.seal._levels import Parameters
 from jax_he.seal._sources import Data, Source, single
 from jax_he.seal._wire import Reader, Stored, damaged, opened

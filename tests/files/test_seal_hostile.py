@@ -88,7 +88,7 @@ def test_each_loader_refuses_the_other_kinds(files, kind):
 
 
 FORGERIES = {
-    "version 4.5.*Upgrade": ("ct", lambda d: enveloped(d[16:], version=(4, 5))),
+    "version 5.0.*Upgrade": ("ct", lambda d: enveloped(d[16:], version=(5, 0))),
     "version 3.5": ("ct", lambda d: enveloped(d[16:], version=(3, 5))),
     "version 9.6": ("ct", lambda d: patched(d, ARRAY + 3, 9, "B")),
     "compression mode 3": ("ct", lambda d: enveloped(d[16:], 3)),
@@ -234,14 +234,14 @@ def test_what_seal_cannot_take_is_refused(values, files):
         (lambda: seal.dumps(values["relin"], part="galois"), "no galois key"),
         (lambda: seal.dumps(values["ct"], part="relin"), "does not apply"),
         (lambda: seal.dumps(values["ct"], compression="gzip"), "no compression 'gzip'"),
-        (lambda: seal.dumps(values["ct"][None]), "no batches"),
+        (lambda: seal.dumps(values["pk"][None]), "no batches"),
         (lambda: seal.dumps([values["ct"]]), "is a list"),
         (lambda: seal.dumps(invalid), "invalid"),
         (lambda: jax.jit(seal.dumps)(values["ct"]), "traced"),
         (lambda: seal.dumps(hybrid), "2 special moduli"),
         (lambda: seal.dumps(bfv.Parameters(moduli=PRIMES, **fields)), "0 special moduli"),
         (lambda: seal.load_ciphertext(PARAMS, files["ct"]), "must be a Parameters"),
-        (lambda: seal.load_parameters("parms.bin"), "read_bytes"),
+        (lambda: seal.load_parameters("parms.bin"), "pathlib.Path"),
         (lambda: seal.load_evaluation_keys(PARAMS), "relin="),
         (lambda: seal.load_parameters(he.dumps(PARAMS)), "he.load"),
     ]
