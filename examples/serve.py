@@ -20,7 +20,7 @@ from serve_http import Limits, Server, arguments_of
 
 import jax_he as he
 
-FEATURES, HIDDEN = 16, 4
+FEATURES = 16
 TOLERANCE = 0.01
 MEASURED_CLIENTS = (1, 64)
 MEASURED_SECONDS = 1
@@ -116,8 +116,8 @@ async def serve(file: Path, host: str, port: int, limits: Limits) -> None:
 
 
 def score(features: Any) -> Any:
-    weights = np.random.default_rng(0).normal(size=(FEATURES, HIDDEN)) / FEATURES
-    return (features @ weights + 1) ** 2
+    """The squared distance from a template that only the server knows."""
+    return ((features - np.linspace(-1, 1, FEATURES)) ** 2).sum()
 
 
 def save_example(file: Path) -> None:
