@@ -1,12 +1,16 @@
 """The uniform halves of seeded values, at a cost in proportion to their bytes.
 
 `with_mask` compiles a program for each shape, and finds a root of unity for each prime. A stranger
-chooses both, so only a large tensor is worth that. The rest go through the stream cipher in calls
-of a few fixed shapes, and are reduced and transformed on the host.
+chooses both, so only a large tensor is worth that, or as many bytes in tensors that are alike, as a
+server's queries are. The rest go through the stream cipher in calls of a few fixed shapes, and are
+reduced and transformed on the host.
 """
 
 import dataclasses
+import functools
+import itertools
 import math
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -59,13 +63,20 @@ def _reduce(words: np.ndarray, moduli: tuple[int, ...]) -> np.ndarray:
     return (np.einsum("...jni,ji->...jn", words, weights) - quotients * q) % q
 
 
+@functools.lru_cache(maxsize=16)
+def _arrivals(*_kind: object) -> Iterator[int]:
+    """Counts the tensors of one kind, for the few kinds that came last."""
+    return itertools.count(1)
+
+
 def with_masks(chain: Chain, bodies: Array, seeds: Array, transform: bool = False) -> jax.Array:
     """What `with_mask` gives, or its NTT: pairs [..., 2, limbs, N, 2] from halves and seeds."""
     *batch, limbs, degree, _ = bodies.shape
     moduli = chain.basis.moduli[:limbs]
     has_kernel = sampling.has_kernel(chain.generator, Distribution.UNIFORM)
     stored_bytes = math.prod(batch) * degree * sum(q.bit_length() for q in moduli) // 8
-    if has_kernel and stored_bytes >= _BYTES_WORTH_COMPILING:
+    alike = next(_arrivals(chain.generator, moduli, bodies.shape, transform))
+    if has_kernel and alike * stored_bytes >= _BYTES_WORTH_COMPILING:
         # Primes that have no row in the file would cost a root of unity each.
         used = dataclasses.replace(chain, moduli=moduli, special=())
         whole = with_mask(used, bodies, seeds)

@@ -182,6 +182,17 @@ def test_masks_on_the_host_equal_those_of_the_kernels(monkeypatch, degree, batch
     assert same_bits(masks.with_masks(chain, bodies, seeds), expected)
 
 
+def test_tensors_that_are_alike_earn_a_program_together(monkeypatch):
+    chain, calls = toy_parameters(8, (60, 14, 33), (49,), t=2)._chain, []
+    monkeypatch.setattr(masks, "with_mask", lambda *x: calls.append(x) or with_mask(*x))
+    monkeypatch.setattr(masks, "_BYTES_WORTH_COMPILING", 1000)
+    masks._arrivals.cache_clear()
+    for batch, count in [((3, 1), 0), ((3, 1), 0), ((1, 3), 0), ((3, 1), 0), ((3, 1), 1)]:
+        shapes = (*batch, 3, 8, 2), (*batch, 8, 1)  # 321 bytes
+        masks.with_masks(chain, *(np.zeros(shape, np.uint32) for shape in shapes))
+        assert len(calls) == count
+
+
 @pytest.mark.parametrize(("degree", "batch"), [(8, (3, 1)), (1024, (2,))])
 def test_transforms_on_the_host_equal_those_of_the_kernels(monkeypatch, degree, batch):
     chain, random = (
