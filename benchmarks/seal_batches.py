@@ -43,7 +43,7 @@ def measure(table: Table, degree: int, batch: int) -> None:
     def loading_row(name: str, call: Callable[[], Any]) -> None:
         require((max(jax.tree.leaves(row(name, call)), key=np.size) == words).all(), name)
 
-    def saving_row(name: str, save: Callable[..., None], expected: bytes) -> None:
+    def saving_row(name: str, save: Callable[..., Any], expected: bytes) -> None:
         buffer = io.BytesIO(bytes(len(expected)))
         row(name, lambda: (buffer.seek(0), save(buffer, ct)))
         require(buffer.getvalue() == expected, name)

@@ -40,8 +40,9 @@ class Connection:
         self.headers: dict[str, str] = {}
         self.renewing = asyncio.Lock()
 
-    async def upload_keys(self) -> None:
-        token, _ = await request(self.http, "POST", "/keys", data=he.dumps(self.client.keys))
+    async def upload_keys(self, dumped: bytes = b"") -> None:
+        data = dumped or he.dumps(self.client.keys)
+        token, _ = await request(self.http, "POST", "/keys", data=data)
         self.headers = {"Authorization": f"Bearer {token.decode()}"}
 
     async def send(self, query: bytes) -> tuple[bytes, int]:
@@ -159,12 +160,13 @@ async def measure(file: Path, batch: int) -> None:
         try:
             spec = he.load(file).spec
             clients = [he.Client(spec) for _ in range(max(MEASURED_CLIENTS))]
+            keys = [he.dumps(client.keys) for client in clients]
             if not (banner := server.stdout.readline() if server.stdout else ""):
                 raise SystemExit("The server did not start.")
             print(banner, end="")
             async with aiohttp.ClientSession(banner.split()[0]) as http:
                 connections = [Connection(http, client) for client in clients]
-                await asyncio.gather(*(connection.upload_keys() for connection in connections))
+                await asyncio.gather(*map(Connection.upload_keys, connections, keys))
                 for count in MEASURED_CLIENTS:
                     await report_rate(connections[:count])
         finally:
@@ -215,7 +217,7 @@ def main() -> None:
                 asyncio.run(measure(Path(folder, "program.safetensors"), options.batch))
     except RefusedError as error:
         raise SystemExit("The server answered {}: {!r}".format(*error.args)) from None
-    except (OSError, ValueError, OverflowError, aiohttp.ClientError, he.Error) as error:
+    except (OSError, EOFError, ValueError, OverflowError, aiohttp.ClientError, he.Error) as error:
         raise SystemExit(str(error)) from None
     except KeyboardInterrupt:
         pass

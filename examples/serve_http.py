@@ -21,6 +21,8 @@ import jax_he as he
 
 BODY_SECONDS = 300
 MOST_WAITING = 256
+# Once `he.load` has seen this much of one shape, it has compiled its fast way to expand seeds.
+WARMING_BYTES = 1 << 20
 RETRY = {"Retry-After": "1"}
 
 
@@ -62,6 +64,8 @@ class Expected:
     def __init__(self, honest: he.Keys | he.Query) -> None:
         data = he.dumps(honest)
         self.sample, self.limit = he.load(data), 2 * len(data)
+        for _ in range(WARMING_BYTES // len(data)):
+            he.load(data)
         self.name, self.outline = f"he.{type(honest).__name__}", outline(self.sample)
 
     def too_large(self, size: int) -> web.HTTPException:

@@ -1,7 +1,7 @@
 """Batches of ciphertexts between SEAL's objects and a device, by the path of our own files."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -101,7 +101,7 @@ def on_device(
     others: Iterator[Stored],
     read: Callable[[Stored], Polynomials],
     count: int,
-    moduli: tuple[int, ...],
+    moduli: Sequence[int],
 ) -> jax.Array:
     """The words of `count` ciphertexts, of which `first` has been read as `like`."""
     _, level, degree = shape = like.residues.shape

@@ -57,8 +57,8 @@ def _parameters(params: Parameters) -> Parts:
 
 def _with_pieces(fields: bytes, pieces: list[np.ndarray]) -> Parts:
     """The checksum covers the fields too, since either value of the NTT flag would be valid."""
-    array = [struct.pack("<Q", sum(map(len, pieces)) // 8), *(piece.data for piece in pieces)]
-    return [fields, *enveloped(array, crc=checksum(fields, pieces))]
+    count = struct.pack("<Q", sum(map(len, pieces)) // 8)
+    return [fields, *enveloped([count, *(x.data for x in pieces)], crc=checksum(fields, pieces))]
 
 
 def _with_array(fields: bytes, words: np.ndarray, seed: bytes = b"") -> Parts:

@@ -224,6 +224,14 @@ def test_the_commands(example, tmp_path, monkeypatch, capsys):
         monkeypatch.setattr("sys.argv", ["serve.py", *map(str, arguments)])
         example.main()
 
+    async def report_rate(url):
+        async with example.connect(url) as connection:
+            await example.report_rate([connection])
+            monkeypatch.setattr(example, "score", lambda features: -1)
+            with pytest.raises(SystemExit, match="and not -1"):
+                await example.report_rate([connection])
+
+    monkeypatch.setattr(example, "MOST_MEASURED_QUERIES", 2)
     program, features = tmp_path / "program", tmp_path / "features.npy"
     call("example", program)
     np.save(features, np.linspace(-1, 1, 16) * 0.5)
@@ -235,8 +243,11 @@ def test_the_commands(example, tmp_path, monkeypatch, capsys):
             call("ask", features, "--url", url)
             with pytest.raises(SystemExit, match="a file for each"):
                 call("ask", features, features, "--url", url)
+            asyncio.run(report_rate(url))
         finally:
             process.terminate()
-    assert float(capsys.readouterr().out) == pytest.approx((np.load(features) ** 2).sum(), abs=0.01)
+    result, rate = capsys.readouterr().out.splitlines()
+    assert re.match(r"Clients +1 +[\d.]+ queries a second.* replies checked", rate)
+    assert float(result) == pytest.approx((np.load(features) ** 2).sum(), abs=0.01)
     with pytest.raises(SystemExit, match=r"he\.save"):
         call("serve", features)
