@@ -34,7 +34,7 @@ def load_vector(data: Data, params: ckks.Parameters) -> tuple[ckks.Ciphertext, i
 def load_vector(data: Data, params: Parameters) -> tuple[Any, int]:
     """What a TenSEAL vector's `serialize` gave: a batch with one axis, and the vector's length.
 
-    TenSEAL repeats a short vector through the slots, so give `sum_slots` and `dot` that length.
+    TenSEAL repeats a short vector through the slots, so give `sum_slots` that length.
     """
     largest, slots, source = largest_object(params), _slots(params), Source(data)
     if source.message is None:
