@@ -11,12 +11,12 @@ import jax
 import numpy as np
 import pytest
 from support import run_python, same_bits, toy
-from support.forgery import HONEST, Forgery, fuzz, load, pack
+from support.forgery import HONEST, Forgery, fuzz, load, pack, xxh128
 
 import jax_he as he
 from files.test_loading_cost import no_new_programs
 from jax_he import bfv
-from jax_he._files import checksums, slicing, transfers
+from jax_he._files import checksums, slicing, sources, transfers
 from jax_he._files.packed_words import PackedWords
 from jax_he._ops.packing import Packing
 
@@ -35,8 +35,10 @@ def as_words(residues):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    """So that small values take many pieces, reuse their buffers, and are hashed on the thread."""
+    """So that small values take many pieces, reuse their buffers, and go through the threads."""
     monkeypatch.setattr(transfers, "_PIECE_SIZES", (64, 256))
+    monkeypatch.setattr(transfers, "_GROUP", 4)
+    monkeypatch.setattr(sources, "_BYTES_FOR_EACH_THREAD", 100)
     monkeypatch.setattr(checksums, "_BYTES_WORTH_A_THREAD", 100)
 
 
@@ -98,6 +100,17 @@ def test_packed_words_have_a_layout_that_the_kernels_take(change):
         he.load(file.signed())
 
 
+def test_every_lane_of_a_large_file_is_in_its_checksum():
+    random = np.random.default_rng(0)
+    data = he.dumps([random.bytes(count) for count in (5_000_001, 7, 18_000_000)])
+    assert data[-16:] == xxh128(data[:-16]).digest()
+    assert len(he.load(data)[2]) == 18_000_000
+    for place in range(3 << 20, len(data), 4 << 20):
+        (flipped := bytearray(data))[place] ^= 1
+        with pytest.raises(he.FormatError, match="checksum of the data"):
+            he.load(flipped)
+
+
 def test_fuzzing_in_many_pieces(small_pieces):
     words = PackedWords(as_words(random_residues((3,), MODULI, 32)), MODULI)
     fuzz(100, he.dumps([words, load(HONEST)["keys"]]))
@@ -127,13 +140,14 @@ def test_large_batches_of_new_shapes_cost_no_program():
         loaded = he.load(he.dumps(PackedWords(jax.device_put(words), moduli))).words
         assert np.array_equal(loaded, words)
 
-    trip(57, MODULI[2:5])  # A GPU joins 5 to 8 pieces with one program.
+    trip(57, MODULI[2:5])  # A GPU unpacks 5 to 8 pieces with one program.
     with no_new_programs():
         for count in (43, 50, 61):
             trip(count, MODULI[2:5])
         trip(100, MODULI[:2])
 
 
+@pytest.mark.quick
 def test_a_loaded_array_is_its_own_and_free_to_move(small_pieces):
     residues = random_residues((9,), MODULI, 64)
     buffer = bytearray(he.dumps(PackedWords(as_words(residues), MODULI)))
@@ -160,15 +174,22 @@ def test_any_sharding_is_saved_in_parts(monkeypatch, spec):
         assert np.array_equal(he.load(whole)[0].words, words)
 
 
+@pytest.mark.quick
 def test_files_work_while_tracing_and_on_the_reference():
     data = he.dumps(ct := load(HONEST)["square"])
 
-    @jax.jit
-    def traced():
+    def traced(x):
         assert he.dumps(ct) == data
-        return load(data)
+        assert same_bits(load(data), ct)
+        return x
 
-    assert same_bits(traced(), ct)
+    jax.jit(jax.vmap(traced)).trace(np.ones(2))
+    mesh = jax.make_mesh((2,), ("x",), devices=jax.devices("cpu")[:2])
+    with jax.set_mesh(mesh):
+        mapped = jax.shard_map(jax.vmap(traced), in_specs=jax.P(), out_specs=jax.P())
+        jax.jit(mapped).trace(np.ones(2))
+    with jax.transfer_guard_host_to_device("disallow"):
+        assert same_bits(load(data), ct)
     with he.backend("reference"):
         assert he.dumps(load(data)) == data
 
