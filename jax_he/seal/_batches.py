@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from jax_he._errors import FormatError, MismatchError
 from jax_he._files import sources, transfers
 from jax_he._files.residues import to_host
+from jax_he._files.workers import Job, Worker, wait_for
 from jax_he._ops.packing import Packing
 from jax_he._rlwe.ciphertext import Ciphertext
 from jax_he.seal._bodies import MAX_COMPRESSION, Polynomials, largest_unpacked
@@ -26,21 +28,54 @@ _BYTES_WORTH_PIPELINING = 1 << 20
 # An array's header and its count of words.
 _ARRAY_PREFIX_BYTES = HEADER_BYTES + 8
 _CHECKSUM_IN_HEADER = slice(6, 8)
+_CHECKING_THREADS = 2
 
 
-class _Pieces(sources.Source):
-    """Takes each piece only when it is needed, so a stream passes through little memory."""
+class _Words(NamedTuple):
+    """A ciphertext's, with the checksum that they and its fields must have, or 0."""
 
-    def __init__(self, pieces: Iterator[np.ndarray]) -> None:
-        super().__init__()
-        self._pieces, self._rest = pieces, np.empty(0, np.uint8)
+    data: np.ndarray
+    fields: bytes = b""
+    crc: int = 0
 
-    def _read_some(self, destination: np.ndarray) -> int:
-        if not len(self._rest):
-            self._rest = next(self._pieces, self._rest)
-        count = min(len(destination), len(self._rest))
-        destination[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
+
+def _verify(ciphertexts: list[_Words]) -> None:
+    if any(x.crc != checksum(x.fields, [x.data]) for x in ciphertexts):
+        raise bad_checksum()
+
+
+class _Pieces(sources.Memory):
+    """Takes ciphertexts only as they are needed, so a stream passes through little memory."""
+
+    def __init__(self, ciphertexts: Iterator[_Words]) -> None:
+        super().__init__([])
+        self._ciphertexts, self._gathered = ciphertexts, 0
+        self._checkers = [Worker() for _ in range(_CHECKING_THREADS)]
+        self._checks: list[Job] = []
+
+    def take(self, count: int, room: int) -> np.ndarray:
+        unchecked = []
+        while self._gathered < self.position + count and (x := next(self._ciphertexts, None)):
+            self._parts.append(x.data)
+            self._gathered += len(x.data)
+            unchecked += [x] if x.crc else []
+        wait_for(self._checks)
+        shares = [unchecked[i::_CHECKING_THREADS] for i in range(_CHECKING_THREADS)]
+        self._checks = [
+            w.start(_verify, x) for w, x in zip(self._checkers, shares, strict=True) if x
+        ]
+        return super().take(count, room)
+
+    def finish(self) -> None:
+        wait_for(self._checks)
+        # Asking for more also runs the checks of the stream's end.
+        if next(self._ciphertexts, None):
+            raise FormatError("The file grew while it was read. Load it once it is complete.")
+
+    def close(self) -> None:
+        super().close()
+        for worker in self._checkers:
+            worker.close()
 
 
 def _skeleton(stored: Stored, word_bytes: int) -> tuple[object, ...]:
@@ -61,21 +96,21 @@ def _words(
     like: Polynomials,
     others: Iterator[Stored],
     read: Callable[[Stored], Polynomials],
-) -> Iterator[np.ndarray]:
-    """Each ciphertext's bytes. One that is laid out like the first needs no parsing."""
+) -> Iterator[_Words]:
+    """A ciphertext that is laid out like the first needs no parsing."""
     word_bytes, stored_bytes = like.residues.nbytes, first.header.size
     is_whole = not first.header.compression and not like.is_seeded
     model = _skeleton(first, word_bytes) if is_whole else None
-    yield bytes_of(like.residues)
+    yield _Words(bytes_of(like.residues))
     for number, stored in enumerate(others, 1):
         stored_bytes += stored.header.size
         if model and stored.header == first.header and _skeleton(stored, word_bytes) == model:
-            yield (words := np.frombuffer(stored.body[-word_bytes:], np.uint8))
-            # By now they are in the cache.
             array = stored.body[-word_bytes - _ARRAY_PREFIX_BYTES :]
-            crc = int.from_bytes(array[_CHECKSUM_IN_HEADER], "little")
-            if crc and crc != checksum(bytes(stored.body[: CIPHERTEXT_FIELDS.size]), [words]):
-                raise bad_checksum()
+            yield _Words(
+                np.frombuffer(array[_ARRAY_PREFIX_BYTES:], np.uint8),
+                bytes(stored.body[: CIPHERTEXT_FIELDS.size]),
+                int.from_bytes(array[_CHECKSUM_IN_HEADER], "little"),
+            )
             continue
         # Half of a seeded one is not stored.
         if number * word_bytes > 2 * largest_unpacked(stored_bytes):
@@ -92,7 +127,7 @@ def _words(
                 f"Ciphertext {number} has {_describe(found)}, but the first has {_describe(like)}. "
                 "Load them one by one, with seal.load_ciphertext."
             )
-        yield bytes_of(found.residues)
+        yield _Words(bytes_of(found.residues))
 
 
 def on_device(
@@ -108,9 +143,7 @@ def on_device(
     packing = Packing.whole_words(degree, moduli[:level])
     with contextlib.closing(_Pieces(_words(first, like, others, read))) as source:
         words = transfers.unpacked(source.take, packing, (count, *shape, 2), "The data")
-        # Asking for more also runs the last one's checks.
-        if not source.is_at_end():
-            raise FormatError("The file grew while it was read. Load it once it is complete.")
+        source.finish()
     return words
 
 

@@ -159,6 +159,10 @@ def test_ciphertexts_that_straddle_the_pieces_of_a_transfer(monkeypatch):
     ours = seal.split(data := seal.dumps(seal.load_ciphertexts(theirs, params)))
     assert [context.from_cipher_str(x).to_string() for x in ours] == theirs
     assert seal.dumps(seal.load_ciphertexts(data, params)) == data
+    for count in (2, 3, 4):
+        place = count * len(ours[0]) - 8
+        with pytest.raises(he.FormatError, match="checksum"):
+            seal.load_ciphertexts(patched(data, place, data[place] ^ 1, "B"), params)
 
 
 def test_the_checksum_is_a_crc_of_the_folded_bytes():
