@@ -58,7 +58,7 @@ def measure(name: str, model: Any, known: fashion.Data, test: fashion.Data, batc
         f"{compiling:.1f} s, first call {first:.1f} s; error {error:.1e}"
         + (f"; accuracy {scores[0]:.2%} in floats, {scores[1]:.2%} encrypted" if batch else ""),
         *lines[1:3],
-        lines[-1],
+        *lines[-3:],
         sep="\n  ",
         flush=True,
     )

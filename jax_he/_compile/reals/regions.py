@@ -40,8 +40,10 @@ _ARITHMETIC: dict[str, Any] = {
 
 # An interval reaches this share of the samples' width past each end: with few samples, further.
 _MARGIN, _WIDE_MARGIN, _FEW_SAMPLES = 0.25, 0.5, 256
-# It stops short of where the function grows to this many times its size on the samples.
+# It stops short of where the function grows to this many times its size or slope on the samples.
 _GROWTH = 32
+# A slope is taken across so many points of the grid.
+_SPAN = 64
 # An interval that is proved, or that saves products, is taken if it is at most this much wider.
 _SLACK = 1.25
 
@@ -205,14 +207,20 @@ def interval_for(
 
     Also returns whether that interval is the proved one.
     """
-    limit = _GROWTH * (abs(on_grid(function, seen)).max() or math.inf)
-
-    def is_tame(*ends: float) -> bool:
-        values = on_grid(function, (min(ends), max(ends)))
-        return bool(np.isfinite(values).all() and abs(values).max() <= limit)
-
     share = _MARGIN if count >= _FEW_SAMPLES else _WIDE_MARGIN
     width = seen[1] - seen[0] or abs(seen[0]) or 1
+
+    def size_and_slope(low: float, high: float) -> np.ndarray:
+        values, spacing = on_grid(function, (low, high)), (high - low) / 2 * -np.diff(GRID[::_SPAN])
+        with np.errstate(all="ignore"):
+            return np.array([abs(values).max(), (abs(np.diff(values[::_SPAN])) / spacing).max()])
+
+    size, slope = size_and_slope(*seen)
+    limits = _GROWTH * np.array([size, np.fmax(slope, size / width)]) if size else np.inf
+
+    def is_tame(*ends: float) -> bool:
+        own = size_and_slope(min(ends), max(ends))
+        return bool(np.isfinite(own).all() and (own <= limits).all())
 
     def moved(end: float, margin: float) -> float:
         """Near a pole, only about half as far as it could go."""
