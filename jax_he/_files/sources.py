@@ -12,7 +12,7 @@ from jax_he._errors import FormatError
 from jax_he._files.workers import Worker, wait_for
 
 # A piece stays as it is while this many more are taken.
-IN_FLIGHT = 3
+IN_FLIGHT = 7
 # JAX adopts a host buffer without copying it if it is aligned like this.
 _ALIGNMENT = 64
 _READ_BYTES = 1 << 20
