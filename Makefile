@@ -34,7 +34,7 @@ pytest = \
   MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=1073741824 \
   $(BIN)/python -m pytest -n auto --maxprocesses 12 --durations 20 -m "$(1)" $(PYTEST_ARGS)
 
-.PHONY: demo test test-slow forget-programs lint bench emulate install clean
+.PHONY: demo test test-slow forget-programs lint docs bench emulate install clean
 .PRECIOUS: $(VENV)/has-%
 .NOTPARALLEL:
 
@@ -59,6 +59,11 @@ lint: $(VENV)/has-lint $(VENV)/has-testing
 	$(BIN)/lint-imports --no-cache --no-logo
 	@echo clang-format
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+# ruff lays out the signatures.
+docs: $(VENV)/has-docs
+	$(BIN)/python docs/gather_pages.py
+	PATH="$(BIN):$$PATH" zensical build --clean --strict
 
 bench: install
 	$(BIN)/python benchmarks/gpu.py
