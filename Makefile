@@ -13,6 +13,8 @@ ifneq ($(DRIVER),)
 endif
 JAX_HE_CUDA ?= $(if $(and $(DRIVER),$(NVCC)),ON,OFF)
 JAX_HE_CUDA_ARCH ?= native
+# With this empty, pip builds as it does for users: on the oldest jaxlib's headers, from scratch.
+BUILD_FLAGS ?= --no-build-isolation
 
 NATIVE_FILES := $(shell find cpu cuda ffi include stubs -type f 2>/dev/null)
 CXX_FILES := $(shell find benchmarks cpu cuda examples ffi include tests -type f 2>/dev/null \
@@ -104,6 +106,6 @@ $(VENV)/has-%: pyproject.toml $(VENV)/created
 $(VENV)/built-%: CMakeLists.txt $(NATIVE_FILES) $(VENV)/has-$(or $(CUDA_EXTRA),cpu)
 	@rm -f $(VENV)/built-*
 	PATH="$(BIN):$$PATH" $(if $(NVCC),CUDACXX=$(NVCC)) JAX_HE_CUDA=$(JAX_HE_CUDA) \
-	  JAX_HE_CUDA_ARCH=$(JAX_HE_CUDA_ARCH) $(PIP) install --no-build-isolation --no-deps \
+	  JAX_HE_CUDA_ARCH=$(JAX_HE_CUDA_ARCH) $(PIP) install $(BUILD_FLAGS) --no-deps \
 	  --config-settings build-dir=$(VENV)/build --editable .
 	@touch $@

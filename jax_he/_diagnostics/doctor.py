@@ -72,7 +72,7 @@ def _cuda() -> Iterator[Line]:
 
 def _build() -> Iterator[Line]:
     try:
-        extension = backend.extension()
+        extension = backend.extension(register=False)
     except BackendError:  # `_kernels` says why.
         yield Line("Built", "no usable kernels")
         return

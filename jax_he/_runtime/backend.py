@@ -56,9 +56,8 @@ def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
-@functools.cache
-def _load() -> ModuleType | str:
-    """The extension with its targets registered, or why it cannot be used."""
+def _import() -> ModuleType | str:
+    """The extension, or why it cannot be used."""
     try:
         import _jax_he_native as native
     except ImportError as error:
@@ -71,16 +70,37 @@ def _load() -> ModuleType | str:
             f"it was built against jaxlib {native.jaxlib_version}, which is newer than the "
             f"installed {jaxlib.version.__version__}. Upgrade JAX, or rebuild jax-he"
         )
-    for platform, targets in native.targets.items():
-        for operation, handler in targets.items():
-            jax.ffi.register_ffi_target(
-                target_name(operation), handler, "CUDA" if platform == "cuda" else platform
-            )
     return native
 
 
-def extension() -> ModuleType:
-    native = _load()
+@functools.cache
+def _load() -> ModuleType | str:
+    """The same, with its targets registered."""
+    native = _import()
+    if isinstance(native, str):
+        return native
+    # Until its platforms have started, JAX only queues handlers. One that XLA then rejects would
+    # keep all of JAX from starting.
+    jax.local_devices()
+    try:
+        for platform, targets in native.targets.items():
+            for operation, handler in targets.items():
+                jax.ffi.register_ffi_target(
+                    target_name(operation), handler, "CUDA" if platform == "cuda" else platform
+                )
+    except jax.errors.JaxRuntimeError as error:
+        return (
+            f"it was built against jaxlib {native.jaxlib_version}, and jaxlib "
+            f"{jaxlib.version.__version__} rejects its kernels ({error}). Upgrade jax-he, or build "
+            "it against this JAX with `pip install scikit-build-core nanobind cmake ninja` and "
+            "`pip install --no-build-isolation .`"
+        )
+    return native
+
+
+def extension(*, register: bool = True) -> ModuleType:
+    """The extension module. Registering its targets starts JAX's platforms."""
+    native = _load() if register else _import()
     if isinstance(native, str):
         raise BackendError(f"jax-he has no native kernels: {native}.")
     return native

@@ -12,7 +12,7 @@ def include_dir() -> str:
     It holds `jax_he/modular.h`, for host and device, and `cuda/ntt.cuh`.
     """
     # An editable install leaves this file in the checkout, and the headers with the extension.
-    folder = Path(backend.extension().__file__ or "").parent / "jax_he" / "include"
+    folder = Path(backend.extension(register=False).__file__ or "").parent / "jax_he" / "include"
     if not (folder / "jax_he" / "modular.h").is_file():
         raise BackendError(f"There are no headers in {folder}. Reinstall with `pip install .`.")
     return str(folder)

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import re
 import sys
 import types
 import warnings
@@ -87,6 +88,22 @@ def test_without_kernels_the_reference_runs_after_one_warning(install, platform,
         assert not is_native(jax.jit(lambda p: he.ntt(p)))
     with pytest.raises(he.BackendError, match=reason), he.backend("native"):
         pass
+
+
+@pytest.mark.quick
+def test_handlers_that_the_runtime_rejects_leave_jax_working():
+    """A handler that reports no API version is, to XLA, one of a version that it has dropped."""
+    script = """
+import ctypes, warnings, jax, _jax_he_native, jax_he as he
+handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(lambda frame: None)
+_jax_he_native.targets["cpu"]["transform"] = jax.ffi.pycapsule(handler)
+with warnings.catch_warnings(record=True) as caught:
+    print(he.ntt(he.Poly.from_integers(he.Ring(2, [5]), [1, 2])).residues.tolist())
+print(he.active_backend(), *(warning.message for warning in caught))
+"""
+    result, report = run_python("-c", script, JAX_PLATFORMS="cpu").split("\n", 1)
+    assert result == "[[0, 2]]"
+    assert re.match(r"reference .*rejects its kernels.*API version.*--no-build-isolation", report)
 
 
 def test_bad_choices_are_refused():
