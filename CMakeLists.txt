@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.26)
 project(jax_he LANGUAGES CXX)
 
 set(JAX_HE_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for when nvcc is found")
-set(JAX_HE_CUDA_ARCH "" CACHE STRING "One GPU architecture for a quick build, such as 90 or native")
+set(JAX_HE_CUDA_ARCH "" CACHE STRING "GPU architectures, such as 90, 80-real;120 or native")
 option(JAX_HE_EMULATE_CUDA "For tests: run the CUDA kernels on the host, as the CPU back end" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -42,6 +42,7 @@ target_link_libraries(_jax_he_native PRIVATE jax_he_cpu)
 
 set(cuda_version "")
 set(cuda_architectures "")
+set(cuda_left_out "")
 if(JAX_HE_CUDA)
   include(CheckLanguage)
   if(NOT CMAKE_CUDA_COMPILER)
@@ -49,32 +50,45 @@ if(JAX_HE_CUDA)
   endif()
   check_language(CUDA)
   if(CMAKE_CUDA_COMPILER)
-    if(JAX_HE_CUDA_ARCH)
-      set(CMAKE_CUDA_ARCHITECTURES ${JAX_HE_CUDA_ARCH})
-    else()
-      # Newer cards compile the PTX of 90 when they first load it.
-      set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
-    endif()
     enable_language(CUDA)
-    set(cuda_version ${CMAKE_CUDA_COMPILER_VERSION})
-    string(REPLACE native "${CMAKE_CUDA_ARCHITECTURES_NATIVE}" cuda_architectures
-           "${CMAKE_CUDA_ARCHITECTURES}")
-  elseif(NOT JAX_HE_CUDA STREQUAL "AUTO")
-    message(FATAL_ERROR "jax-he: JAX_HE_CUDA is ${JAX_HE_CUDA}, but no nvcc that works with this "
-            "C++ compiler was found. Put one on the PATH, name it in CUDACXX, or set JAX_HE_CUDA=OFF.")
+    set(wanted ${JAX_HE_CUDA_ARCH})
+    if(wanted STREQUAL "native")
+      set(wanted ${CMAKE_CUDA_ARCHITECTURES_NATIVE})
+      list(FILTER wanted INCLUDE REGEX "^[0-9]+(-real)?$")  # With no card, it holds a message.
+    endif()
+    if(NOT wanted)
+      set(wanted 75-real 80-real 90)  # Newer cards compile the PTX of 90 when they first load it.
+    endif()
+    execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-arch OUTPUT_VARIABLE listed)
+    string(REGEX MATCHALL "[0-9]+" known "${listed}")
+    include(cuda/architectures.cmake)
+    choose_cuda_architectures("${wanted}" ${CMAKE_CUDA_COMPILER_VERSION} "${known}")
+  else()
+    string(CONCAT cuda_left_out "the CUDA kernels, as no nvcc that works with this C++ compiler "
+           "was found. Put one on the PATH, or name it in CUDACXX")
   endif()
 endif()
-if(cuda_version)
+if(cuda_architectures)
+  set(cuda_version ${CMAKE_CUDA_COMPILER_VERSION})
+  set(CMAKE_CUDA_ARCHITECTURES ${cuda_architectures})
   add_subdirectory(cuda)
   target_compile_definitions(_jax_he_native PRIVATE JAX_HE_CUDA)
   target_link_libraries(_jax_he_native PRIVATE jax_he_cuda)
-else()
-  message(STATUS "jax-he: building without CUDA kernels")
+elseif(JAX_HE_CUDA AND NOT JAX_HE_CUDA STREQUAL "AUTO")
+  message(FATAL_ERROR "jax-he: JAX_HE_CUDA is ${JAX_HE_CUDA}, but this build would leave out "
+          "${cuda_left_out}. JAX_HE_CUDA=OFF builds the CPU kernels alone.")
+endif()
+if(cuda_left_out)
+  message(NOTICE "jax-he: this build leaves out ${cuda_left_out}.")
 endif()
 
 # jax_he/_runtime/cuda_support.py compares this record with the driver and the cards.
-file(CONFIGURE OUTPUT _jax_he_native.json CONTENT
-     [[{"cuda": "@cuda_version@", "architectures": "@cuda_architectures@"}]] @ONLY)
+file(CONFIGURE OUTPUT _jax_he_native.json CONTENT [[{
+  "cuda": "@cuda_version@",
+  "architectures": "@cuda_architectures@",
+  "left_out": "@cuda_left_out@"
+}
+]] @ONLY)
 
 install(TARGETS _jax_he_native LIBRARY DESTINATION .)
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_jax_he_native.json" DESTINATION .)

@@ -11,7 +11,7 @@ NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc
 ifneq ($(DRIVER),)
   CUDA_EXTRA := $(shell test $(DRIVER) -ge 580 && echo cuda13 || echo cuda12)
 endif
-JAX_HE_CUDA ?= $(if $(and $(DRIVER),$(NVCC)),ON,OFF)
+JAX_HE_CUDA ?= $(if $(and $(DRIVER),$(NVCC)),AUTO,OFF)
 JAX_HE_CUDA_ARCH ?= native
 # With this empty, pip builds as it does for users: on the oldest jaxlib's headers, from scratch.
 BUILD_FLAGS ?= --no-build-isolation
@@ -108,4 +108,6 @@ $(VENV)/built-%: CMakeLists.txt $(NATIVE_FILES) $(VENV)/has-$(or $(CUDA_EXTRA),c
 	PATH="$(BIN):$$PATH" $(if $(NVCC),CUDACXX=$(NVCC)) JAX_HE_CUDA=$(JAX_HE_CUDA) \
 	  JAX_HE_CUDA_ARCH=$(JAX_HE_CUDA_ARCH) $(PIP) install $(BUILD_FLAGS) --no-deps \
 	  --config-settings build-dir=$(VENV)/build --editable .
+	@sed -n 's/.*"left_out": "\(..*\)"/jax-he: this build leaves out \1./p' \
+	  $(VENV)/build/_jax_he_native.json
 	@touch $@

@@ -77,13 +77,17 @@ def _build() -> Iterator[Line]:
         yield Line("Built", "no usable kernels")
         return
     yield Line("Built", f"CPU kernels, against jaxlib {extension.jaxlib_version}")
+    missing = cuda_support.left_out(extension)
     if "cuda" not in extension.targets:
-        yield Line("", "no CUDA kernels; for those, reinstall with nvcc on the PATH")
+        if not missing:
+            yield Line("", "no CUDA kernels; for those, reinstall with nvcc on the PATH")
     elif build := cuda_support.build_of(extension):
         architectures = ", ".join(build.architectures)
         yield Line("", f"CUDA kernels, by nvcc {dotted(build.toolkit)} for {architectures}")
     else:
         yield Line("", "CUDA kernels")
+    if missing:
+        yield Line("Left out", missing)
 
 
 def _kernels() -> Iterator[Line]:

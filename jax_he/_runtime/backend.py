@@ -122,6 +122,11 @@ def _why_not_native() -> str | None:
     if home_platform() in native.targets:
         return cuda_support.mismatch(native) if home_platform() == "cuda" else None
     if home_platform() == "cuda":
+        if missing := cuda_support.left_out(native):
+            return (
+                f"this machine has a GPU, but the build left out {missing}. Reinstall jax-he, or "
+                "set JAX_PLATFORMS=cpu"
+            )
         return (
             "this machine has a GPU, but the build has no CUDA kernels. Put nvcc on the PATH and "
             "reinstall, or set JAX_PLATFORMS=cpu"

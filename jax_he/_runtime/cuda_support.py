@@ -30,15 +30,25 @@ def _version(text: str) -> Version | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
+def _record(extension: ModuleType) -> dict[str, str]:
+    """What CMake wrote beside the extension."""
+    try:
+        return json.loads(Path(extension.__file__ or "").with_name(_RECORD).read_text())
+    except OSError:
+        return {}
+
+
 @functools.cache
 def build_of(extension: ModuleType) -> Build | None:
-    """What CMake recorded beside the extension, if that has CUDA kernels."""
-    try:
-        record = json.loads(Path(extension.__file__ or "").with_name(_RECORD).read_text())
-    except OSError:
-        return None
-    toolkit = _version(record["cuda"])
+    """How the extension's CUDA kernels were built, if it has any."""
+    record = _record(extension)
+    toolkit = _version(record.get("cuda", ""))
     return Build(toolkit, record["architectures"].split(";")) if toolkit else None
+
+
+def left_out(extension: ModuleType) -> str:
+    """What the build was asked for but could not make, and why. It may be empty."""
+    return _record(extension).get("left_out", "")
 
 
 @functools.cache

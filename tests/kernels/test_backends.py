@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import json
 import re
 import sys
 import types
@@ -12,6 +13,7 @@ import pytest
 from support import run_python
 
 import jax_he as he
+from jax_he.__main__ import main
 from jax_he._runtime import backend, basis
 
 POLY = he.Poly.from_integers
@@ -49,7 +51,7 @@ def test_the_switch_retraces_and_belongs_to_its_thread():
 
 
 @pytest.fixture
-def install(monkeypatch):
+def install(monkeypatch, tmp_path):
     """Pretends that the extension is another one, or given no targets, that it is missing."""
 
     def pretend(platform, **fields):
@@ -57,6 +59,7 @@ def install(monkeypatch):
         fields = {
             "interface_version": real.interface_version,
             "jaxlib_version": real.jaxlib_version,
+            "__file__": str(tmp_path / "_jax_he_native.so"),
             **fields,
         }
         module = types.SimpleNamespace(**fields) if "targets" in fields else None
@@ -88,6 +91,17 @@ def test_without_kernels_the_reference_runs_after_one_warning(install, platform,
         assert not is_native(jax.jit(lambda p: he.ntt(p)))
     with pytest.raises(he.BackendError, match=reason), he.backend("native"):
         pass
+
+
+def test_what_a_build_left_out_is_named(install, tmp_path, capsys):
+    missing = "the CUDA kernels, which need nvcc 12.0 or later, not 11.5.119"
+    record = {"cuda": "", "architectures": "", "left_out": missing}
+    (tmp_path / "_jax_he_native.json").write_text(json.dumps(record))
+    install("cuda", targets={"cpu": {}})
+    with pytest.raises(he.BackendError, match=missing), he.backend("native"):
+        pass
+    assert main(["doctor"]) == 1
+    assert f"Left out    {missing}" in capsys.readouterr().out
 
 
 @pytest.mark.quick

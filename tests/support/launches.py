@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import jax
 
-from jax_he._runtime import backend
+from jax_he._runtime import backend, cuda_support
 from jax_he._runtime.backend import Avoid
 from support import differences, has_gpu
 
@@ -63,7 +63,9 @@ def card():
     """None if the tests are only rehearsed on the CPU's kernels."""
     if has_gpu():
         major = int(jax.devices()[0].compute_capability.split(".")[0])
-        return Card(tensor_cores=major >= 8, hopper=major == 9, emulated=False)
+        build = cuda_support.build_of(backend.extension())
+        clusters = build is None or build.toolkit >= (12, 1)  # nvcc 12.0 builds none.
+        return Card(tensor_cores=major >= 8, hopper=major == 9 and clusters, emulated=False)
     native = backend.extension()
     if hasattr(native, "launch_counts") and "cuda" not in native.targets:
         return Card(tensor_cores=True, hopper=True, emulated=True)
