@@ -23,8 +23,9 @@ __global__ void __launch_bounds__(kElementwiseThreads)
 template <class Body>
 void for_each(const Launcher& launcher, i64 items, int limbs, int log_places, const Body& body) {
   const dim3 grid(((items << log_places) - 1) / kElementwiseThreads + 1, limbs);
-  launch<elementwise_kernel<Body>>(launcher, {.grid = grid, .threads = kElementwiseThreads}, items,
-                                   log_places, body);
+  launch<elementwise_kernel<Body>>(
+      launcher, JAX_HE_TYPE(Geometry){.grid = grid, .threads = kElementwiseThreads}, items,
+      log_places, body);
 }
 
 // Two neighbouring residues: every degree is even.

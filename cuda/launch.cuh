@@ -10,6 +10,14 @@
 #include "cuda/paths.h"
 #include "cuda/run.h"
 
+// Inside a template, nvcc 12.0 and 12.1 garble an argument `{.name = value}` of a call that depends
+// on the template's parameters, unless its type comes before the braces.
+#if defined(__CUDACC_VER_MAJOR__) && __CUDACC_VER_MAJOR__ < 13
+#define JAX_HE_TYPE(Type) Type
+#else
+#define JAX_HE_TYPE(Type)
+#endif
+
 namespace jax_he::cuda {
 
 constexpr int kMaxDevices = 64;

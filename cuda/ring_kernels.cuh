@@ -347,7 +347,9 @@ void Kernels<A>::twiddles(const Launcher& launcher, const Basis& basis, void* ou
   constexpr int kEntriesPerBlock = 8 * kTwiddleThreads;
   const dim3 grid((basis.degree() - 1) / kEntriesPerBlock + 1, basis.count);
   launch<twiddle_kernel<A>>(
-      launcher, {.grid = grid, .threads = kTwiddleThreads, .shared_bytes = kTwiddleSharedBytes},
+      launcher,
+      JAX_HE_TYPE(Geometry){
+          .grid = grid, .threads = kTwiddleThreads, .shared_bytes = kTwiddleSharedBytes},
       basis, static_cast<typename A::Twiddle*>(out));
 }
 

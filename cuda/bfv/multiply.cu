@@ -35,13 +35,13 @@ void multiply(const Launcher& launcher, const Multiply& work, i64 first, i64 ele
   const bool floats = work.basis.arithmetic == Arithmetic::kFloat &&
                       work.auxiliary.arithmetic == Arithmetic::kFloat;
   for_factors({over_q}, [&](int polys, auto rows) {
-    extend(launcher, {.log_degree = log_degree,
-                      .items = elements * polys,
-                      .conversion = work.extend,
-                      .sources = limbs,
-                      .in = rows(over_q),
-                      .out = rows(over_b),
-                      .floats = floats});
+    extend(launcher, JAX_HE_TYPE(ConversionJob){.log_degree = log_degree,
+                                                .items = elements * polys,
+                                                .conversion = work.extend,
+                                                .sources = limbs,
+                                                .in = rows(over_q),
+                                                .out = rows(over_b),
+                                                .floats = floats});
   });
   if (work.auxiliary.arithmetic == work.basis.arithmetic) {
     tensor(launcher, {over_b, over_q}, {over_b, transformed});

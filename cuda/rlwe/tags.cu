@@ -55,7 +55,9 @@ void reduce_each(const Launcher& launcher, i64 batch, i64 items, const Body& bod
   while (threads < kMostThreads && threads * kItemsPerThread < items) threads *= 2;
   const int shared_bytes = kMostThreads / kWarpThreads * sizeof(i64);
   launch<reduction_kernel<Body>>(
-      launcher, {.grid = dim3(batch), .threads = threads, .shared_bytes = shared_bytes}, body);
+      launcher,
+      JAX_HE_TYPE(Geometry){.grid = dim3(batch), .threads = threads, .shared_bytes = shared_bytes},
+      body);
 }
 
 }  // namespace

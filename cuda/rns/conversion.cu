@@ -111,8 +111,9 @@ void launch_conversion(const Launcher& launcher, const ConversionJob& job,
   const dim3 grid(((job.items << job.log_degree) - 1) / threads + 1);
   launch<conversion_kernel<kCorrection, kRestores>>(
       launcher,
-      {.grid = grid, .threads = threads, .shared_bytes = int(terms * threads * sizeof(u64))}, job,
-      restore);
+      JAX_HE_TYPE(Geometry){
+          .grid = grid, .threads = threads, .shared_bytes = int(terms * threads * sizeof(u64))},
+      job, restore);
 }
 
 // With one source, a thread for each residue repeats little work and waits for few loads.

@@ -172,7 +172,8 @@ bool launch_primes(const Launcher& launcher, const ConversionJob& job, const Con
   constexpr int kBytes = sizeof(FloatMatrix<kQ, kQ + 1, 2>) + sizeof(FloatMatrix<kQ + 1, kQ, 2>);
   count_path(Path::kFloatConversion);
   launch<float_conversion_kernel<kQ, kRestores>>(
-      launcher, {.grid = grid, .threads = kThreads, .shared_bytes = kBytes}, job, restore);
+      launcher, JAX_HE_TYPE(Geometry){.grid = grid, .threads = kThreads, .shared_bytes = kBytes},
+      job, restore);
   return true;
 }
 
