@@ -30,7 +30,8 @@ plugins:
             # Docstrings describe related parameters together, as in "low, high: ...".
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
-            filters: ["!^_", "^__call__$", "!^tree_"]
+            # Every batch has the last five, which the overview describes once.
+            filters: ["!^_", "^__call__$", "!^tree_", "!^(T|flatten|ndim|reshape|transpose)$"]
             heading_level: 1
             inherited_members: true
             line_length: 80
