@@ -3,7 +3,7 @@
     python benchmarks/programs.py [mlp] [lenet] [--weights FOLDER]   # on a GPU
     python benchmarks/programs.py --tenseal                          # on one CPU core
 
-Times are the server's, from a query on the device to its reply. Every result is checked.
+Times are the server's, from a loaded query to its reply. Every result is checked.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def measure(name: str, model: Any, known: fashion.Data, test: fashion.Data, batc
     start = time.perf_counter()
     program = fashion.compiled(model, known, batch)
     compiling, client = time.perf_counter() - start, he.Client(program.spec)
-    query = jax.block_until_ready(client.encrypt(images if batch else images[0]))
+    query = jax.block_until_ready(he.load(he.dumps(client.encrypt(images if batch else images[0]))))
     first, _ = fashion.timed(program, query, client.keys)
     seconds, reply = median_seconds(program, query, client.keys)
     logits = client.decrypt(reply).reshape(len(images), -1)

@@ -45,6 +45,11 @@ class Reply(Message):
     count: Any
 
 
+def is_seeded(data: Any) -> bool:
+    """As a client makes a query. A server that loads it gets whole ciphertexts."""
+    return any(isinstance(x, SeededCiphertext) for x in jax.tree.leaves(data, is_leaf=is_value))
+
+
 def expanded(data: Any) -> Any:
     def expand(x: Any) -> Any:
         return x.expand() if isinstance(x, SeededCiphertext) else x

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from jax_he._compile.messages import Keys, Query, Reply, expanded
+from jax_he._compile.messages import Keys, Query, Reply, expanded, is_seeded
 from jax_he._compile.seam import Circuit
 from jax_he._compile.spec import Spec
 from jax_he._errors import MismatchError, require_type
@@ -40,7 +40,8 @@ class Program:
                 "The query and the keys come from different clients. Pass the keys of the client "
                 "that encrypted the query."
             )
-        data = self._circuit.compiled(self._operands, _expanded(query.data), keys.data)
+        ciphertexts = _expanded(query.data) if is_seeded(query.data) else query.data
+        data = self._circuit.compiled(self._operands, ciphertexts, keys.data)
         return Reply(data, query.client, query.identity, query.count)
 
     def simulate(self, *inputs: Any) -> Any:

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from jax_he._compile.reals import placements
 from jax_he._compile.reals.codec import in_slots
 from jax_he._compile.reals.plans import Planner, Source
-from jax_he._compile.reals.schedules import Placement, baby_stages
+from jax_he._compile.reals.schedules import Hoisting, Placement, baby_stages
 from jax_he._compile.reals.steps import Linear
 
-POSITIONS = 32
+POSITIONS, HOISTING = 32, Hoisting(7, True)
 
 
 def rotated(x, step):
@@ -69,7 +69,7 @@ def test_a_plan_computes_its_matrix(shape, kinds, flags):
     sources = [placements._by_shape(x, POSITIONS, bands) for x in [shape, (3,)][: len(blocks)]]
     result = placements._by_shape(tuple(map(len, factors)), POSITIONS, result_bands)
     step = Linear((0, 1), scipy.sparse.csr_array(np.hstack(blocks)), np.zeros(len(blocks[0])))
-    plan = Planner(step, [Source(x, is_clean) for x in sources], may_spill).plan(result)
+    plan = Planner(step, [Source(x, is_clean) for x in sources], may_spill, HOISTING).plan(result)
 
     values = [random.normal(size=x.shape[1]) for x in blocks]
     operands = []
@@ -92,7 +92,7 @@ def test_sums_and_broadcasts_of_a_large_matrix_take_few_rotations(axis):
     vector = Placement(np.arange(30), 32) if axis == 0 else Placement(np.arange(0, 32, 2), 32)
     for own, source, result in ((sums, matrix, vector), (sums.T.tocsr(), vector, matrix)):
         step = Linear((0,), own, np.zeros(own.shape[0]))
-        plan = Planner(step, [Source(source, True)], True).plan(result)
+        plan = Planner(step, [Source(source, True)], True, HOISTING).plan(result)
         assert plan.cost.rotations <= (15, 1)[axis]
 
 
@@ -100,7 +100,7 @@ def test_a_client_s_rotations_save_diagonals():
     random = np.random.default_rng(0)
     step = Linear((0,), scipy.sparse.csr_array(random.normal(size=(8, 8))), np.zeros(8))
     source, x = Placement(np.arange(8), 8, (0, 2, 4, 6)), random.normal(size=8)
-    plan = Planner(step, [Source(source, True)], False).plan(Placement(np.arange(8), 8))
+    plan = Planner(step, [Source(source, True)], False, HOISTING).plan(Placement(np.arange(8), 8))
     actual = carried_out(plan, [in_slots(source, x[None, None], POSITIONS)[0]])
     np.testing.assert_allclose(actual[0], np.tile(step.matrix @ x, 4))
     assert plan.diagonals == 2
@@ -108,7 +108,7 @@ def test_a_client_s_rotations_save_diagonals():
 
 @given(st.sets(st.integers(0, 4095), min_size=1, max_size=12))
 def test_stages_reach_every_baby_step(babies):
-    stages = baby_stages(sorted(babies))
+    stages = baby_stages(sorted(babies), 7)
     reached = {0}
     for stage in stages:
         reached = {start + step for start in reached for step in stage}

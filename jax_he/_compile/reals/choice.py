@@ -13,7 +13,7 @@ from jax_he._compile.reals.schedules import bits_of, power_of_two
 from jax_he._compile.seam import Options, Progress
 
 # A layout is refused above the first, and above the second is taken only if all others are too.
-MOST_BYTES, _ROOMY_BYTES = 128 * GIB, 32 * GIB
+MOST_BYTES, _ROOMY_BYTES = 128 * GIB, 40 * GIB
 # A bootstrap's error grows with its bound. Each attempt has the largest bound that it takes gladly,
 # and that above which a register gets a `Check`.
 _ATTEMPTS = (64, 4096), (4, 4)
@@ -64,9 +64,9 @@ def _cheapest(
         # More lanes only store more, until every slot has one.
         if found and found[-1][1].stored_bytes > _ROOMY_BYTES / 2 and lanes < params.slots:
             continue
-        placing = Placing(listing, params.slots // lanes, is_deep)
+        placing = Placing(listing, params, lanes, groups := -(-batch // lanes))
         placements = placing.run(progress)
-        layout = Layout(listing.steps, params, lanes, -(-batch // lanes), placements, placing.plans)
+        layout = Layout(listing.steps, params, lanes, groups, placements, placing.plans)
         found.append(_with_bootstraps(listing, layout, welcome) if is_deep else (listing, layout))
     listing, best = min(found, key=lambda x: (max(x[1].bytes, _ROOMY_BYTES), sum(x[1].times)))
     if best.bytes > MOST_BYTES:

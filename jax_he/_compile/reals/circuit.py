@@ -19,6 +19,7 @@ from jax_he._compile.seam import Circuit
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._ops import tags
 from jax_he._rlwe import tag
+from jax_he._rlwe.slots import rotation_element
 from jax_he._runtime.tracing import eval_context
 
 Ciphertext = ckks.Ciphertext
@@ -92,9 +93,10 @@ class RealCircuit(Circuit):
         params = self.layout.params
         kind = ckks.BootstrappingKeys if params.bootstrap_moduli else ckks.EvaluationKeys
         wanted = [(ckks.PublicKey, (), reply_parameters(params)), (kind, (), params)]
-        if not isinstance(keys, tuple) or wanted != [
-            (type(key), getattr(key, "shape", None), getattr(key, "params", None)) for key in keys
-        ]:
+        parts = keys if isinstance(keys, tuple) else ()
+        given = [(type(x), getattr(x, "shape", None), getattr(x, "params", None)) for x in parts]
+        elements = {rotation_element(step, params.degree) for step in self.layout.rotations}
+        if given != wanted or not elements.issubset(keys[1].elements):
             raise MismatchError("These keys are not for this program. Pass a client's `keys`.")
         return keys
 

@@ -9,7 +9,8 @@ import numpy as np
 from jax_he import ckks
 from jax_he._compile.reals import matrices, polynomials, steps
 from jax_he._compile.reals.layouts import MOST_PAIRS, Layout
-from jax_he._compile.reals.schedules import bits_of, sum_stages
+from jax_he._compile.reals.rotations import Rotations
+from jax_he._compile.reals.schedules import bits_of
 from jax_he._compile.reals.steps import Bootstrap, Check, Input, Linear, Polynomial, Product
 from jax_he._ring.batched import concatenate, stack
 
@@ -131,7 +132,5 @@ class Evaluation:
             return result
         first, *others = self._squares()
         total = sum(others, first) - polynomials.unused(layout) / layout.guard_period
-        stages = sum_stages(bits_of(layout.guard_period - 1))
-        return concatenate(
-            [result, matrices.folded(total, stages, layout.lanes, self.keys)[:, None]], 1
-        )
+        total = Rotations(self.keys, layout.lanes).folded(total, bits_of(layout.guard_period - 1))
+        return concatenate([result, total[:, None]], 1)

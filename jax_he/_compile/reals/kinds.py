@@ -15,7 +15,7 @@ from jax_he._compile.reals.circuit import RealCircuit, codec_of
 from jax_he._compile.reals.codec import RealCodec
 from jax_he._compile.reals.layouts import Layout
 from jax_he._compile.reals.placements import Planning, in_rows
-from jax_he._compile.reals.schedules import Placement, bits_of
+from jax_he._compile.reals.schedules import Hoisting, Placement, bits_of
 from jax_he._compile.reals.steps import (
     Bootstrap,
     Carry,
@@ -222,7 +222,7 @@ def _read_circuit(fields: Fields) -> RealCircuit:
     _require_structure(fields, program, placements)
     can_bootstrap = params.bootstrap_moduli or not any(type(x) is Bootstrap for x in program)
     fields.require(can_bootstrap, "bootstraps with parameters that cannot")
-    planning = Planning(program)
+    planning = Planning(program, Hoisting.of(params, codec.groups))
     for i, step in enumerate(program if codec.lanes < params.slots else ()):
         if isinstance(step, Linear):
             planner = planning.planner(i, [placements[k] for k in step.sources])

@@ -15,7 +15,7 @@ import numpy as np
 from jax_he import ckks
 from jax_he._compile.reals import costs, steps
 from jax_he._compile.reals.plans import Plan
-from jax_he._compile.reals.schedules import Placement, bits_of, power_of_two, sum_stages
+from jax_he._compile.reals.schedules import Placement, Schedule, bits_of, power_of_two, sum_stages
 from jax_he._compile.reals.steps import Bootstrap, Check, Input, Linear, Polynomial, Product, Step
 
 GIB = 1 << 30
@@ -124,6 +124,15 @@ class Layout:
     def times(self) -> list[float]:
         return list(map(self.time, range(len(self.steps)), self.levels))
 
+    def _held_by_part(self, own: Schedule, level: int) -> int:
+        working, sums = level + len(self.params.special_moduli), math.prod(own.shape[:2])
+        if own.is_fused:
+            babies = own.shape[-1] // len(own.stages[-1]) * (level + sums * working)
+        else:
+            picked = 0 if own.operands is None else own.operands.size
+            babies = (own.inputs * (working + level) + picked * level) * len(own.babies)
+        return babies + 2 * sums * level
+
     def _held_rows(self, i: int) -> float:
         """Pairs of rows that a step holds at once, for a group."""
         step, count, level = self.steps[i], self.counts[i], self.levels[i]
@@ -131,12 +140,9 @@ class Layout:
             primes = len(self.params._chain.basis.moduli) + len(self.params.bootstrap_moduli)
             return min(math.ceil(count / 2), MOST_PAIRS) * _HELD_BY_BOOTSTRAP * primes
         if i in self.plans:
-            held = 0
-            for _, own in self.plans[i].parts:
-                picked = 0 if own.operands is None else own.operands.size
-                babies = (3 * own.inputs + picked) * len(own.babies)
-                held = max(held, babies + 3 * count * len(own.giants))
-            return level * held
+            return max(
+                (self._held_by_part(own, level) for _, own in self.plans[i].parts), default=0
+            )
         if isinstance(step, Linear):
             weights = self._row_weights(step)
             return level * (
@@ -161,7 +167,8 @@ class Layout:
             if i in self.plans:
                 for _, own in self.plans[i].parts:
                     period = max(own.width * self.lanes, LEAST_PERIOD)
-                    words[i] += math.prod(own.shape) * 2 * period * self.levels[i]
+                    primes = self.levels[i] + own.is_fused * len(self.params.special_moduli)
+                    words[i] += math.prod(own.shape) * 2 * period * primes
                 words[i] += self.counts[i] * 2 * self.params.degree * self.levels[i]  # the bias
             elif isinstance(step, Linear):
                 words[i] = 4 * self.counts[i] * self._row_weights(step) * self.levels[i]

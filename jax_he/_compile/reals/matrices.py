@@ -10,20 +10,20 @@ import numpy as np
 from jax_he import ckks
 from jax_he._compile.reals.codec import in_slots
 from jax_he._compile.reals.layouts import FEW_WEIGHTS, LEAST_PERIOD, Layout
-from jax_he._compile.reals.plans import Plan
-from jax_he._compile.reals.schedules import Schedule, baby_stages, bits_of, sums_in
+from jax_he._compile.reals.rotations import Rotations
+from jax_he._compile.reals.schedules import Schedule
 from jax_he._compile.reals.steps import Linear
-from jax_he._ops import ring, tags
-from jax_he._ring.batched import concatenate, stack
+from jax_he._ops import key_switching, ring, tags
+from jax_he._ring.batched import concatenate
 from jax_he.ckks._ops import embedding, floats
-from jax_he.ckks._plaintext import Constants, NttPlaintext
+from jax_he.ckks._plaintext import Constants
 
 Ciphertext = ckks.Ciphertext
 
 # A product refuses a weight of too few units of the scale. One that small is below the noise.
 _FAINT_UNITS = 2.0**9
-# Diagonals are encoded about this many bytes at a time. On the way they take several times more.
-_CHUNK_BYTES = 1 << 26
+# So many diagonals are encoded at a time.
+_CHUNK = 8
 
 
 class Weights(NamedTuple):
@@ -42,36 +42,50 @@ def zeros(params: ckks.Parameters, shape: tuple[int, ...], level: int) -> Cipher
     )
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _encoded(params: ckks.Parameters, level: int, lanes: int, words: jax.Array) -> NttPlaintext:
-    """From the floats [..., width, 2] of one period.
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _encoded(
+    params: ckks.Parameters, level: int, is_extended: bool, lanes: int, values: jax.Array
+) -> jax.Array:
+    """From one period [diagonals, width, 2] to words in NTT form, modulo Q or else QP.
 
-    Slots of period p are a polynomial in X^(N / 2p), whose transform has runs of N / 2p equal words.
-    Only one word of each run is kept.
+    Slots of period p are a polynomial in X^(N / 2p), whose transform has runs of N / 2p equal
+    words. Only one word of each run is kept.
     """
-    *batch, width, _ = words.shape
-    count, period = words.size // (2 * width), max(width * lanes, LEAST_PERIOD)
-    most = max(_CHUNK_BYTES // (8 * level * params.degree), 1)
-    chunk = next(n for n in range(min(most, count), 0, -1) if count % n == 0)
-    run, scale = params.slots // period, params._scales[level]
+    chain, width = params._chain, values.shape[1]
+    primes = chain.moduli[:level] + chain.special * is_extended
+    run = params.slots // (period := max(width * lanes, LEAST_PERIOD))
+    real = jnp.tile(jnp.repeat(values, lanes, 1), (1, period // (width * lanes), 1))
+    slots = jnp.concatenate([real, jnp.zeros_like(real)], 1)
+    short, _ = embedding.embed(primes, slots, params._scales[level])
+    whole = jax.lax.pad(short, np.uint32(0), [(0, 0, 0)] * 2 + [(0, run - 1, run - 1), (0, 0, 0)])
+    whole = key_switching.forward(chain, whole) if is_extended else ring.forward(chain.basis, whole)
+    return whole[:, :, ::run]
 
-    def encode(part: jax.Array) -> NttPlaintext:
-        real = jnp.tile(jnp.repeat(part, lanes, 1), (1, period // (width * lanes), 1))
-        slots = jnp.concatenate([real, jnp.zeros_like(real)], 1)
-        short, norm = embedding.embed(params._chain.moduli[:level], slots, scale)
-        gaps = [(0, 0, 0), (0, 0, 0), (0, run - 1, run - 1), (0, 0, 0)]
-        whole = ring.forward(params._chain.basis, jax.lax.pad(short, np.uint32(0), gaps))
-        # A faint diagonal loses no more than the others do, and no other level will be asked for.
-        return NttPlaintext._make(
-            params=params,
-            scale=scale,
-            _words=whole[:, :, ::run],
-            valid=np.ones(chunk, bool),
-            _norm=norm,
-            _slots=None,
-        )
 
-    return jax.lax.map(encode, words.reshape(-1, chunk, width, 2)).reshape(batch)
+@functools.partial(jax.jit, donate_argnums=0)
+def _with_rows(whole: jax.Array, rows: jax.Array, start: int) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(whole, rows, start, 0)
+
+
+@functools.partial(jax.jit, donate_argnums=0, static_argnums=1)
+def _shaped(whole: jax.Array, batch: tuple[int, ...]) -> jax.Array:
+    return whole.reshape(*batch, *whole.shape[1:])
+
+
+def _diagonals(layout: Layout, level: int, own: Schedule) -> jax.Array:
+    """They are encoded a few at a time, so that matrices of one level and width share a program."""
+    values = own.diagonals()
+    if own.is_fused:  # [operands of the last stage, sums, its steps]
+        sums = own.shape[0] * own.shape[1]
+        values = values.reshape(sums, -1, len(own.stages[-1]), own.width).swapaxes(0, 1)
+    words, whole = floats.on_host(values.reshape(-1, own.width)), None
+    count = min(len(words), _CHUNK)
+    for start in [*range(0, len(words) - count, count), len(words) - count]:
+        chunk = np.resize(words[start : start + count], (_CHUNK, *words.shape[1:]))
+        rows = _encoded(layout.params, level, own.is_fused, layout.lanes, chunk)[:count]
+        whole = jnp.zeros((len(words), *rows.shape[1:]), np.uint32) if whole is None else whole
+        whole = _with_rows(whole, rows, start)
+    return _shaped(whole, values.shape[:-1])
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -94,8 +108,8 @@ def prepared(layout: Layout, i: int) -> Weights:
     step, params = layout.steps[i], layout.params
     assert isinstance(step, Linear)
     if layout.is_packed:
-        level, diagonals = layout.levels[i], (own.diagonals() for _, own in layout.plans[i].parts)
-        factors = [_encoded(params, level, layout.lanes, floats.on_host(x)) for x in diagonals]
+        level = layout.levels[i]
+        factors = [_diagonals(layout, level, own) for _, own in layout.plans[i].parts]
         if step.sources and not step.bias.any():
             return Weights(factors, None)
         bias = np.broadcast_to(step.bias, (1, layout.lanes, len(step.bias)))
@@ -109,79 +123,6 @@ def prepared(layout: Layout, i: int) -> Weights:
     return jax.tree.map(jnp.asarray, numbers if step.bias.any() else numbers._replace(bias=None))
 
 
-def _at(x: Ciphertext, held: list[int], wanted: list[int]) -> Ciphertext:
-    """Picks along the last axis, whose elements are named by `held`."""
-    places = [held.index(name) for name in wanted]
-    if places == list(range(places[0], places[-1] + 1)):
-        return x[..., places[0] : places[-1] + 1]
-    return x[..., np.array(places)]
-
-
-def _baby_steps(x: Ciphertext, babies: list[int], lanes: int, keys: Any) -> Ciphertext:
-    """Along a new last axis."""
-    x, held = x[..., None], [0]
-    for stage in baby_stages(babies):
-        x = ckks.rotate(x, [step * lanes for step in stage], keys).reshape(*x.shape[:-1], -1)
-        held = [start + step for start in held for step in stage]
-    return _at(x, held, babies)
-
-
-def _giant_steps(x: Ciphertext, held: list[int], lanes: int, keys: Any) -> Ciphertext:
-    """Sums the last axis, with each element rotated by its step."""
-    for bit in bits_of(functools.reduce(int.__or__, held))[::-1]:
-        staying = [step for step in held if not step & bit]
-        arriving = [step - bit for step in held if step & bit]
-        moved = ckks.rotate(_at(x, held, [step + bit for step in arriving]), bit * lanes, keys)
-        both = [step for step in arriving if step in staying]
-        parts = [_at(x, held, both) + _at(moved, arriving, both)] if both else []
-        order = list(both)
-        for source, names, own in ((x, held, staying), (moved, arriving, arriving)):
-            if alone := [step for step in own if step not in both]:
-                parts.append(_at(source, names, alone))
-                order += alone
-        x, held = concatenate(parts, -1), order
-    return x[..., 0]
-
-
-def folded(x: Ciphertext, stages: list[list[int]], lanes: int, keys: Any) -> Ciphertext:
-    """In each stage, it gains itself rotated by each step."""
-    for first, *others in stages:
-        if others:
-            x = x + ckks.rotate(x, [step * lanes for step in (first, *others)], keys).sum(-1)
-        else:
-            x = x + ckks.rotate(x, first * lanes, keys)
-    return x
-
-
-def _by_diagonals(
-    own: Schedule, diagonals: NttPlaintext, x: Ciphertext, lanes: int, keys: Any
-) -> Ciphertext:
-    if own.inputs < len(own.classes):
-        held = list(range(len(own.classes)))
-        members = (np.flatnonzero(own.classes == k).tolist() for k in range(own.inputs))
-        x = stack([_at(x, held, places).sum(1) for places in members], 1)
-    x = folded(x, sums_in(own.inputs, own.pools), lanes, keys)
-    babies = _baby_steps(x, own.babies, lanes, keys)
-    babies = babies if own.operands is None else babies[:, own.operands]
-    # `ckks.inner_product` without its rescale. Before that, rotations add next to no noise.
-    sums = babies.reshape(len(x), -1, 1, own.shape[-1])._sum_of_plain_products(diagonals)
-    return _giant_steps(sums._at_scale(x.scale * diagonals.scale), own.giants, lanes, keys)
-
-
-def _by_plan(
-    plan: Plan, factors: Any, given: list[Ciphertext], lanes: int, keys: Any
-) -> Ciphertext:
-    count, total = plan.computed, None
-    for part, ((places, own), diagonals) in enumerate(zip(plan.parts, factors, strict=True)):
-        x = _by_diagonals(own, diagonals, concatenate([given[k] for k in places], 1), lanes, keys)
-        total = folded(
-            x if total is None else total + x, sums_in(count, plan.folds(part)), lanes, keys
-        )
-    assert total is not None
-    total = ckks.rescale(folded(total, sums_in(count, plan.spreads), lanes, keys))
-    return total if count == len(plan.copies) else total[:, plan.copies]
-
-
 def product(
     layout: Layout, i: int, weights: Weights, given: list[Ciphertext], groups: int, keys: Any
 ) -> Ciphertext:
@@ -191,7 +132,7 @@ def product(
         result = zeros(layout.params, (groups, layout.counts[i]), layout.levels[i] - 1)
         return result + bias if layout.is_packed else result._plus_constants(bias)
     if layout.is_packed:
-        result = _by_plan(layout.plans[i], factors, given, layout.lanes, keys)
+        result = Rotations(keys, layout.lanes).product(layout.plans[i], factors, given)
         return result if bias is None else result + bias
     x = concatenate(given, 1)
     # These are `*`, `@` and `+`, for numbers that are already held as words.

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jax_he import ckks
 from jax_he._compile.reals import costs, steps
 from jax_he._compile.reals.listing import Listing
 from jax_he._compile.reals.plans import Plan, Planner, Source
-from jax_he._compile.reals.schedules import Entries, Placement, bits_of, power_of_two
+from jax_he._compile.reals.schedules import Entries, Hoisting, Placement, bits_of, power_of_two
 from jax_he._compile.reals.steps import Bootstrap, Check, Linear, Polynomial, Product, Step
 from jax_he._compile.seam import Progress
 
@@ -21,8 +22,8 @@ _READING_COST, _BOOTSTRAP_SHARE = 4, 40
 class Planning:
     """The plans of a program's linear steps, which are made in order."""
 
-    def __init__(self, program: Sequence[Step]) -> None:
-        self._program, self.readers = program, steps.readers(program)
+    def __init__(self, program: Sequence[Step], hoisting: Hoisting) -> None:
+        self._program, self._hoisting, self.readers = program, hoisting, steps.readers(program)
         self.plans: dict[int, Plan] = {}
 
     def _is_clean(self, i: int) -> bool:
@@ -51,7 +52,7 @@ class Planning:
         sources = [
             Source(x, self._is_clean(k)) for k, x in zip(step.sources, placements, strict=True)
         ]
-        return Planner(step, sources, self._may_spill(i))
+        return Planner(step, sources, self._may_spill(i), self._hoisting)
 
 
 def _placed(index: np.ndarray, positions: int) -> Placement:
@@ -168,16 +169,18 @@ def _shifts(source: Placement, plan: Plan, positions: int) -> Iterator[tuple[int
 class Placing(Planning):
     """A family is placed when its first register is needed."""
 
-    def __init__(self, listing: Listing, positions: int, is_deep: bool) -> None:
-        super().__init__(listing.steps)
-        self._hints, self._positions = listing.hints, positions
+    def __init__(self, listing: Listing, params: ckks.Parameters, lanes: int, groups: int) -> None:
+        super().__init__(listing.steps, Hoisting.of(params, groups))
+        self._hints, self._positions = listing.hints, params.slots // lanes
         self._sizes = steps.sizes(listing.steps)
         self._members = collections.defaultdict(list)
         for i, hint in enumerate(listing.hints):
             self._members[hint.family].append(i)
         self._placed: dict[int, Placement] = {}
         # What each further ciphertext of a register would cost the steps that read it.
-        self._burdens = [float(is_deep * _BOOTSTRAP_SHARE)] * len(listing.steps)
+        self._burdens = [float(bool(params.bootstrap_moduli) * _BOOTSTRAP_SHARE)] * len(
+            listing.steps
+        )
         for i, step in reversed(list(enumerate(listing.steps))):
             for source in step.sources:
                 own = costs.products(step) + self._burdens[i]

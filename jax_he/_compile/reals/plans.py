@@ -13,10 +13,11 @@ from jax_he._compile.reals.pools import OTHER, VACANT, Pooling
 from jax_he._compile.reals.schedules import (
     Cost,
     Entries,
+    Hoisting,
     Placement,
     Schedule,
     bits_of,
-    sums_in,
+    sum_stages,
 )
 from jax_he._compile.reals.steps import Linear
 
@@ -73,7 +74,7 @@ class Plan:
     @property
     def rotations(self) -> set[int]:
         sums = [*self._sums, *((own.inputs, own.pools) for _, own in self.parts)]
-        stages = (stage for x in sums for stage in sums_in(*x))
+        stages = (stage for _, steps in sums for stage in sum_stages(steps))
         return set().union(*stages, *(own.rotations for _, own in self.parts))
 
     @property
@@ -109,13 +110,13 @@ class _Part:
             self._known[below] = [(self.entries.pooled(x), x.classes, x.steps) for x in found]
         return self._known[below]
 
-    def schedule(self, result: Placement, rows: np.ndarray | None) -> Schedule:
+    def schedule(self, result: Placement, rows: np.ndarray | None, hoisting: Hoisting) -> Schedule:
         """The cheapest, for all rows or for those that a mask keeps."""
         shifts, apart = self._sources[0].placement.shifts, np.arange(sum(self._counts))
         choices = [(self.entries.shifted(shifts, result) if shifts else self.entries, apart, ())]
         # Folds do the steps from the result's period on, and on fewer ciphertexts.
         found = (
-            Schedule(x if rows is None else x.only(rows[x.rows]), result, classes, steps)
+            Schedule(x if rows is None else x.only(rows[x.rows]), result, classes, steps, hoisting)
             for x, classes, steps in [*choices, *([] if shifts else self._choices(result.period))]
         )
         return min(found, key=lambda x: float(x.cost))
@@ -124,9 +125,11 @@ class _Part:
 class Planner:
     """Plans one step, for any placement of its result."""
 
-    def __init__(self, step: Linear, sources: list[Source], may_spill: bool) -> None:
+    def __init__(
+        self, step: Linear, sources: list[Source], may_spill: bool, hoisting: Hoisting
+    ) -> None:
         """With `may_spill`, the result's unused positions may hold copies of its elements."""
-        self._matrix, self._may_spill = step.matrix, may_spill
+        self._matrix, self._may_spill, self._hoisting = step.matrix, may_spill, hoisting
         starts = np.cumsum([0, *(len(x.placement.index) for x in sources)])
         weights = np.histogram(step.matrix.indices, starts)[0] if sources else []
         groups: list[list[int]] = []
@@ -160,7 +163,9 @@ class Planner:
             ciphertext, position = np.divmod(result.index, result.period)
             rows = pooling.kept[:, ::-1][ciphertext, position]
             computed = result._replace(index=pooling.classes[ciphertext] * result.period + position)
-        parts = [(group, part.schedule(computed, rows)) for group, part in self._parts]
+        parts = [
+            (group, part.schedule(computed, rows, self._hoisting)) for group, part in self._parts
+        ]
         parts.sort(key=lambda pair: -pair[1].width)
         if not pooling:
             return Plan(parts, result, np.arange(result.ciphertexts))

@@ -11,6 +11,7 @@ time, hoisted, and giant steps bit by bit. So keys are few, and most matrices sh
 
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -18,13 +19,28 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jax_he import ckks
 from jax_he._compile.reals.pools import Pooling
 
 # In key switches: the product with one diagonal, the sum of one giant step, and a batch's start.
-_DIAGONAL_COST, _GIANT_COST, _ROUND_COST = 0.05, 0.2, 0.5
-# Hoisted rotations: their shared part, and each one's own. Each has a key, so they are few.
-_HOISTING_COST, _HOISTED_COST, _MOST_HOISTED = 0.45, 0.55, 7
+_DIAGONAL_COST, _GIANT_COST, _ROUND_COST = 0.025, 0.2, 0.5
+# The three parts of a hoisted rotation, of which the first is shared. A fused kernel multiplies by
+# a key again for every few sums.
+_MOD_UP_COST, _KEY_COST, _MOD_DOWN_COST = 0.35, 0.2, 0.35
+_FUSED_COST, _FUSED_SUMS, _ADDITION_COST = 0.06, 4, 0.1
 _MOST_BABIES = 128
+
+
+class Hoisting(NamedTuple):
+    """How far a program goes in trading memory for time."""
+
+    most: int  # steps that share a ModUp. Each has a key.
+    may_fuse: bool  # the last of them with diagonals, which then have the special primes too
+
+    @classmethod
+    def of(cls, params: ckks.Parameters, groups: int) -> Self:
+        """A large batch repays more keys. Around bootstraps, most primes are special ones."""
+        return cls(7 if groups == 1 else 15, not params.bootstrap_moduli)
 
 
 class Placement(NamedTuple):
@@ -59,13 +75,13 @@ def _union(values: Any) -> int:
     return int(np.bitwise_or.reduce(values))
 
 
-def baby_stages(babies: Sequence[int]) -> list[list[int]]:
+def baby_stages(babies: Sequence[int], most: int) -> list[list[int]]:
     """Each stage rotates all that the earlier ones made, by each of its steps, of which 0 is one."""
     stages: list[list[int]] = []
     mask = 0
     for bit in bits_of(_union(babies)):
         wider = sorted({0} | {baby & (mask | bit) for baby in babies})
-        if mask and len(wider) <= _MOST_HOISTED + 1:
+        if mask and len(wider) <= most + 1:
             mask, stages[0] = mask | bit, wider
         else:
             mask = bit
@@ -79,11 +95,6 @@ def sum_stages(steps: Sequence[int]) -> list[list[int]]:
     return [[*pair, sum(pair)] if len(pair) == 2 else pair for pair in pairs]
 
 
-def sums_in(count: int, steps: Sequence[int]) -> list[list[int]]:
-    """One step at a time takes the fewest rotations, but one ciphertext mostly waits for rounds."""
-    return sum_stages(steps) if count == 1 else [[step] for step in steps]
-
-
 class Cost(NamedTuple):
     switches: float  # all of its work, as a number of key switches
     rounds: int
@@ -91,12 +102,18 @@ class Cost(NamedTuple):
 
     @classmethod
     def of_hoisting(cls, count: int, steps: int) -> Self:
-        return cls(count * (_HOISTING_COST + steps * _HOISTED_COST), 1, count * steps)
+        return cls(count * (_MOD_UP_COST + steps * (_KEY_COST + _MOD_DOWN_COST)), 1, count * steps)
+
+    @classmethod
+    def of_fusing(cls, count: int, steps: int, sums: int) -> Self:
+        each = _MOD_UP_COST + steps * math.ceil(sums / _FUSED_SUMS) * _FUSED_COST
+        each += (count > 1) * sums * _ADDITION_COST
+        return cls(count * each + sums * _MOD_DOWN_COST, 1, count * steps)
 
     @classmethod
     def of_sums(cls, count: int, steps: Sequence[int]) -> Self:
-        stages = sums_in(count, steps)
-        return cls(count * len(steps), len(stages), count * sum(map(len, stages)))
+        stages = sum_stages(steps)
+        return cls(count * len(stages), len(stages), count * sum(map(len, stages)))
 
     def __add__(self, other: Any) -> Self:
         return self._make(map(operator.add, self, other))
@@ -152,6 +169,11 @@ class Entries(NamedTuple):
         )
 
 
+class _Split(NamedTuple):
+    mask: int  # the bits of the baby steps
+    is_fused: bool
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Schedule:
     """The diagonals are shaped [result's ciphertexts, giants, operands of each, babies]."""
@@ -161,7 +183,8 @@ class Schedule:
     # The operands' ciphertexts are first summed by class. The sums then gain themselves, rotated by
     # each pool.
     classes: np.ndarray
-    pools: tuple[int, ...] = ()
+    pools: tuple[int, ...]
+    hoisting: Hoisting
 
     @property
     def inputs(self) -> int:
@@ -198,36 +221,55 @@ class Schedule:
     def terms(self) -> int:
         return self.inputs if self.operands is None else self.operands.shape[1]
 
-    def _cost_of(self, mask: int) -> Cost:
-        """With these bits for the baby steps."""
-        babies, giants = np.unique(self.offsets & mask), np.unique(self.offsets & ~mask)
-        if len(babies) > _MOST_BABIES:
+    def _cost_of(self, split: _Split) -> Cost:
+        babies, giants = np.unique(self.offsets & split.mask), np.unique(self.offsets & ~split.mask)
+        if len(babies) > _MOST_BABIES or (split.is_fused and not babies.any()):
             return Cost(math.inf, 0, 0)
-        each = len(babies) * self.terms * _DIAGONAL_COST + _GIANT_COST
-        bits = bits_of(_union(giants))
+        bits, count, outputs = bits_of(_union(giants)), self.inputs, self.result.ciphertexts
         moves = sum(len(np.unique(giants[giants & bit > 0] % bit)) for bit in bits)
-        count, outputs = self.inputs, self.result.ciphertexts
-        cost = Cost(outputs * (moves + len(giants) * each), len(bits), outputs * moves)
-        for stage in baby_stages(babies.tolist()):
+        cost = Cost(outputs * (moves + len(giants) * _GIANT_COST), len(bits), outputs * moves)
+        stages, sums = baby_stages(babies.tolist(), self.hoisting.most), outputs * len(giants)
+        for stage in stages[: len(stages) - split.is_fused]:
             cost, count = cost + Cost.of_hoisting(count, len(stage) - 1), count * len(stage)
-        return cost
+        if split.is_fused:
+            return cost + Cost.of_fusing(count, len(stages[-1]) - 1, sums)
+        return cost + Cost(sums * len(babies) * self.terms * _DIAGONAL_COST, 0, 0)
 
-    @functools.cached_property
-    def _mask(self) -> int:
+    def _best_split(self, is_fused: bool) -> tuple[float, _Split]:
         """Adds bits to the baby steps for as long as that helps."""
+
+        def costed(mask: int) -> tuple[float, _Split]:
+            return float(self._cost_of(split := _Split(mask, is_fused))), split
+
         bits = bits_of(_union(self.offsets))
         # Neighbouring bits often only help together, so runs of them are added at once.
-        runs = [sum(bits[i:j]) for j in range(len(bits) + 1) for i in range(j)]
-        best = float(self._cost_of(0)), 0
-        while runs:
-            better = min((float(self._cost_of(best[1] | run)), best[1] | run) for run in runs)
-            if better[0] >= best[0]:
-                break
-            best, runs = better, [run for run in runs if not run & better[1]]
-        return best[1]
+        runs, best = [sum(bits[i:j]) for j in range(len(bits) + 1) for i in range(j)], costed(0)
+        while runs and (better := min(costed(best[1].mask | run) for run in runs))[0] < best[0]:
+            best, runs = better, [run for run in runs if not run & better[1].mask]
+        return best
+
+    @functools.cached_property
+    def _split(self) -> _Split:
+        may_fuse = self.hoisting.may_fuse and self.operands is None
+        return min(map(self._best_split, {False, may_fuse}))[1]
 
     @property
+    def _mask(self) -> int:
+        return self._split.mask
+
+    @property
+    def is_fused(self) -> bool:
+        return self._split.is_fused
+
+    @functools.cached_property
+    def stages(self) -> list[list[int]]:
+        return baby_stages(np.unique(self.offsets & self._mask).tolist(), self.hoisting.most)
+
+    @functools.cached_property
     def babies(self) -> list[int]:
+        """A fused kernel has a diagonal for all that the stages make, needed or not."""
+        if self.is_fused:
+            return list(map(sum, itertools.product(*self.stages)))
         return np.unique(self.offsets & self._mask).tolist()
 
     @property
@@ -240,12 +282,12 @@ class Schedule:
 
     @functools.cached_property
     def cost(self) -> Cost:
-        return self._cost_of(self._mask) + Cost.of_sums(self.inputs, self.pools)
+        return self._cost_of(self._split) + Cost.of_sums(self.inputs, self.pools)
 
     @property
     def rotations(self) -> set[int]:
         """Those of its baby and giant steps."""
-        return {*bits_of(_union(self.giants))}.union(*baby_stages(self.babies)) - {0}
+        return {*bits_of(_union(self.giants))}.union(*self.stages) - {0}
 
     def diagonals(self) -> np.ndarray:
         """[*shape, width], each moved back by its giant step."""
