@@ -3,7 +3,7 @@
     python examples/resnet.py                 # Debian's dataset-fashion-mnist
     python examples/resnet.py --data FOLDER   # or your own IDX files, gzipped or not
 
-It is meant for a GPU with 40 GB. On a CPU, --simulate runs the same polynomials in the clear.
+It is meant for a GPU with 24 GB or more. On a CPU, --simulate runs the same polynomials in the clear.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 import jax_he as he
 
-STEP_IMAGES, SAMPLES = 128, 10_000
+EPOCHS, STEP_IMAGES, SAMPLES = 5, 128, 10_000
 
 
 class Block(nnx.Module):
@@ -104,11 +104,16 @@ def compiled(model: ResNet, data: fashion.Data, batch: int | None = None) -> he.
     return he.compile(predict, model, images, batch=batch)
 
 
+def float_logits(model: ResNet, images: np.ndarray) -> np.ndarray:
+    with jax.default_matmul_precision("highest"):
+        return np.asarray(jax.jit(ResNet.__call__)(model, images))
+
+
 def main() -> None:
     formatter = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     parser.add_argument("--data", type=Path, default=fashion.DEBIAN, help="a folder of IDX files")
-    parser.add_argument("--epochs", type=float, default=5)
+    parser.add_argument("--epochs", type=float, default=EPOCHS)
     parser.add_argument("--weights", type=Path, help="a file to keep the trained weights in")
     parser.add_argument("--images", type=int, default=100, help="how many to test")
     parser.add_argument("--simulate", action="store_true", help="skip the encryption")
@@ -122,9 +127,7 @@ def main() -> None:
     start = time.perf_counter()
     program = compiled(model, known)
     print(f"{program}\n\nCompiled    in {time.perf_counter() - start:.1f} s")
-    with jax.default_matmul_precision("highest"):
-        expected = np.asarray(jax.jit(ResNet.__call__)(model, images))
-    fashion.compare(program, images, labels, expected, options.simulate)
+    fashion.compare(program, images, labels, float_logits(model, images), options.simulate)
 
 
 if __name__ == "__main__":

@@ -33,15 +33,24 @@ class Block(nnx.Module):
         return x + self.narrower(nnx.gelu(self.wider(self.second_norm(x))))
 
 
+def made() -> tuple[Block, np.ndarray, np.ndarray]:
+    """A block, tokens to run it on, and other tokens to calibrate on."""
+    tokens = np.random.default_rng(0).normal(size=(1 + SAMPLES, TOKENS, WIDTH))
+    return Block(WIDTH, HEADS, nnx.Rngs(0)), tokens[0], tokens[1:]
+
+
+def compiled(block: Block, samples: np.ndarray) -> he.Program:
+    return he.compile(Block.__call__, block, he.Private(samples))
+
+
 def main() -> None:
     formatter = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     parser.add_argument("--simulate", action="store_true", help="skip the encryption")
     options = parser.parse_args()
-    block = Block(WIDTH, HEADS, nnx.Rngs(0))
-    tokens, *samples = np.random.default_rng(0).normal(size=(1 + SAMPLES, TOKENS, WIDTH))
+    block, tokens, samples = made()
     start = time.perf_counter()
-    program = he.compile(Block.__call__, block, he.Private(samples))
+    program = compiled(block, samples)
     print(f"{program}\n\nCompiled    in {time.perf_counter() - start:.1f} s")
     if options.simulate:
         result = program.simulate(tokens)

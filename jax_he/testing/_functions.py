@@ -60,11 +60,14 @@ _NONLINEAR: dict[str, _Layer] = {
     "softplus": lambda x, w: jax.nn.softplus(x),
     "gate": lambda x, w: x * jax.nn.sigmoid(x[:, ::-1]),
     "quotient": lambda x, w: x / (2 + jnp.sin(x[:1])),
+    "softmax": lambda x, w: jax.nn.softmax(x) + 0.5,
+    "outer": lambda x, w: x * x[0] + x * x[:, :1],
     "gradient": lambda x, w: jax.grad(lambda y: jnp.cos(y @ w(x.shape[1], 2)).sum())(x) + x,
 }
 _KINKED: dict[str, _Layer] = {
     "relu": lambda x, w: jax.nn.relu(x) + 0.5,
     "abs": lambda x, w: abs(x),
+    "max_pool": lambda x, w: lax.reduce_window(x, -np.inf, lax.max, (2, 1), (2, 1), "SAME"),
     "maximum": lambda x, w: jnp.maximum(x, x[::-1] / 2),
 }
 _LAYERS = _LINEAR | _NONLINEAR | _KINKED

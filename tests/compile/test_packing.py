@@ -1,12 +1,16 @@
 """Plans of linear steps, carried out on NumPy vectors and compared with the matrix itself."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jax_he._compile.reals import placements
+import jax_he as he
+from jax_he import testing
+from jax_he._compile.reals import choice, placements, simulation
 from jax_he._compile.reals.codec import in_slots
 from jax_he._compile.reals.plans import Planner, Source
 from jax_he._compile.reals.schedules import Hoisting, Placement, baby_stages
@@ -33,8 +37,8 @@ def carried_out(plan, operands):
         x = gained(np.array([x[own.classes == k].sum(0) for k in range(own.inputs)]), own.pools)
         babies = np.stack([rotated(x, step) for step in own.babies], 1)
         babies = babies if own.operands is None else babies[own.operands]
-        diagonals = np.tile(own.diagonals(), POSITIONS // own.width)
-        sums = (babies.reshape(-1, 1, own.shape[-1], POSITIONS) * diagonals).sum(2)
+        diagonals = np.tile(own.diagonals(), x.shape[-1] // own.width)
+        sums = (babies.reshape(-1, 1, own.shape[-1], x.shape[-1]) * diagonals).sum(2)
         total += sum(rotated(sums[:, i], step) for i, step in enumerate(own.giants))
         total = gained(total, plan.folds(part))
     return gained(total, plan.spreads)[plan.copies]
@@ -104,6 +108,40 @@ def test_a_client_s_rotations_save_diagonals():
     actual = carried_out(plan, [in_slots(source, x[None, None], POSITIONS)[0]])
     np.testing.assert_allclose(actual[0], np.tile(step.matrix @ x, 4))
     assert plan.diagonals == 2
+
+
+def run_in_slots(program, x):
+    """One lane of each ciphertext, with whatever its unused positions come to hold."""
+    layout, codec = program._circuit.layout, program.spec._codec
+    positions, registers = layout.params.slots // layout.lanes, []
+
+    def placed(i, values):
+        return in_slots(layout.placements[i], values[None, None], positions)[0]
+
+    for i, step in enumerate(layout.steps):
+        operands = [registers[k] for k in step.sources]
+        if isinstance(step, Linear):
+            own = placed(i, step.bias) + (carried_out(layout.plans[i], operands) if operands else 0)
+        elif operands:
+            own = simulation.applied(step, operands, 0)
+        else:
+            own = placed(i, codec.normalised([x[None]])[0][0])
+        if getattr(step, "guard", 0):
+            assert not (operands[0] * (placed(i, np.ones(len(layout.placements[i].index))) == 0)).any()
+        registers.append(own)
+    return registers[-1], placed(-1, program.simulate(x[None]).ravel() / codec.result_units[0])
+
+
+@pytest.mark.slow
+@settings(max_examples=25)
+@given(testing.functions(max_nonlinear=3), st.sampled_from([1, 2, 8]))
+def test_random_functions_in_slots(function, lanes):
+    samples = np.random.default_rng(0).uniform(-1, 1, (64, *function.shape))
+    with mock.patch.object(choice, "lane_counts", lambda *_: [lanes]):
+        program = he.compile(function, he.Private(samples), batch=2 * lanes, security=None)
+    np.testing.assert_allclose(*run_in_slots(program, samples[0]), atol=1e-7)
+    # Loading plans each step again, and must come to the same keys.
+    assert he.load(he.dumps(program), security=None).spec._codec.rotations == program.spec._codec.rotations
 
 
 @given(st.sets(st.integers(0, 4095), min_size=1, max_size=12))

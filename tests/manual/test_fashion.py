@@ -49,7 +49,7 @@ def test_lenet_shares_ciphertexts_and_has_few_diagonals(fashion, folder):
     data, model = fashion.read(folder, "t10k"), fashion.MODELS["lenet"]()
     single, batch = (fashion.compiled(model, data, batch) for batch in (None, 256))
     assert sum(map(int, re.findall(r"(\d+) diagonals", str(single)))) < 600
-    assert max(map(int, re.findall(r"\] +\d+ +(\d+) +\S+$", str(batch), re.MULTILINE))) < 50
+    assert max(map(int, re.findall(r"\] +\d+ +(\d+) +\S+ +\S+%$", str(batch), re.MULTILINE))) < 50
     expected = fashion.float_logits(model, data.images)
     assert abs(batch.simulate(data.images) - expected).max() < 0.01 * abs(expected).max()
 
