@@ -8,6 +8,7 @@ import numpy as np
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._primes import as_int
 from jax_he._ring.batched import broadcast, concatenate
+from jax_he._ring.eager import fused
 from jax_he._rlwe.ciphertext import AnyCiphertext, Ciphertext, joined
 from jax_he._rlwe.evaluation import check_operands, multiply, relinearize
 from jax_he._rlwe.keys import EvaluationKeys
@@ -15,6 +16,7 @@ from jax_he._rlwe.plaintext import Plaintext
 from jax_he._runtime.words import is_traced
 
 
+@fused
 def square(x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """The same as `multiply(x, x, keys)`, which transforms its one operand only once."""
     check_operands(x, keys, "square")
@@ -22,6 +24,7 @@ def square(x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     return multiply(x, x, keys)
 
 
+@fused
 def power(x: AnyCiphertext, exponent: int, keys: EvaluationKeys) -> AnyCiphertext:
     """Raises each slot to a power, at depth ceil(log2(exponent))."""
     check_operands(x, keys, "power")
@@ -78,7 +81,14 @@ def evaluate_polynomial(x: AnyCiphertext, coefficients: Any, keys: EvaluationKey
     end of the coefficients do not count towards it, unless they are traced.
     """
     check_operands(x, keys, "evaluate_polynomial")
-    entries, degree = checked_coefficients(x, coefficients)
+    return polynomial_of(x, *checked_coefficients(x, coefficients), keys)
+
+
+@fused
+def polynomial_of(
+    x: AnyCiphertext, entries: Plaintext, degree: int, keys: EvaluationKeys
+) -> AnyCiphertext:
+    """From what `checked_coefficients` gives."""
     # The powers get a first axis, which the keys' batch must not meet.
     x = broadcast(relinearize(x, keys), keys.shape)
     if not degree:

@@ -3,6 +3,7 @@
 from jax_he._errors import MismatchError, require_type
 from jax_he._primes import as_int
 from jax_he._ring.batched import Value
+from jax_he._ring.eager import fused
 from jax_he._rlwe.ciphertext import AnyCiphertext, Ciphertext
 from jax_he._rlwe.evaluation import (
     check_operands,
@@ -29,6 +30,7 @@ def doubling_sum(
     return x._gathered(first, len(elements))
 
 
+@fused
 def sum_slots(x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """Puts the sum of all slots into every slot. The noise grows by as many times."""
     check_operands(x, keys, "sum_slots")
@@ -62,6 +64,7 @@ def _axis_last(value: Value, axis: int) -> Value:
     return value if source == len(others) else value.transpose(*others, source)
 
 
+@fused
 def inner_product(
     x: AnyCiphertext, y: Factor, keys: EvaluationKeys | None = None, *, axis: int = -1
 ) -> AnyCiphertext:
@@ -102,6 +105,7 @@ def dot_terms(x: AnyCiphertext, y: Factor, keys: EvaluationKeys, axis: int | Non
     return relinearize(products, keys)
 
 
+@fused
 def dot(
     x: AnyCiphertext, y: Factor, keys: EvaluationKeys, *, axis: int | None = None
 ) -> AnyCiphertext:

@@ -20,6 +20,7 @@ from jax_he._errors import (
     require_type,
 )
 from jax_he._primes import as_int
+from jax_he._ring.eager import Fusible, fused, is_fusing
 from jax_he._ring.planning import plannable
 from jax_he._runtime.failure import fail_if
 from jax_he._runtime.mechanism import Shape, broadcast_batches
@@ -27,7 +28,7 @@ from jax_he._runtime.tracing import is_staging
 from jax_he._runtime.words import Array, is_traced
 
 
-class Batched:
+class Batched(Fusible):
     """A value whose leaves are [*batch, *core], with static metadata beside them."""
 
     # Each leaf's attribute with its core rank, and the attributes that are static.
@@ -176,12 +177,26 @@ class Batched:
             np.broadcast_to(False, self.shape)[concrete]
         except IndexError as error:
             raise BatchIndexError(f"Cannot index the batch shape {self.shape}: {error}.") from None
+        if self._fuses and self.shape and is_fusing() and _is_on_one_device(self):
+            places = np.arange(math.prod(self.shape), dtype=np.int32).reshape(self.shape)
+            return self._taken(np.array(places[concrete]))
         picked = self._map(lambda rank, x: jnp.asarray(x)[parts + (slice(None),) * rank])
         if not is_traced(*parts):
             return picked
         # JAX clamps an index that is out of range, unless it is told to fill in a value.
         found = jnp.ones(self.shape, bool).at[parts].get(mode="fill", fill_value=False)
         return picked._invalid_unless(found, Fault.INDEX_OUT_OF_RANGE)
+
+    @fused
+    def _taken(self, places: Array) -> Self:
+        """By places in the flattened batch, so that all indices share a program for each shape."""
+        count = math.prod(self.shape)
+
+        def take(rank: int, x: Any) -> jax.Array:
+            flat = jnp.reshape(x, (count, *x.shape[x.ndim - rank :]))
+            return flat.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+        return self._map(take)
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same values under another batch shape."""
@@ -192,6 +207,10 @@ class Batched:
                 f"The batch shape {self.shape} holds {math.prod(self.shape)} values, so it cannot "
                 f"become {shape}."
             ) from None
+        return self._reshaped(batch)
+
+    @fused
+    def _reshaped(self, batch: Shape) -> Self:
         return self._map(lambda rank, x: jnp.reshape(x, batch + x.shape[x.ndim - rank :]))
 
     def flatten(self) -> Self:
@@ -204,6 +223,10 @@ class Batched:
         order = self._axes(None)[::-1] if given is None else self._axes(given)
         if len(order) != self.ndim:
             raise BatchIndexError(f"The axes {given} do not name all {self.ndim} batch axes.")
+        return self._transposed(order)
+
+    @fused
+    def _transposed(self, order: tuple[int, ...]) -> Self:
         return self._map(lambda _, x: jnp.transpose(x, (*order, *range(self.ndim, x.ndim))))
 
     @property
@@ -254,6 +277,10 @@ def is_value(x: Any) -> bool:
     return isinstance(x, Batched)
 
 
+def _is_on_one_device(value: Batched) -> bool:
+    return all(jax.typeof(x).sharding.mesh.empty for x in jax.tree.leaves(value))
+
+
 def _batch_axis(axis: Any, rank: int) -> int:
     index = as_int(axis, "An axis")
     if not -rank <= index < rank:
@@ -278,12 +305,17 @@ def _listed(values: Sequence[Value], function: str) -> list[Value]:
     values = list(values)
     if not values:
         raise MismatchError(f"{function} needs at least one value.")
-    return _alike(values, function)
+    return values
 
 
 def stack(values: Sequence[Value], axis: int = 0) -> Value:
     """Joins values of one kind and batch shape along a new batch axis."""
-    values = _listed(values, "he.stack")
+    return _stacked(axis, *_listed(values, "he.stack"))
+
+
+@fused
+def _stacked(axis: int, *given: Value) -> Value:
+    values = _alike(given, "he.stack")
     if len(shapes := {value.shape for value in values}) > 1:
         raise MismatchError(f"he.stack needs one batch shape, but got {sorted(shapes)}.")
     position = _batch_axis(axis, values[0].ndim + 1)
@@ -292,7 +324,12 @@ def stack(values: Sequence[Value], axis: int = 0) -> Value:
 
 def concatenate(values: Sequence[Value], axis: int = 0) -> Value:
     """Joins values of one kind along a batch axis. Their other batch axes must agree."""
-    values = _listed(values, "he.concatenate")
+    return _concatenated(axis, *_listed(values, "he.concatenate"))
+
+
+@fused
+def _concatenated(axis: int, *given: Value) -> Value:
+    values = _alike(given, "he.concatenate")
     position, shapes = _batch_axis(axis, values[0].ndim), [value.shape for value in values]
     if len({(len(shape), shape[:position], shape[position + 1 :]) for shape in shapes}) > 1:
         raise MismatchError(
@@ -326,6 +363,12 @@ def _as_mask(condition: Any) -> jax.Array:
 def where(condition: Any, x: Value, y: Value) -> Value:
     """`x` where a clear condition holds and `y` elsewhere, broadcast over the batch axes."""
     require_type(x, Batched, "he.where's second argument")
+    is_known = type(condition) in (bool, np.bool_, np.ndarray)
+    return _selected(np.array(condition) if is_known else condition, x, y)
+
+
+@fused
+def _selected(condition: Any, x: Value, y: Value) -> Value:
     x, y = _alike([x, y], "he.where")
     mask = _as_mask(condition)
     broadcast_batches(mask.shape, x.shape, y.shape)

@@ -13,6 +13,7 @@ from jax_he._errors import MismatchError, NotIntegerError, OperandTypeError, Ran
 from jax_he._ops import modular
 from jax_he._ops.modular import Moduli
 from jax_he._ring.batched import Batched, stack
+from jax_he._ring.eager import is_fusing
 from jax_he._ring.integer_array import IntegerArray, may_be_cut, settled
 from jax_he._ring.planning import plannable
 from jax_he._runtime import words
@@ -20,6 +21,7 @@ from jax_he._runtime.mechanism import run
 from jax_he._runtime.words import Array
 
 _REMEDY = "Scale and round first, then convert with .astype(int)."
+_BULK = 1 << 16
 
 
 def is_clear_operand(value: object) -> bool:
@@ -98,6 +100,17 @@ def as_flagged_integers(values: Any, role: str, modulus: int) -> tuple[Array, Ar
     if isinstance(values, IntegerArray):
         return values._values(), values.valid
     return values, np.broadcast_to(True, values.shape)
+
+
+def is_bulk(values: Any, width: int, kinds: str) -> bool:
+    """Whether these are so many full rows that the device should check them, in place of the host.
+
+    That saves the host two passes and a copy, but makes it wait for the device's answer.
+    """
+    if type(values) is not np.ndarray or values.size < _BULK or values.shape[-1] != width:
+        return False
+    is_plain = values.dtype.kind in kinds and values.dtype.isnative and values.flags.c_contiguous
+    return is_plain and is_fusing()
 
 
 def rectangular(values: Any, role: str) -> np.ndarray:

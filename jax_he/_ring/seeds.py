@@ -60,6 +60,7 @@ class Key(Secret):
 
     _leaves: ClassVar = {"_seed": 2}
     _static = ()
+    _fuses = True
     _seed: Array
 
     def _describe(self) -> str:

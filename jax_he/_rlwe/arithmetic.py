@@ -15,6 +15,7 @@ from jax_he._ops import conversion, hoisting, ntt_switch, ring, rlwe
 from jax_he._ops.tags import total as total_tag
 from jax_he._ring import integers
 from jax_he._ring.batched import Batched
+from jax_he._ring.eager import fused
 from jax_he._rlwe import noise, tag
 from jax_he._rlwe.keys import RELINEARIZATION, SwitchingKey
 from jax_he._rlwe.plaintext import NttPlaintext, Plaintext, leading_rows
@@ -34,6 +35,7 @@ class Arithmetic(Batched):
 
     _leaves: ClassVar = {"_words": 4, "_tag": tag.RANK}
     _static: ClassVar[tuple[str, ...]] = ("params", "ntt_form")
+    _fuses: ClassVar[bool] = True
     _words: Array  # [*batch, size, level, N, 2]
     _tag: Array
     params: Any
@@ -115,6 +117,7 @@ class Arithmetic(Batched):
         transform = ring.forward if ntt_form else ring.inverse
         return self._replace(ntt_form=ntt_form, _words=transform(self._basis, self._words))
 
+    @fused
     def __neg__(self) -> Self:
         return self._replace(_words=ring.negate(self._basis, self._words))
 

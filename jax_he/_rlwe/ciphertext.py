@@ -1,12 +1,17 @@
 """Ciphertexts of any scheme: the checks on their operands, and their operators."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
+import jax
+import numpy as np
+
 from jax_he._errors import Fault, MismatchError, ParameterError
 from jax_he._primes import as_int
 from jax_he._ring.batched import broadcast, concatenate
+from jax_he._ring.eager import fused, is_fusing
 from jax_he._ring.integers import is_clear_operand
 from jax_he._ring.planning import plannable
 from jax_he._rlwe.arithmetic import Arithmetic
@@ -19,12 +24,21 @@ from jax_he._runtime.mechanism import broadcast_batches
 # The most polynomials of a ciphertext, as in SEAL.
 MAX_SIZE = 16
 
+_ONE_NUMBER = (int, float, complex, np.number)
+
 _FORMS = {False: "coefficient form", True: "NTT form"}
 
 
 @plannable
 def _require_argument(x: "Ciphertext") -> None:
     """A planner refuses a ciphertext that its function closes over."""
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _on_device(kind: type["Ciphertext"], params: Any, _device: Any, number: Any) -> Plaintext:
+    """Sending a number to a GPU takes as long as the call that uses it, so recent ones are kept."""
+    constant = kind._make(params=params)._constants(number, "Scalar operands")
+    return constant._replace(_words=jax.device_put(constant._words))
 
 
 class Ciphertext(ArrayProtocols, Arithmetic):
@@ -63,6 +77,8 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         return pt
 
     def _checked_scalars(self, values: Any) -> Plaintext:
+        if isinstance(values, _ONE_NUMBER) and self._fuses and is_fusing():
+            return _on_device(type(self), self.params, jax.default_device.value, values)
         scalars = self._constants(values, "Scalar operands")
         try:
             broadcast_batches(self.shape, scalars.shape)
@@ -79,7 +95,22 @@ class Ciphertext(ArrayProtocols, Arithmetic):
     def _plus_constants(self, constants: Plaintext, subtract: bool = False) -> Self:
         return self._plus_message(constants, subtract)._as_valid_as(constants)
 
-    def _add(self, other: Any, subtract: bool) -> Self:
+    def _operand(self, other: Any) -> Any:
+        """A value as it is, numbers as a plaintext, and None for what an operator leaves alone."""
+        if isinstance(other, Ciphertext | Plaintext | NttPlaintext):
+            return other
+        return self._checked_scalars(other) if is_clear_operand(other) else None
+
+    def _add(self, other: Any, subtract: bool, negate: bool = False) -> Self:
+        operand = self._operand(other)
+        if operand is None:
+            return NotImplemented
+        return self._plus(operand, operand is not other, subtract, negate)
+
+    @fused
+    def _plus(self, other: Any, numbers: bool, subtract: bool, negate: bool) -> Self:
+        if negate:
+            return (-self)._plus(other, numbers, subtract, False)
         if isinstance(other, NttPlaintext):
             raise MismatchError(
                 f"{other!r} can only multiply. Add the plaintext that it was made from, or its "
@@ -95,11 +126,7 @@ class Ciphertext(ArrayProtocols, Arithmetic):
                 )
             broadcast_batches(x.shape, y.shape)
             return x._plus_ciphertext(y, subtract)
-        if isinstance(other, Plaintext):
-            return self._plus_message(self._checked_plaintext(other), subtract)._as_valid_as(other)
-        if not is_clear_operand(other):
-            return NotImplemented
-        return self._plus_constants(self._checked_scalars(other), subtract)
+        return self._plus_constants(other if numbers else self._checked_plaintext(other), subtract)
 
     def __add__(self, other: Any) -> Self:
         return self._add(other, subtract=False)
@@ -110,7 +137,7 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         return self._add(other, subtract=True)
 
     def __rsub__(self, other: Any) -> Self:
-        return (-self).__add__(other)
+        return self._add(other, subtract=False, negate=True)
 
     def _times_ciphertext(self, other: Self, key: SwitchingKey | None = None) -> Self:
         x, y = self._checked_factors(other)
@@ -126,20 +153,20 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         return self._product(other, key)._finish_product(other)
 
     def __mul__(self, other: Any) -> Self:
+        operand = self._operand(other)
+        return NotImplemented if operand is None else self._times(operand, operand is not other)
+
+    @fused
+    def _times(self, other: Any, numbers: bool) -> Self:
         if isinstance(other, Ciphertext):
             return self._times_ciphertext(other)  # type: ignore[arg-type]
-        if isinstance(other, Plaintext | NttPlaintext):
-            x, factor = self._start_product(self._checked_plaintext(other))
-            product = x._times_plaintext(factor)
-        elif is_clear_operand(other):
-            x, factor = self._start_product(self._checked_scalars(other))
-            product = x._times_constants(factor)
-        else:
-            return NotImplemented
+        x, factor = self._start_product(other if numbers else self._checked_plaintext(other))
+        product = x._times_constants(factor) if numbers else x._times_plaintext(factor)
         return product._as_valid_as(factor)._finish_product(factor)
 
     __rmul__ = __mul__
 
+    @fused
     def __pow__(self, exponent: int) -> Self:
         """`x * x * ...` at the least depth. Like that product, it is not relinearized."""
         exponent, most = as_int(exponent, "The exponent"), (MAX_SIZE - 1) // (self.size - 1)
@@ -173,6 +200,7 @@ class Ciphertext(ArrayProtocols, Arithmetic):
             )
         return x._sum_of_products(y)._finish_product(y)
 
+    @fused
     def _weighted_sums(self, entries: Plaintext) -> Self:
         """Constants [..., K] times a batch [K, ...]."""
         shape = entries.shape
@@ -200,6 +228,10 @@ class Ciphertext(ArrayProtocols, Arithmetic):
             other = self._constants(other, "Matrix entries")
         elif not isinstance(other, Ciphertext | Plaintext | NttPlaintext):
             return NotImplemented
+        return self._times_matrix(other, numbers)
+
+    @fused
+    def _times_matrix(self, other: Any, numbers: bool) -> Self:
         if not self.shape or not other.shape or self.shape[-1] != other.shape[-min(other.ndim, 2)]:
             raise MismatchError(
                 f"A batch shaped {self.shape} cannot multiply a matrix shaped {other.shape}: its "
@@ -222,7 +254,11 @@ class Ciphertext(ArrayProtocols, Arithmetic):
 
     def sum(self, axis: int | Sequence[int] | None = None) -> Self:
         """The sum over batch axes: by default, all. `sum_slots` sums within a ciphertext."""
-        return self._total(self._axes(axis))
+        return self._summed(self._axes(axis))
+
+    @fused
+    def _summed(self, axes: tuple[int, ...]) -> Self:
+        return self._total(axes)
 
 
 AnyCiphertext = TypeVar("AnyCiphertext", bound=Ciphertext)

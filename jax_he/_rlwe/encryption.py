@@ -9,6 +9,7 @@ from jax_he._errors import Fault, OperandTypeError, require_type
 from jax_he._ops import ring, rlwe
 from jax_he._ring import seeds
 from jax_he._ring.batched import Batched
+from jax_he._ring.eager import fused
 from jax_he._ring.seeds import Key, Purpose
 from jax_he._rlwe import keys, noise, tag
 from jax_he._rlwe.ciphertext import AnyCiphertext, Ciphertext
@@ -23,6 +24,7 @@ class SeededCiphertext(Batched):
 
     _leaves: ClassVar = {"_body": 3, "_mask_seed": 2, "_tag": tag.RANK}
     _static = ("params",)
+    _fuses = True
     _body: Array  # [*batch, level, N, 2], the first polynomial, in coefficient form
     _mask_seed: Array
     _tag: Array
@@ -34,6 +36,7 @@ class SeededCiphertext(Batched):
     def _invalid_unless(self, valid: Array, fault: Fault) -> "SeededCiphertext":
         return self._replace(_tag=tag.invalid_unless(self._tag, valid, fault))
 
+    @fused
     def expand(self) -> Any:
         """The ordinary ciphertext."""
         words = keys.with_mask(self.params._chain, self._body, self._mask_seed)
@@ -69,6 +72,7 @@ def encrypt(
     return _encrypt(kind, key, pt, rng)[0]._in_form(kind._works_in_ntt_form)
 
 
+@fused
 def encrypt_seeded(kind: type[Seeded], sk: SecretKey, pt: Plaintext, rng: Key | None) -> Seeded:
     scheme = kind._ciphertext._scheme
     require_type(sk, SecretKey, "encrypt_seeded's first argument")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from jax_he._errors import MismatchError, MissingKeyError, require_type
 from jax_he._ops import hoisting
 from jax_he._primes import as_int, as_ints, is_list
+from jax_he._ring.eager import fused
 from jax_he._ring.poly import galois_element
 from jax_he._ring.seeds import Key
 from jax_he._rlwe.ciphertext import AnyCiphertext, Ciphertext, joined
@@ -67,7 +68,7 @@ def evaluation_keys(
     """A scheme gives these options its own names and defaults."""
     require_type(sk, SecretKey, "evaluation_keys' first argument")
     wanted = key_elements(sk.params, rotations, conjugation, sum_slots, elements, relinearization)
-    return switching_keys(sk, wanted, rng)
+    return switching_keys(sk, sorted(wanted), rng)
 
 
 def check_operands(
@@ -103,8 +104,11 @@ def _key(x: Ciphertext, switch: _Switch, keys: EvaluationKeys) -> SwitchingKey:
 def relinearize(x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """Brings a product `x * y` back to two polynomials. One that has two is returned as it is."""
     check_operands(x, keys, "relinearize")
-    if x.size == 2:
-        return x
+    return x if x.size == 2 else _relinearized(x, keys)
+
+
+@fused
+def _relinearized(x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     if x.size > 3:
         raise MismatchError(
             f"This ciphertext has {x.size} polynomials, and only 3 can be relinearized. "
@@ -113,6 +117,7 @@ def relinearize(x: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     return x._switched(_key(x, _RELINEARIZE, keys))
 
 
+@fused
 def multiply(x: AnyCiphertext, y: AnyCiphertext, keys: EvaluationKeys) -> AnyCiphertext:
     """The slot-wise product of two ciphertexts, relinearized."""
     check_operands(x, keys, "multiply")
@@ -153,6 +158,7 @@ def _shortest_route(target: int, elements: tuple[int, ...], degree: int) -> tupl
     return routes.get(target)
 
 
+@fused
 def _composed(x: AnyCiphertext, move: _Switch, keys: EvaluationKeys) -> AnyCiphertext:
     route: tuple[int, ...] | None = None
     if move.element not in keys._switching:
@@ -162,6 +168,7 @@ def _composed(x: AnyCiphertext, move: _Switch, keys: EvaluationKeys) -> AnyCiphe
     return x
 
 
+@fused
 def _hoisted(x: AnyCiphertext, moves: list[_Switch], keys: EvaluationKeys) -> AnyCiphertext:
     """Runs of moves that have their own keys share one ModUp of x."""
     if not moves:
@@ -214,6 +221,7 @@ def automorphism(
     return _composed(x, move(element), keys)
 
 
+@fused
 def conjugate(x: AnyCiphertext, keys: EvaluationKeys, function: str, option: str) -> AnyCiphertext:
     """Substitutes 1 / X for X. A scheme names the function and its key's option."""
     check_operands(x, keys, function)

@@ -2,14 +2,18 @@
 
 from typing import Any, TypeVar, overload
 
+import numpy as np
+
 from jax_he._errors import MismatchError, ParameterError, require_type
 from jax_he._ops import ring
 from jax_he._ring import integers as _integers
 from jax_he._ring import poly as _ring
+from jax_he._ring.eager import fused
 from jax_he._ring.poly import Poly
-from jax_he._rlwe.ciphertext import Ciphertext
+from jax_he._rlwe.ciphertext import AnyCiphertext, Ciphertext
 from jax_he._rlwe.plaintext import NttPlaintext, Plaintext, checked_level
 from jax_he._runtime.mechanism import broadcast_batches
+from jax_he._runtime.words import Array
 
 Value = TypeVar("Value", bound=Poly | Ciphertext)
 
@@ -18,6 +22,7 @@ Value = TypeVar("Value", bound=Poly | Ciphertext)
 def ntt(value: Value) -> Value: ...
 @overload
 def ntt(value: Plaintext, *, level: int | None = None) -> Any: ...
+@fused
 def ntt(value: Any, *, level: int | None = None) -> Any:
     """The negacyclic transform of a polynomial, a ciphertext or a plaintext, in SEAL's order.
 
@@ -44,6 +49,7 @@ def ntt(value: Any, *, level: int | None = None) -> Any:
 def intt(value: Value) -> Value: ...
 @overload
 def intt(value: NttPlaintext) -> Any: ...
+@fused
 def intt(value: Any) -> Any:
     """The inverse of `ntt`."""
     if isinstance(value, Plaintext) or (isinstance(value, Ciphertext) and not value.ntt_form):
@@ -52,6 +58,11 @@ def intt(value: Any) -> Any:
     if isinstance(value, NttPlaintext):
         return value._plaintext()
     return _ring.intt(value) if isinstance(value, Poly) else value._in_form(False)
+
+
+@fused
+def _shifted(x: AnyCiphertext, powers: Array) -> AnyCiphertext:
+    return x._shifted(powers)
 
 
 def monomial_shift(value: Value, power: Any) -> Value:
@@ -64,7 +75,9 @@ def monomial_shift(value: Value, power: Any) -> Value:
     integers = _integers.as_integers(power, "Powers of X")
     if isinstance(value, Ciphertext):
         broadcast_batches(value.shape, integers.shape)
-        return value._shifted(integers)
+        if isinstance(integers, np.ndarray) and value._fuses:
+            integers = np.asarray(integers % (2 * value.params.degree), np.int32)
+        return _shifted(value, integers)
     powers = _integers.powers_of_x(integers, value.ring.degree)
     shifted = ring.shift(value.ring._basis, value._words, powers, transformed=value.ntt_form)
     return value._replace(_words=shifted)

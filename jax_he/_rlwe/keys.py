@@ -20,6 +20,7 @@ from jax_he._ops.rlwe import encrypt_key
 from jax_he._ops.sampling import Distribution
 from jax_he._ring import seeds as _seeds
 from jax_he._ring.batched import Batched, Secret
+from jax_he._ring.eager import fused
 from jax_he._ring.seeds import Key, Nonce, Purpose, derive, position
 from jax_he._rlwe.parameters import RlweParameters
 from jax_he._runtime import words
@@ -60,6 +61,7 @@ class SecretKey(Secret):
 
     _leaves: ClassVar = {"_words": 3, "_fingerprint": 1}
     _static = ("params",)
+    _fuses = True
     _words: Array
     _fingerprint: Array
     params: Any
@@ -81,6 +83,7 @@ class PublicKey(Batched):
 
     _leaves: ClassVar = {"_words": 4, "_mask_seed": 2, "_fingerprint": 1}
     _static = ("params",)
+    _fuses: ClassVar[bool] = True
     _words: Array
     _mask_seed: Array
     _fingerprint: Array
@@ -95,6 +98,7 @@ class EvaluationKeys(Batched):
 
     _leaves: ClassVar = {"_switching": 5, "_mask_seeds": 3, "_fingerprint": 1}
     _static: ClassVar[tuple[str, ...]] = ("params",)
+    _fuses: ClassVar[bool] = True
     _switching: dict[int, Array]  # [dnum, 2, primes, N, 2] for each element
     _mask_seeds: dict[int, Array]  # [dnum, 8, 1] for each element
     _fingerprint: Array
@@ -115,6 +119,7 @@ class EvaluationKeys(Batched):
         )
 
 
+@fused
 def secret_key(params: RlweParameters, *, rng: Key | None = None) -> SecretKey:
     """A new secret key. `rng` makes it reproducible."""
     require_type(params, RlweParameters, "secret_key's argument")
@@ -158,6 +163,7 @@ def fingerprints_for(sk: SecretKey, seed: jax.Array) -> Array:
     return sk._fingerprint | jnp.zeros_like(seed[..., 0, :])
 
 
+@fused
 def public_key(sk: SecretKey, *, rng: Key | None = None) -> PublicKey:
     """A new public key for `sk`. `rng` makes it reproducible."""
     require_type(sk, SecretKey, "public_key's argument")
@@ -194,6 +200,7 @@ def require_special_prime(params: RlweParameters) -> None:
         )
 
 
+@fused
 def switching_keys(sk: SecretKey, elements: Iterable[int], rng: Key | None) -> EvaluationKeys:
     """A key for each checked Galois element, or for RELINEARIZATION."""
     require_special_prime(sk.params)

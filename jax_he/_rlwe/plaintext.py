@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -9,6 +10,8 @@ from jax_he._errors import DecryptionError, Fault, MismatchError, ParameterError
 from jax_he._primes import as_int
 from jax_he._ring.batched import Batched
 from jax_he._rlwe.parameters import RlweParameters
+from jax_he._runtime.fusion import are_all_set
+from jax_he._runtime.tracing import is_eager
 from jax_he._runtime.words import Array, is_traced
 
 INVALID = (
@@ -38,14 +41,28 @@ class ClearOperand(Batched):
 
     _leaves: ClassVar[dict[str, int]] = {}
     _static: ClassVar[tuple[str, ...]] = ("params",)
+    _fuses = True
     _words: Array
     valid: Array
     params: Any
 
     def _require_valid(self) -> None:
         """Raises if the flags are concrete and one is cleared."""
-        if not is_traced(self.valid) and not np.all(valid := np.asarray(self.valid)):
-            raise DecryptionError(f"The plaintext{at_index(~valid)} is invalid: {INVALID}")
+        if not is_traced(self.valid) and not self._is_known_valid():
+            invalid = ~np.asarray(self.valid)
+            raise DecryptionError(f"The plaintext{at_index(invalid)} is invalid: {INVALID}")
+
+    def _is_known_valid(self) -> bool:
+        return are_all_set(self.valid)
+
+    def _known_valid(self) -> Self:
+        return self._replace(valid=np.ones(self.valid.shape, bool))
+
+    def _with_flags_on_device(self) -> Self:
+        """A NumPy leaf would be sent again by every call. A fused call leaves none."""
+        if not isinstance(self.valid, np.ndarray) or not is_eager():
+            return self
+        return jax.tree.map(jnp.asarray, self)
 
     def _invalid_unless(self, valid: Array, fault: Fault) -> Self:
         return self._replace(valid=self.valid & valid)

@@ -30,7 +30,7 @@ class StandIn(Ciphertext):
     of its own, and replaces the remaining steps of `Arithmetic`.
     """
 
-    _stands_in = True
+    _stands_in, _fuses = True, False
     _leaves: ClassVar[dict[str, int]] = {}
     _static: ClassVar[tuple[str, ...]] = ("params", "ntt_form", "_size", "_limbs")
     _size: int
@@ -113,7 +113,7 @@ class _EveryKey(Mapping[int, Array]):
 class StandInKeys(EvaluationKeys):
     """Evaluation keys for every purpose."""
 
-    _stands_in = True
+    _stands_in, _fuses = True, False
     _leaves: ClassVar = {}
     _fingerprint = unknown_fingerprints(())
 
@@ -128,5 +128,5 @@ class StandInKeys(EvaluationKeys):
 class StandInPublicKey(PublicKey):
     """A public key whose encryptions are stand-ins."""
 
-    _stands_in = True
+    _stands_in, _fuses = True, False
     _leaves: ClassVar = {}

@@ -10,7 +10,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,17 +25,18 @@ from jax_he._runtime.signature import Signature
 Program = Callable[[list[Any], Any], list[jax.Array]]
 # Called as `make_body(variant, signature)`. The variant is all else that the body depends on.
 MakeBody = Callable[[Any, Signature], Body]
+Kept = TypeVar("Kept")
 
 
 @dataclasses.dataclass(slots=True)
-class _Entry:
-    program: Program
+class _Entry(Generic[Kept]):
+    program: Kept
     operation: str
     last_use: int
     recurring: bool  # whether it was needed again after it had been dropped
 
 
-class ProgramCache:
+class ProgramCache(Generic[Kept]):
     """Keeps each operation's `per_operation` most recently used programs, and `total` in all.
 
     A loop over more programs than that would compile on every round. So the cache remembers what
@@ -44,18 +45,18 @@ class ProgramCache:
 
     def __init__(self, per_operation: int, total: int) -> None:
         self._per_operation, self._total = per_operation, total
-        self._entries: dict[Hashable, _Entry] = {}
+        self._entries: dict[Hashable, _Entry[Kept]] = {}
         # Hashes, since a key may hold tables. A collision only keeps one program for longer.
         self._dropped: collections.deque[int] = collections.deque(maxlen=total)
         self._clock, self._lock = itertools.count(), threading.Lock()
 
-    def get(self, key: Hashable) -> Program | None:
+    def get(self, key: Hashable) -> Kept | None:
         if (entry := self._entries.get(key)) is None:
             return None
         entry.last_use = next(self._clock)
         return entry.program
 
-    def add(self, key: Hashable, operation: str, program: Program) -> None:
+    def add(self, key: Hashable, operation: str, program: Kept) -> None:
         with self._lock:
             recurring = hash(key) in self._dropped
             self._entries[key] = _Entry(program, operation, next(self._clock), recurring)
@@ -66,7 +67,7 @@ class ProgramCache:
             elif len(entries) > self._total:
                 self._drop_oldest(entries)
 
-    def _drop_oldest(self, candidates: list[tuple[Hashable, _Entry]]) -> None:
+    def _drop_oldest(self, candidates: list[tuple[Hashable, _Entry[Kept]]]) -> None:
         key, _ = min(candidates, key=lambda item: item[1].last_use)
         del self._entries[key]
         self._dropped.append(hash(key))
@@ -78,7 +79,7 @@ class ProgramCache:
 
 
 # 64 programs hold an operation at every level of three of the deepest presets.
-cache = ProgramCache(per_operation=64, total=1024)
+cache: ProgramCache[Program] = ProgramCache(per_operation=64, total=1024)
 
 
 def program(name: str, make_body: MakeBody, variant: Hashable, signature: Signature) -> Program:

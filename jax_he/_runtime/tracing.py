@@ -16,23 +16,32 @@ __all__ = [
     "Literal",
     "Primitive",
     "abstract_primitive",
+    "current_trace",
     "eval_context",
+    "is_eager",
     "is_staging",
 ]
 
 
-def _current_trace() -> Any:
+def current_trace() -> Any:
     return find_top_trace(())
 
 
 def _staging_trace_type() -> type:
     """JAX does not export the class of the trace that records a jaxpr, so this meets one."""
     found = []
-    jax.make_jaxpr(lambda: found.append(type(_current_trace())))()
+    jax.make_jaxpr(lambda: found.append(type(current_trace())))()
     return found[0]
 
 
 _StagingTrace = _staging_trace_type()
+with eval_context():
+    _EVALUATION = current_trace()
+
+
+def is_eager() -> bool:
+    """Whether operations run at once, under no transformation."""
+    return current_trace() is _EVALUATION
 
 
 def is_staging() -> bool:
@@ -40,7 +49,7 @@ def is_staging() -> bool:
 
     That holds under `jax.ensure_compile_time_eval` too, which still records traced operations.
     """
-    trace = _current_trace()
+    trace = current_trace()
     # `vmap` and differentiation hand each operation on to the trace that they were started in.
     while trace is not None and not isinstance(trace, _StagingTrace):
         trace = getattr(trace, "parent_trace", None)

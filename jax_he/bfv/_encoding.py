@@ -10,12 +10,14 @@ from jax_he._errors import OperandTypeError, ParameterError, RangeError, require
 from jax_he._ops import ring
 from jax_he._primes import has_transform
 from jax_he._ring import integers as _integers
+from jax_he._ring.eager import fused
 from jax_he._ring.planning import plannable
 from jax_he._rlwe.plaintext import INVALID, all_valid
 from jax_he._rlwe.slots import slot_positions
 from jax_he._runtime import words
 from jax_he._runtime.basis import Basis
 from jax_he._runtime.failure import fail_if
+from jax_he._runtime.fusion import assumed
 from jax_he._runtime.mechanism import run
 from jax_he._runtime.words import Array
 from jax_he.bfv._parameters import Parameters
@@ -42,7 +44,7 @@ def _take_values(
     low, high = message_range(t, signed)
     value = x.astype(jnp.int64)
     fits = (value >= (low if signed_input else 0)) & (value <= high)
-    message = value % t
+    message = jnp.where(fits, jnp.where(value < 0, value + t, value), 0)
     if slots:
         message = message[..., np.argsort(slot_positions(x.shape[-1])).astype(np.int32)]
     return message, fits.all(-1)
@@ -50,8 +52,8 @@ def _take_values(
 
 def _require_in_range(values: np.ndarray, t: int, signed: bool) -> None:
     low, high = message_range(t, signed)
-    faulty = (values < low) | (values > high)
-    if faulty.any():
+    if values.size and (values.min() < low or values.max() > high):
+        faulty = np.asarray((values < low) | (values > high))
         other_low, other_high = message_range(t, not signed)
         fits_other = other_low <= values.min() and values.max() <= other_high
         remedy = f"Pass signed={not signed}" if fits_other else "Reduce it modulo t on purpose"
@@ -61,32 +63,61 @@ def _require_in_range(values: np.ndarray, t: int, signed: bool) -> None:
         )
 
 
-@plannable
-def _encode_integers(params: Parameters, integers: Array, signed: bool, slots: bool) -> Plaintext:
-    t = params.plain_modulus
-    if isinstance(integers, np.ndarray):
-        _require_in_range(integers, t, signed)
-        integers = integers.astype(np.int64, copy=False)
-    padded = _integers.pad(integers, params.degree, "The values")
-    message, fits = run(
-        _take_values,
-        (t, signed, _integers.is_signed(padded), slots),
-        [(_integers.to_words(padded), 2)],
-        [(params.degree, 2), (1,)],
-    )
-    if isinstance(integers, np.ndarray):
-        valid: Array = np.ones(padded.shape[:-1], bool)
-    elif not words.is_traced(valid := fits[..., 0] != 0) and not valid.all():
-        _require_in_range(_integers.on_host(integers), t, signed)
+@fused
+def _plaintext_of(
+    params: Parameters, given: Array, wide: str, signed: bool, slots: bool, checked: bool
+) -> Plaintext:
+    """From integers, or from the words [..., N, 2] of 64-bit ones of the kind `wide`."""
+    signed_input = (wide or given.dtype.kind) == "i"
+    if not wide:
+        given = _integers.to_words(_integers.pad(given, params.degree, "The values"))
+    context = params.plain_modulus, signed, signed_input, slots
+    message, fits = run(_take_values, context, [(given, 2)], [(params.degree, 2), (1,)])
     if slots:
         message = ring.inverse(_slot_basis(params), message[..., None, :, :])[..., 0, :, :]
+    valid = np.ones(fits.shape[:-1], bool) if checked else assumed(fits[..., 0] != 0)
     return Plaintext._make(params=params, _words=message, valid=valid)
+
+
+def _for_device(values: np.ndarray) -> tuple[Array, str]:
+    """The `given` and `wide` of `_plaintext_of`, which no setting of x64 cuts."""
+    if values.dtype.itemsize < 8:
+        return values, ""
+    return values[..., None].view(np.uint32), values.dtype.kind
+
+
+@plannable
+def _encode_integers(params: Parameters, integers: Array, signed: bool, slots: bool) -> Plaintext:
+    t, is_known = params.plain_modulus, isinstance(integers, np.ndarray)
+    if isinstance(integers, np.ndarray):
+        _require_in_range(integers, t, signed)
+        integers = integers if integers.ndim else integers[None]
+        _integers.require_room(integers.shape, params.degree, "The values")
+        # Padded here, vectors of every length share a program.
+        padded = np.zeros((*integers.shape[:-1], params.degree), "i4" if t < 1 << 31 else "i8")
+        padded[..., : integers.shape[-1]] = integers
+        given, wide = _for_device(padded)
+    elif integers.dtype.itemsize == 8 and not jax.enable_x64.value:
+        given = _integers.to_words(_integers.pad(integers, params.degree, "The values"))
+        wide = integers.dtype.kind
+    else:
+        given, wide = integers, ""
+    return _checked(_plaintext_of(params, given, wide, signed, slots, is_known), integers, signed)
+
+
+def _checked(pt: Plaintext, integers: Array, signed: bool) -> Plaintext:
+    if not words.is_traced(pt.valid) and not pt._is_known_valid():
+        _require_in_range(_integers.on_host(integers), pt.params.plain_modulus, signed)
+    return pt._with_flags_on_device()
 
 
 def _encode(params: Parameters, values: Any, signed: bool, slots: bool) -> Plaintext:
     require_type(params, Parameters, "The first argument of encoding")
     if slots:
         _slot_basis(params)
+    if _integers.is_bulk(values, params.degree, "iu"):
+        pt = _plaintext_of(params, *_for_device(values), bool(signed), slots, False)
+        return _checked(pt, values, bool(signed))
     given, valid = _integers.as_flagged_integers(values, "Values to encode", params.plain_modulus)
     pt = _encode_integers(params, given, bool(signed), slots)
     if not words.is_traced(valid):
@@ -100,6 +131,7 @@ def _give_values(t: int, signed: bool, slots: bool, x: jax.Array) -> jax.Array:
 
 
 @plannable
+@fused
 def decode_words(pt: Plaintext, signed: bool, slots: bool) -> jax.Array:
     """The values in two's complement: one word each if t < 2^31, otherwise two."""
     pt._require_valid()
@@ -113,12 +145,18 @@ def decode_words(pt: Plaintext, signed: bool, slots: bool) -> jax.Array:
     return values
 
 
+@fused
+def _decoded(pt: Plaintext, signed: bool, slots: bool) -> Array:
+    values = decode_words(pt, signed, slots)
+    return _integers.from_words(values, np.int32 if values.shape[-1] == 1 else np.int64)
+
+
 def _decode(pt: Plaintext, signed: bool, slots: bool) -> Array:
     require_type(pt, Plaintext, "The argument of decoding (see bfv.decrypt)")
+    if pt.params.plain_modulus < 1 << 31 or jax.enable_x64.value:
+        return _decoded(pt, bool(signed), slots)
     values = decode_words(pt, bool(signed), slots)
-    if values.shape[-1] == 1:
-        return _integers.from_words(values, np.int32)
-    if words.is_traced(values) and not jax.enable_x64.value:
+    if words.is_traced(values):
         raise OperandTypeError(
             f"The values of plain_modulus {pt.params.plain_modulus} need int64, and with x64 off "
             "JAX would cut traced ones to 32 bits. Return the plaintext and decode it outside jit "

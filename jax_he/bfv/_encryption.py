@@ -9,13 +9,15 @@ import numpy as np
 from jax_he._errors import DecryptionError, Fault, ParameterError, require_type
 from jax_he._ops.tags import UNVOUCHED_MARGIN, Refusal, judge
 from jax_he._primes import as_int
+from jax_he._ring.eager import fused
 from jax_he._ring.planning import plannable
 from jax_he._ring.seeds import Key
 from jax_he._rlwe import encryption, tag
 from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import at_index
-from jax_he._runtime.words import is_traced
+from jax_he._runtime.fusion import assumed
+from jax_he._runtime.words import Array, is_traced
 from jax_he.bfv import _noise
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._clear import ClearCiphertext
@@ -30,6 +32,7 @@ def _encrypt(key: PublicKey | SecretKey, pt: Plaintext, rng: Key | None) -> Ciph
     return encryption.encrypt(Ciphertext, key, pt, rng)
 
 
+@fused
 def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None) -> Ciphertext:
     """Encrypts each plaintext of a batch with its own randomness.
 
@@ -53,6 +56,7 @@ def _budget(ct: Ciphertext, phase: jax.Array) -> jax.Array:
     return jnp.maximum(0, math.prod(ct._level.primes).bit_length() - 1 - noise)
 
 
+@fused
 def noise_budget(sk: SecretKey, ct: Ciphertext) -> jax.Array:
     """The bits of noise that each ciphertext can still take, as SEAL counts them.
 
@@ -83,6 +87,7 @@ def _cause(verdict: int, budget: int, min_budget: int) -> str:
     )
 
 
+@fused
 def decrypt(sk: SecretKey, ct: Ciphertext, min_budget: int = 1) -> Plaintext:
     """Decrypts, and refuses a result that may be garbage.
 
@@ -99,10 +104,10 @@ def decrypt(sk: SecretKey, ct: Ciphertext, min_budget: int = 1) -> Plaintext:
         valid = jnp.ones_like(distance[..., 0, 0], bool)
         return Plaintext._make(params=ct.params, _words=message, valid=valid)
     verdicts = judge(*_noise.limits(ct._level), distance, ct._tag, sk._fingerprint)[..., 0]
-    valid = verdicts == 0
+    valid: Array = verdicts == 0
     if min_budget > 1:
         valid &= _budget(ct, phase) >= min(min_budget, 1 << 30)
-    if not is_traced(valid) and (refused := ~np.asarray(valid)).any():
+    if not is_traced(valid := assumed(valid)) and (refused := ~np.asarray(valid)).any():
         verdict, budget = (np.asarray(x)[refused].flat[0] for x in (verdicts, _budget(ct, phase)))
         cause = _cause(int(verdict), int(budget), min_budget)
         raise DecryptionError(f"The ciphertext{at_index(refused)} {cause}")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from jax_he._errors import ParameterError, require_type
 from jax_he._primes import as_int
+from jax_he._ring.eager import fused
 from jax_he._ring.seeds import Key
 from jax_he._rlwe import evaluation
 from jax_he._rlwe.keys import EvaluationKeys, SecretKey
@@ -47,6 +48,7 @@ def swap_rows(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     return evaluation.conjugate(x, keys, "swap_rows", "swap_rows=True")
 
 
+@fused
 def mod_switch(x: Ciphertext, to: int | None = None) -> Ciphertext:
     """Drops moduli until `to` are left: by default, drops one.
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jax_he._circuits.powers import evaluate_polynomial
+from jax_he._ring.eager import fused_for_numbers
 from jax_he._rlwe.evaluation import check_operands
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he.bfv._ciphertext import Ciphertext
@@ -32,5 +33,11 @@ def lookup(
     _slot_basis(x.params)
     table = Table.of(fn, domain)
     coefficients = np.array(polynomial(table, x.params.plain_modulus))
-    start = table.domain.start
-    return evaluate_polynomial(x - start if start else x, coefficients, keys)._looked_up(x, table)
+    return _from_start(x, table.domain.start, coefficients, keys)._looked_up(x, table)
+
+
+@fused_for_numbers
+def _from_start(
+    x: Ciphertext, start: int, coefficients: np.ndarray, keys: EvaluationKeys
+) -> Ciphertext:
+    return evaluate_polynomial(x - start if start else x, coefficients, keys)

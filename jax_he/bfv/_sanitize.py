@@ -17,6 +17,7 @@ import numpy as np
 from jax_he._errors import MismatchError, ParameterError, require_type
 from jax_he._ops import flooding, ring, rlwe
 from jax_he._ops.logarithms import BIT, of_bits
+from jax_he._ring.eager import fused
 from jax_he._ring.planning import plannable
 from jax_he._ring.seeds import Key, Purpose, seeds
 from jax_he._rlwe import noise, tag
@@ -24,6 +25,7 @@ from jax_he._rlwe.keys import PublicKey
 from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import at_index
 from jax_he._runtime.failure import fail_if
+from jax_he._runtime.fusion import assumed
 from jax_he._runtime.words import Array, is_traced
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._parameters import Parameters
@@ -56,7 +58,7 @@ def _require_room(words: jax.Array, tags: Array, most: int) -> jax.Array:
     A traced call fails too. A reply that was only marked as invalid could still be sent and read.
     """
     x = tag.fields(tags if is_traced(tags) else np.asarray(tags))
-    refused = (x.faults > 0) | (x.deviation > most)
+    refused = ~assumed((x.faults == 0) & (x.deviation <= most))
     if is_traced(refused):
         message = "bfv.sanitize got an invalid ciphertext, or one with too much noise to hide."
         return fail_if(refused, words, f"{message} Run it eagerly for the details.")
@@ -95,6 +97,7 @@ def _flood(ct: Ciphertext, pk: PublicKey, rng: Key | None) -> Ciphertext:
     return ct._replace(_words=words, _tag=tag.fresh(pk._fingerprint, words, bits))
 
 
+@fused
 def sanitize(ct: Ciphertext, pk: PublicKey, *, rng: Key | None = None) -> Ciphertext:
     """A ciphertext of the same message, from which even the key's owner learns nothing else.
 

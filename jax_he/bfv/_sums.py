@@ -5,6 +5,7 @@ import numpy as np
 from jax_he._circuits import sums
 from jax_he._errors import ParameterError
 from jax_he._primes import as_int
+from jax_he._ring.eager import fused
 from jax_he._rlwe.evaluation import check_operands
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he.bfv._ciphertext import Ciphertext
@@ -26,6 +27,7 @@ def masked(x: Ciphertext, length: int) -> Ciphertext:
     return x * encode(x.params, np.ones(length, np.int64))
 
 
+@fused
 def sum_slots(x: Ciphertext, keys: EvaluationKeys, *, length: int | None = None) -> Ciphertext:
     """Puts the sum of all slots into every slot. The noise grows by as many times.
 
@@ -40,6 +42,7 @@ def sum_slots(x: Ciphertext, keys: EvaluationKeys, *, length: int | None = None)
     return masked(sums.window_sum(x, checked_length(x.params, length), keys, "sum_slots"), 1)
 
 
+@fused
 def dot(
     x: Ciphertext,
     y: sums.Factor,

@@ -10,6 +10,7 @@ from numpy.polynomial import chebyshev
 from jax_he._errors import ParameterError
 from jax_he._primes import as_int
 from jax_he._ring.batched import stack
+from jax_he._ring.eager import fused_for_numbers
 from jax_he._rlwe import noise
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he.ckks import _composites, _fitting
@@ -63,6 +64,7 @@ def scaled(x: Ciphertext, factor: int | float, length: int | None = None) -> Cip
     return x if is_one and length is None else x * _in_slots(x, factor, length)
 
 
+@fused_for_numbers
 def apply_fit(
     fit: Fit, x: Ciphertext, keys: EvaluationKeys, step: str, length: int | None = None
 ) -> Ciphertext:
@@ -136,6 +138,7 @@ def _iterate(
     return a._claimed(steps.bound)
 
 
+@fused_for_numbers
 def _inverse_root(
     root: int,
     x: Ciphertext,
@@ -152,6 +155,17 @@ def _inverse_root(
         return apply_fit(method, x, keys, name, masked)
     x._require_levels(method.depth, name)
     return _iterate(method, x, keys, masked)
+
+
+@fused_for_numbers
+def _negative_reciprocal(
+    x: Ciphertext,
+    keys: EvaluationKeys,
+    magnitudes: Interval,
+    tolerance: float | None,
+    length: int | None,
+) -> Ciphertext:
+    return -_inverse_root(1, -x, keys, magnitudes, tolerance, length)
 
 
 def reciprocal(
@@ -175,7 +189,7 @@ def reciprocal(
             "the values can come, as in interval=(0.01, 1)."
         )
     if high < 0:
-        return -_inverse_root(1, -x, keys, (-high, -low), tolerance, length)
+        return _negative_reciprocal(x, keys, (-high, -low), tolerance, length)
     return _inverse_root(1, x, keys, (low, high), tolerance, length)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jax_he._errors import OperandTypeError, ParameterError
+from jax_he._ring.eager import fused_for_numbers
 from jax_he._ring.integers import is_clear_operand
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he.ckks import _composites
@@ -28,6 +29,7 @@ def _apply_stages(method: Sign, x: Ciphertext, keys: EvaluationKeys, factor: flo
     return evaluate_chebyshev(x, factor * method.stages[-1], keys)
 
 
+@fused_for_numbers
 def sign(
     x: Ciphertext,
     keys: EvaluationKeys,
@@ -70,6 +72,7 @@ def _positive_part(
     return multiply(_apply_stages(method, x, keys, 0.5) + 0.5, x, keys)
 
 
+@fused_for_numbers
 def relu(
     x: Ciphertext,
     keys: EvaluationKeys,
@@ -88,6 +91,7 @@ def relu(
     return _positive_part(x, keys, bound, tolerance, "a ReLU")._claimed(bound + tolerance)
 
 
+@fused_for_numbers
 def maximum(
     x: Ciphertext,
     y: Any,

@@ -6,11 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_he._errors import DecryptionError, Fault, require_type
+from jax_he._ring.eager import fused
 from jax_he._ring.seeds import Key
 from jax_he._rlwe import encryption, tag
 from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import at_index
+from jax_he._runtime.fusion import assumed
 from jax_he._runtime.words import Array, is_traced
 from jax_he.ckks._arithmetic import unbounded
 from jax_he.ckks._ciphertext import Ciphertext
@@ -34,6 +36,7 @@ class SeededCiphertext(encryption.SeededCiphertext):
         return f"slots={self.params.slots}"
 
 
+@fused
 def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None) -> Ciphertext:
     """Encrypts each plaintext of a batch with its own randomness.
 
@@ -49,6 +52,7 @@ def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None
     return ct._replace(_tag=unbounded(ct._tag))
 
 
+@fused
 def encrypt_seeded(sk: SecretKey, pt: Plaintext, *, rng: Key | None = None) -> SeededCiphertext:
     """Like `encrypt` with a secret key, but the result is half as large until it is expanded."""
     require_type(pt, Plaintext, "encrypt_seeded's second argument (see ckks.encode)")
@@ -79,7 +83,7 @@ def judged(ct: Ciphertext, slots: Array, codes: Array) -> Plaintext:
     """The plaintext of a ciphertext with these verdicts. A refusal that is known raises."""
     codes = codes[..., 0] if is_traced(codes) else np.asarray(codes)[..., 0]
     valid, real = (codes | int(NOT_REAL)) == int(NOT_REAL), codes & int(NOT_REAL) == 0
-    if not is_traced(valid) and (refused := ~np.asarray(valid)).any():
+    if not is_traced(valid := assumed(valid)) and (refused := ~np.asarray(valid)).any():
         cause = _cause(int(codes[refused][0]), ct)
         raise DecryptionError(f"The ciphertext{at_index(refused)} {cause}")
     return Plaintext._make(params=ct.params, _words=slots, valid=valid, _real=real)
@@ -94,6 +98,7 @@ def blanked(pt: Plaintext, valid: Array) -> Plaintext:
     return pt._replace(_words=words, valid=valid, _real=real)
 
 
+@fused
 def decrypt(sk: SecretKey, ct: Ciphertext) -> Plaintext:
     """Decrypts, and refuses a result that may be garbage.
 

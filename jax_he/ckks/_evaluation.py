@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from jax_he._errors import MismatchError, ParameterError, require_type
 from jax_he._primes import as_int
+from jax_he._ring.eager import fused
 from jax_he._ring.seeds import Key
 from jax_he._rlwe import evaluation
 from jax_he._rlwe.keys import EvaluationKeys, SecretKey
@@ -61,6 +62,7 @@ def conjugate(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     return evaluation.conjugate(x, keys, "conjugate", "conjugation=True")
 
 
+@fused
 def rescale(x: Ciphertext) -> Ciphertext:
     """Divides a product `x * y` by its last prime now, and not when that is next needed.
 
@@ -78,6 +80,7 @@ def rescale(x: Ciphertext) -> Ciphertext:
     return x._rescaled()
 
 
+@fused
 def mod_switch(x: Ciphertext, to: int | None = None) -> Ciphertext:
     """Drops moduli until `to` are left: by default, drops one.
 

@@ -12,6 +12,7 @@ from jax_he._circuits.sums import dot
 from jax_he._errors import Fault, MismatchError, OperandTypeError, ParameterError, require_type
 from jax_he._ops.logarithms import BIT, of_bits
 from jax_he._primes import as_ints
+from jax_he._ring.eager import fused
 from jax_he._rlwe.ciphertext import joined
 from jax_he._rlwe.evaluation import check_operands, relinearize, with_last_axis
 from jax_he._rlwe.keys import EvaluationKeys, require_special_prime
@@ -135,12 +136,16 @@ def encode_matrix(
     static = {"params": params, "rows": rows, "columns": columns, "repeats": repeats}
     valid = all_valid(valid, (-2, -1)) & _survives(params, entries, params.scale)
     leaves = {"_entries": jnp.asarray(entries), "valid": valid, "_words": None, "_norm": None}
-    result = Matrix._make(level=level, **static, **leaves)
-    if level is None:
-        return result
-    tiling, level = result._stored
-    diagonals = _tiling.encoded(tiling, level, params._scales[level], result._entries)
-    return result._replace(_words=diagonals._words, _norm=diagonals._norm)
+    return _with_diagonals(Matrix._make(level=level, **static, **leaves))
+
+
+@fused
+def _with_diagonals(matrix: Matrix) -> Matrix:
+    if matrix.level is None:
+        return matrix
+    tiling, level = matrix._stored
+    diagonals = _tiling.encoded(tiling, level, matrix.params._scales[level], matrix._entries)
+    return matrix._replace(_words=diagonals._words, _norm=diagonals._norm)
 
 
 def _on_stand_in(matrix: Matrix, tiling: Tiling, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
@@ -213,6 +218,11 @@ def matvec(matrix: Any, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     x._require_levels(1, "matvec")
     if not isinstance(matrix, Matrix):
         matrix = encode_matrix(x.params, matrix)
+    return _matvec(matrix, x, keys)
+
+
+@fused
+def _matvec(matrix: Matrix, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     require_same(x.params, matrix.params)
     matrix._require_valid()
     tiles = matrix._tiling.column_tiles

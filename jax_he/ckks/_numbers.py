@@ -11,6 +11,7 @@ import numpy as np
 from jax_he._errors import OperandTypeError, RangeError
 from jax_he._ring import integers
 from jax_he._ring.batched import Batched
+from jax_he._ring.eager import is_fusing
 from jax_he._ring.integer_array import IntegerArray
 from jax_he._ring.integers import rectangular
 from jax_he._runtime.mechanism import run
@@ -56,6 +57,27 @@ def _on_device(values: jax.Array, limit: float) -> Numbers:
         bits = bits if dtype == np.float64 else bits[..., None]
     words, valid = run(_widen, (dtype, limit), [(bits, 2)], [(bits.shape[-2], 2), (1,)])
     return Numbers(words, valid[..., 0] != 0, is_integer)
+
+
+def for_device(values: Any, width: int) -> tuple[Array, bool] | None:
+    """Known vectors that the device should check, and whether they are the words of float64."""
+    if integers.is_bulk(values, width, "fc") and values.dtype.char in "fFdD":
+        if values.dtype.char in "fF":
+            return values, False
+        return values.view(np.uint32).reshape(*values.shape, -1, 2), True
+    if not isinstance(values, jax.Array) or not values.ndim or not is_fusing():
+        return None
+    is_whole = jax.dtypes.canonicalize_dtype(values.dtype) == values.dtype
+    return (values, False) if is_whole else None
+
+
+def flagged(given: Array, is_words: bool, limit: float) -> Numbers:
+    """From what `for_device` gives."""
+    if not is_words:
+        return _on_device(jnp.asarray(given), limit)
+    context, results = (np.dtype(np.float64), limit), [given.shape[-2:], (1,)]
+    words, valid = run(_widen, context, [(given, 2)], results)
+    return Numbers(words, valid[..., 0] != 0, is_integer=False)
 
 
 def _as_array(values: Any, role: str) -> np.ndarray:

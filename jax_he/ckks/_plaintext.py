@@ -9,6 +9,7 @@ from jax_he._ops import ring
 from jax_he._ops.logarithms import of_bits
 from jax_he._rlwe import plaintext as shared
 from jax_he._rlwe.arithmetic import Residues
+from jax_he._runtime.fusion import assumed
 from jax_he._runtime.words import Array, is_traced
 from jax_he.ckks import _numbers
 from jax_he.ckks._ops import constants, embedding
@@ -114,7 +115,7 @@ def survives_rounding(norm: Array, scale: float, least_bits: float = _LEAST_FACT
 
     If the norms are known and one is not, this raises instead.
     """
-    survives = (norm == 0) | (norm >= of_bits(least_bits)[0])
+    survives = assumed((norm == 0) | (norm >= of_bits(least_bits)[0]))
     if is_traced(survives):
         return survives
     if not (survives := np.asarray(survives)).all():

@@ -22,8 +22,10 @@ from jax_he._circuits import powers
 from jax_he._errors import require_type
 from jax_he._primes import as_int
 from jax_he._ring.batched import broadcast, concatenate
+from jax_he._ring.eager import fused, fused_for_numbers
 from jax_he._rlwe.evaluation import check_operands, relinearize
 from jax_he._rlwe.keys import EvaluationKeys
+from jax_he._rlwe.plaintext import Plaintext
 from jax_he._runtime.words import Array, is_traced
 from jax_he.ckks import _series
 from jax_he.ckks._ciphertext import Ciphertext
@@ -43,6 +45,7 @@ def prepared(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     return broadcast(relinearize(x, keys)._settled(), keys.shape)
 
 
+@fused
 def square(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     """The same as `multiply(x, x, keys)`. It takes a level."""
     check(x, keys, "square")
@@ -50,6 +53,7 @@ def square(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     return powers.square(x, keys)
 
 
+@fused
 def power(x: Ciphertext, exponent: int, keys: EvaluationKeys) -> Ciphertext:
     """Raises each slot to a power that is not negative, in ceil(log2(exponent)) levels."""
     check(x, keys, "power")
@@ -156,14 +160,25 @@ def evaluate_polynomial(x: Ciphertext, coefficients: Any, keys: EvaluationKeys) 
     is_integer = entries.is_integer  # type: ignore[attr-defined]
     depth = max(degree - is_integer, 0).bit_length()
     x._require_levels(depth, f"a polynomial of degree {degree}")
-    x = prepared(x, keys)
     if is_integer:
-        return powers.evaluate_polynomial(x, coefficients, keys)
+        return _integer_polynomial(x, entries, degree, keys)
     if is_traced(*jax.tree.leaves(coefficients)):
-        return _evaluate(x, jnp.asarray(coefficients), keys, False, allow_faint=degree > 1)
+        traced = jnp.asarray(coefficients)
+        return _evaluate(prepared(x, keys), traced, keys, False, allow_faint=degree > 1)
     weights = np.asarray(coefficients, complex)[: degree + 1]
-    weights = weights if weights.imag.any() else weights.real
-    largest = abs(weights[1:]).max(initial=0)
+    return _known_polynomial(x, weights if weights.imag.any() else weights.real, keys)
+
+
+@fused
+def _integer_polynomial(
+    x: Ciphertext, entries: Plaintext, degree: int, keys: EvaluationKeys
+) -> Ciphertext:
+    return powers.polynomial_of(prepared(x, keys), entries, degree, keys)
+
+
+@fused_for_numbers
+def _known_polynomial(x: Ciphertext, weights: np.ndarray, keys: EvaluationKeys) -> Ciphertext:
+    x, largest = prepared(x, keys), abs(weights[1:]).max(initial=0)
     return _evaluate(x, weights, keys, False, allow_faint=largest * x.scale >= _FAINT_UNITS)
 
 

@@ -19,10 +19,12 @@ from jax_he._ops import flooding, sampling
 from jax_he._ops.logarithms import BIT, ONE
 from jax_he._ops.tags import Fields
 from jax_he._primes import as_int
+from jax_he._ring.eager import fused
 from jax_he._ring.seeds import Key, Nonce, Purpose, position, seeds
 from jax_he._rlwe import noise, tag
 from jax_he._rlwe.keys import SecretKey
 from jax_he._rlwe.plaintext import at_index
+from jax_he._runtime.fusion import assumed
 from jax_he._runtime.mechanism import run
 from jax_he._runtime.words import Array, is_traced
 from jax_he.ckks import _presets
@@ -167,8 +169,21 @@ def decrypt_for_sharing(
       rng: makes the flooding reproducible, and must be as secret as the key.
     """
     bound, tolerance = positive(bound, "bound"), positive(tolerance, "tolerance")
-    gain, pt = checked_gain(decryptions, statistical_security), decrypt(sk, ct)
-    degree = ct.params.degree
+    gain = checked_gain(decryptions, statistical_security)
+    return _flooded(sk, ct, bound, tolerance, gain, as_int(decryptions, "decryptions"), rng)
+
+
+@fused
+def _flooded(
+    sk: SecretKey,
+    ct: Ciphertext,
+    bound: float,
+    tolerance: float,
+    gain: float,
+    decryptions: int,
+    rng: Key | None,
+) -> Plaintext:
+    pt, degree = decrypt(sk, ct), ct.params.degree
     if math.prod(pt.shape) > decryptions:
         raise ParameterError(
             f"The batch holds {math.prod(pt.shape)} ciphertexts, but decryptions={decryptions}. "
@@ -177,7 +192,7 @@ def decrypt_for_sharing(
     constants = floats.on_host([ct.scale, bound, gain, tolerance])
     operands = [(ct._tag, 2), (pt._words, 2), (constants, 2)]
     sigma, *flags = run(_size, (degree,), operands, [(1, 2), (1,), (1,)])
-    has_room, is_within = (flag[..., 0] != 0 for flag in flags)
+    has_room, is_within = (assumed(flag[..., 0] != 0) for flag in flags)
 
     def lack(index: tuple[int, ...]) -> str:
         one = ct._replace(_tag=np.broadcast_to(ct._tag, pt.shape + ct._tag.shape[-2:])[index])

@@ -7,6 +7,7 @@ import numpy as np
 from jax_he._circuits.sums import doubling_sum, inner_product
 from jax_he._errors import MissingKeyError, ParameterError, require_type
 from jax_he._primes import as_int, as_ints, is_list
+from jax_he._ring.eager import fused
 from jax_he._rlwe import evaluation
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he.ckks._ciphertext import Ciphertext
@@ -66,13 +67,22 @@ def rotate(
     length = _checked_length(x, keys, length, "rotate")
     if length == x.params.slots:
         return evaluation.rotate(x, steps, keys)
-    if not is_list(steps):
-        return _cyclic(x, [as_int(steps, "rotate's steps")], keys, length)[..., 0]
-    if listed := list(as_ints(steps, "rotate's steps")):
-        return _cyclic(x, listed, keys, length)
+    checked = (as_ints if is_list(steps) else as_int)(steps, "rotate's steps")
+    return _within(x, checked, keys, length)
+
+
+@fused
+def _within(
+    x: Ciphertext, steps: int | tuple[int, ...], keys: EvaluationKeys, length: int
+) -> Ciphertext:
+    if isinstance(steps, int):
+        return _cyclic(x, [steps], keys, length)[..., 0]
+    if steps:
+        return _cyclic(x, list(steps), keys, length)
     return evaluation.rotate(masked(x, length), [], keys)
 
 
+@fused
 def sum_slots(x: Ciphertext, keys: EvaluationKeys, *, length: int | None = None) -> Ciphertext:
     """Puts the sum of all slots into every slot. Needs the keys of `sum_slots=True`.
 

@@ -1,0 +1,106 @@
+"""Makes an eager call one dispatch. `_runtime/fusion.py` has the mechanism.
+
+Traced calls, plans, stand-ins and anything that is going to raise take the function as it is
+written, step by step.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar, ParamSpec, Self, TypeVar
+
+import jax
+import numpy as np
+
+from jax_he._errors import Error
+from jax_he._ring.planning import planning
+from jax_he._runtime import fusion
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Fusible:
+    """What a fused call asks of the library's values."""
+
+    # Whether calls on such values are fused.
+    _fuses: ClassVar[bool] = False
+
+    def _is_known_valid(self) -> bool:
+        return True
+
+    def _known_valid(self) -> Self:
+        """The traced value, with the flags that `_is_known_valid` has seen."""
+        return self
+
+
+def is_fusing() -> bool:
+    """Whether a call on real values would be fused now."""
+    return planning.value is None and fusion.settings() is not None
+
+
+def _contents(value: Any) -> Hashable:
+    """Equal only for values that are traced alike, so 1 differs from 1.0 and from True."""
+    if type(value) is np.ndarray and value.dtype != object:
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, tuple | list):
+        return type(value), *map(_contents, value)
+    if dataclasses.is_dataclass(value) and type(value).__hash__ in (None, object.__hash__):
+        return type(value), *(_contents(getattr(value, x.name)) for x in dataclasses.fields(value))
+    # Equal parameters may state different security levels, which results must keep.
+    return type(value), value, getattr(value, "security", None)
+
+
+def _fused(function: Callable[..., Any], takes_arrays: bool) -> Any:
+    name = function.__name__.strip("_")
+
+    def attempt(settings: Hashable, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        given = [*arguments, *options.values()]
+        static: list[Hashable] = [function, settings, *options]
+        places = []
+        for place, x in enumerate(given):
+            if isinstance(x, Fusible):
+                if not (x._fuses and x._is_known_valid()):
+                    return None
+                params = x.__dict__.get("params")
+                static.append(params and (params, params.security))
+            elif takes_arrays and (type(x) is np.ndarray or isinstance(x, jax.Array)):
+                static.append(None)
+            else:
+                static.append(_contents(x))
+                continue
+            places.append(place)
+        leaves, tree = jax.tree.flatten([given[place] for place in places])
+
+        def traced(tracers: list[Any]) -> Any:
+            for place, x in zip(places, tree.unflatten(tracers), strict=True):
+                given[place] = x._known_valid() if isinstance(x, Fusible) else x
+            count = len(arguments)
+            return function(*given[:count], **dict(zip(options, given[count:], strict=True)))
+
+        try:
+            key = (*static, tree, *map(jax.typeof, leaves))
+            if (call := fusion.cache.get(key)) is None:
+                fusion.cache.add(key, name, call := fusion.trace(name, traced, leaves))
+        except (Error, TypeError):
+            # An argument is wrong or cannot be hashed. In steps, an error names it, not its tracer.
+            return None
+        return call(leaves)
+
+    @functools.wraps(function)
+    def dispatch(*arguments: Any, **options: Any) -> Any:
+        settings = fusion.settings() if planning.value is None else None
+        result = None if settings is None else attempt(settings, arguments, options)
+        return function(*arguments, **options) if result is None else result
+
+    return dispatch
+
+
+def fused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Values and arrays are the program's operands. It is traced again for any other argument."""
+    return _fused(function, takes_arrays=True)
+
+
+def fused_for_numbers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Like `fused`, for a function whose steps depend on the contents of NumPy arrays."""
+    return _fused(function, takes_arrays=False)
