@@ -193,7 +193,7 @@ class Batched(Fusible):
         count = math.prod(self.shape)
 
         def take(rank: int, x: Any) -> jax.Array:
-            flat = jnp.reshape(x, (count, *x.shape[x.ndim - rank :]))
+            flat = jnp.asarray(x).reshape((count, *x.shape[x.ndim - rank :]))
             return flat.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
         return self._map(take)

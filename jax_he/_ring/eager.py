@@ -4,6 +4,7 @@ Traced calls, plans, stand-ins and anything that is going to raise take the func
 written, step by step.
 """
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
@@ -18,6 +19,10 @@ from jax_he._runtime import fusion
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_PLAIN = frozenset({bool, int, float, str, type(None)})
+_SEQUENCES = (tuple, list)
+_seen_once: collections.deque[int] = collections.deque(maxlen=1024)
 
 
 class Fusible:
@@ -41,11 +46,13 @@ def is_fusing() -> bool:
 
 def _contents(value: Any) -> Hashable:
     """Equal only for values that are traced alike, so 1 differs from 1.0 and from True."""
+    if type(value) in _PLAIN:
+        return type(value), value
     if type(value) is np.ndarray and value.dtype != object:
         return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, tuple | list):
+    if isinstance(value, _SEQUENCES):
         return type(value), *map(_contents, value)
-    if dataclasses.is_dataclass(value) and type(value).__hash__ in (None, object.__hash__):
+    if type(value).__hash__ in (None, object.__hash__) and dataclasses.is_dataclass(value):
         return type(value), *(_contents(getattr(value, x.name)) for x in dataclasses.fields(value))
     # Equal parameters may state different security levels, which results must keep.
     return type(value), value, getattr(value, "security", None)
@@ -64,6 +71,9 @@ def _fused(function: Callable[..., Any], takes_arrays: bool) -> Any:
                     return None
                 params = x.__dict__.get("params")
                 static.append(params and (params, params.security))
+            elif type(x) in _PLAIN:
+                static.append((type(x), x))
+                continue
             elif takes_arrays and (type(x) is np.ndarray or isinstance(x, jax.Array)):
                 static.append(None)
             else:
@@ -79,8 +89,11 @@ def _fused(function: Callable[..., Any], takes_arrays: bool) -> Any:
             return function(*given[:count], **dict(zip(options, given[count:], strict=True)))
 
         try:
-            key = (*static, tree, *map(jax.typeof, leaves))
+            key = (*static, tree, *map(fusion.type_of, leaves))
             if (call := fusion.cache.get(key)) is None:
+                if not takes_arrays and hash(key) not in _seen_once:
+                    _seen_once.append(hash(key))
+                    return None
                 fusion.cache.add(key, name, call := fusion.trace(name, traced, leaves))
         except (Error, TypeError):
             # An argument is wrong or cannot be hashed. In steps, an error names it, not its tracer.
@@ -102,5 +115,9 @@ def fused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
 
 def fused_for_numbers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Like `fused`, for a function whose steps depend on the contents of NumPy arrays."""
+    """Like `fused`, for a function whose steps depend on numbers, such as a polynomial's.
+
+    It is fused when the same numbers come again. A program of its own takes far longer to make than
+    one call takes in steps, whose programs all numbers share.
+    """
     return _fused(function, takes_arrays=False)

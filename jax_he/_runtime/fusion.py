@@ -19,6 +19,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.core import eval_jaxpr
+from jax.sharding import SingleDeviceSharding
 
 from jax_he._runtime import backend, guards
 from jax_he._runtime.draws import DRAW, primitives_used
@@ -29,6 +30,8 @@ from jax_he._runtime.words import Array, is_traced
 cache: ProgramCache["Fused"] = ProgramCache(per_operation=64, total=1024)
 # An executable lives as long as a cached call uses it.
 _executables: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+
+_ON_HOST = (np.ndarray, np.generic)
 
 
 class _Recording(threading.local):
@@ -46,7 +49,7 @@ class _Arrays:
         self._by_id: weakref.WeakValueDictionary[int, jax.Array] = weakref.WeakValueDictionary()
 
     def add(self, array: Any) -> None:
-        if not isinstance(array, np.ndarray | np.generic):  # Those can change.
+        if not isinstance(array, _ON_HOST):  # Those can change.
             self._by_id[id(array)] = array
 
     def __contains__(self, array: Any) -> bool:
@@ -60,7 +63,7 @@ def are_all_set(flags: Array) -> bool:
     """Of concrete flags. It does not wait for the device if a fused call knew them already."""
     if flags in _all_set:
         return True
-    if found := bool(np.asarray(flags).all()):
+    if found := np.count_nonzero(np.asarray(flags)) == flags.size:
         _all_set.add(flags)
     return found
 
@@ -85,6 +88,14 @@ def settings() -> Hashable | None:
         return None
     mesh = jax.sharding.get_abstract_mesh()
     return jax.enable_x64.value, jax.default_device.value, backend.avoiding.value, mesh
+
+
+def type_of(leaf: Any) -> Hashable:
+    """Tells arrays apart as `jax.typeof` does, in a fraction of its time."""
+    if type(leaf) is np.ndarray:
+        return leaf.shape, leaf.dtype
+    is_whole = type(getattr(leaf, "sharding", None)) is SingleDeviceSharding
+    return leaf.aval if is_whole else jax.typeof(leaf)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -176,7 +187,7 @@ def trace(name: str, function: Callable[[list[Any]], Any], leaves: list[Any]) ->
             results, found["tree"] = jax.tree.flatten(function(list(tracers)))
         finally:
             _recording.trace, _recording.checks = outer.get("trace"), outer.get("checks", [])
-        is_known = [isinstance(x, np.ndarray | np.generic) and x.dtype == bool for x in results]
+        is_known = [isinstance(x, _ON_HOST) and x.dtype == bool for x in results]
         found["all set"] = [i for i, x in enumerate(results) if is_known[i] and x.all()]
         return results + ([functools.reduce(operator.and_, checks)] if checks else [])
 

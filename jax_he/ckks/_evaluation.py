@@ -62,7 +62,6 @@ def conjugate(x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     return evaluation.conjugate(x, keys, "conjugate", "conjugation=True")
 
 
-@fused
 def rescale(x: Ciphertext) -> Ciphertext:
     """Divides a product `x * y` by its last prime now, and not when that is next needed.
 
@@ -77,6 +76,11 @@ def rescale(x: Ciphertext) -> Ciphertext:
             f"This ciphertext has {x.size} polynomials, and rounding more than 3 adds too much "
             "noise. Use ckks.multiply or ckks.power for its products."
         )
+    return _rescaled(x)
+
+
+@fused
+def _rescaled(x: Ciphertext) -> Ciphertext:
     return x._rescaled()
 
 

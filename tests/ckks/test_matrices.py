@@ -172,7 +172,7 @@ def test_a_sharded_batch_stays_sharded(client, monkeypatch):
 class OnlyPublic(ckks.Ciphertext):
     """Takes the path of stand-ins, with real arithmetic."""
 
-    _stands_in = True
+    _stands_in, _fuses = True, False
 
 
 @pytest.mark.parametrize("shape", [(4, 4), pytest.param((20, 35), marks=slow)])
@@ -183,7 +183,7 @@ def test_stand_ins_ask_for_the_same_keys_and_take_the_same_level(client, shape, 
     elements = ckks.required_elements(ckks.matvec, client.params, shape)
     keys = ckks.evaluation_keys(client.sk, elements=elements)
     monkeypatch.setattr(EvaluationKeys, "_key", lambda own, e: asked.add(e) or original(own, e))
-    real, by_real = ckks.matvec(matrix, x, keys), set(asked)
+    real, by_real = jax.eval_shape(lambda: ckks.matvec(matrix, x, keys)), set(asked)
     asked.clear()
     monkeypatch.delattr(_diagonals, "product")
     result = ckks.Ciphertext._make(**vars(ckks.matvec(matrix, OnlyPublic._make(**vars(x)), keys)))
