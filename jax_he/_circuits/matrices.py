@@ -24,7 +24,7 @@ from jax_he._errors import MismatchError
 from jax_he._ops import hoisting
 from jax_he._primes import as_ints
 from jax_he._rlwe.ciphertext import AnyCiphertext, joined
-from jax_he._rlwe.evaluation import doubling_step, relinearize, rotate, with_last_axis
+from jax_he._rlwe.evaluation import doubling_step, relinearize, rotations, with_last_axis
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he._rlwe.parameters import RlweParameters, require_same
 from jax_he._rlwe.plaintext import ClearOperand, NttPlaintext, leading_rows
@@ -138,7 +138,7 @@ class Tiling(NamedTuple):
 def _baby_steps(x: AnyCiphertext, count: int, keys: EvaluationKeys) -> AnyCiphertext:
     degree = x.params.degree
     if all(rotation_element(step, degree) in keys._switching for step in range(1, count)):
-        return rotate(x, range(count), keys)
+        return rotations(x, range(count), keys)
     steps = x[..., None]
     for element in doubling_elements(x.params)[: count.bit_length() - 1]:
         steps = joined([steps, doubling_step(steps, element, with_last_axis(keys), "matvec")], -1)

@@ -75,6 +75,8 @@ def _fused(function: Callable[..., Any], takes_arrays: bool) -> Any:
                 static.append((type(x), x))
                 continue
             elif takes_arrays and (type(x) is np.ndarray or isinstance(x, jax.Array)):
+                if x.dtype.itemsize >= 8 and jax.dtypes.canonicalize_dtype(x.dtype) != x.dtype:
+                    return None  # JAX would cut it to 32 bits.
                 static.append(None)
             else:
                 static.append(_contents(x))

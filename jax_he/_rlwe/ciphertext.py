@@ -1,47 +1,28 @@
 """Ciphertexts of any scheme: the checks on their operands, and their operators."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
-import jax
-import numpy as np
-
 from jax_he._errors import Fault, MismatchError, ParameterError
 from jax_he._primes import as_int
 from jax_he._ring.batched import broadcast, concatenate
-from jax_he._ring.eager import fused, is_fusing
+from jax_he._ring.eager import fused
 from jax_he._ring.integers import is_clear_operand
-from jax_he._ring.planning import plannable
-from jax_he._rlwe.arithmetic import Arithmetic
 from jax_he._rlwe.array_protocols import ArrayProtocols
 from jax_he._rlwe.keys import SwitchingKey
+from jax_he._rlwe.operands import ENTRIES, SCALARS, ClearOperands
 from jax_he._rlwe.parameters import require_same
-from jax_he._rlwe.plaintext import ClearOperand, NttPlaintext, Plaintext, all_valid
+from jax_he._rlwe.plaintext import NttPlaintext, Plaintext, all_valid
 from jax_he._runtime.mechanism import broadcast_batches
 
 # The most polynomials of a ciphertext, as in SEAL.
 MAX_SIZE = 16
 
-_ONE_NUMBER = (int, float, complex, np.number)
-
 _FORMS = {False: "coefficient form", True: "NTT form"}
 
 
-@plannable
-def _require_argument(x: "Ciphertext") -> None:
-    """A planner refuses a ciphertext that its function closes over."""
-
-
-@functools.lru_cache(maxsize=1024, typed=True)
-def _on_device(kind: type["Ciphertext"], params: Any, _device: Any, number: Any) -> Plaintext:
-    """Sending a number to a GPU takes as long as the call that uses it, so recent ones are kept."""
-    constant = kind._make(params=params)._constants(number, "Scalar operands")
-    return constant._replace(_words=jax.device_put(constant._words))
-
-
-class Ciphertext(ArrayProtocols, Arithmetic):
+class Ciphertext(ArrayProtocols, ClearOperands):
     """An encrypted plaintext, or a batch of them. A scheme fills in the hooks of `Arithmetic`."""
 
     def _describe(self) -> str:
@@ -69,43 +50,12 @@ class Ciphertext(ArrayProtocols, Arithmetic):
             factor._require_working_form("a product of ciphertexts")
         return pair
 
-    def _checked_plaintext(self, pt: Any) -> Any:
-        _require_argument(self)
-        require_same(self.params, pt.params)
-        broadcast_batches(self.shape, pt.shape)
-        pt._require_valid()
-        return pt
-
-    def _checked_scalars(self, values: Any) -> Plaintext:
-        if isinstance(values, _ONE_NUMBER) and self._fuses and is_fusing():
-            return _on_device(type(self), self.params, jax.default_device.value, values)
-        scalars = self._constants(values, "Scalar operands")
-        try:
-            broadcast_batches(self.shape, scalars.shape)
-        except MismatchError as error:
-            raise MismatchError(
-                f"{error} An array holds one scalar for each ciphertext; for a value in each slot, "
-                f"use {self._scheme}.encode."
-            ) from None
-        return scalars
-
-    def _as_valid_as(self, operand: ClearOperand, summed_axes: tuple[int, ...] = ()) -> Self:
-        return self._invalid_unless(all_valid(operand.valid, summed_axes), Fault.INVALID_OPERAND)
-
-    def _plus_constants(self, constants: Plaintext, subtract: bool = False) -> Self:
-        return self._plus_message(constants, subtract)._as_valid_as(constants)
-
-    def _operand(self, other: Any) -> Any:
-        """A value as it is, numbers as a plaintext, and None for what an operator leaves alone."""
-        if isinstance(other, Ciphertext | Plaintext | NttPlaintext):
-            return other
-        return self._checked_scalars(other) if is_clear_operand(other) else None
-
     def _add(self, other: Any, subtract: bool, negate: bool = False) -> Self:
-        operand = self._operand(other)
-        if operand is None:
+        if isinstance(other, _VALUES):
+            return self._plus(other, False, subtract, negate)
+        if not is_clear_operand(other):
             return NotImplemented
-        return self._plus(operand, operand is not other, subtract, negate)
+        return self._plus(self._numbers(other, SCALARS), True, subtract, negate)
 
     @fused
     def _plus(self, other: Any, numbers: bool, subtract: bool, negate: bool) -> Self:
@@ -126,7 +76,8 @@ class Ciphertext(ArrayProtocols, Arithmetic):
                 )
             broadcast_batches(x.shape, y.shape)
             return x._plus_ciphertext(y, subtract)
-        return self._plus_constants(other if numbers else self._checked_plaintext(other), subtract)
+        check = self._checked_scalars if numbers else self._checked_plaintext
+        return self._plus_constants(check(other), subtract)
 
     def __add__(self, other: Any) -> Self:
         return self._add(other, subtract=False)
@@ -153,14 +104,18 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         return self._product(other, key)._finish_product(other)
 
     def __mul__(self, other: Any) -> Self:
-        operand = self._operand(other)
-        return NotImplemented if operand is None else self._times(operand, operand is not other)
+        if isinstance(other, _VALUES):
+            return self._times(other, False)
+        if not is_clear_operand(other):
+            return NotImplemented
+        return self._times(self._numbers(other, SCALARS), True)
 
     @fused
     def _times(self, other: Any, numbers: bool) -> Self:
         if isinstance(other, Ciphertext):
             return self._times_ciphertext(other)  # type: ignore[arg-type]
-        x, factor = self._start_product(other if numbers else self._checked_plaintext(other))
+        check = self._checked_scalars if numbers else self._checked_plaintext
+        x, factor = self._start_product(check(other))
         product = x._times_constants(factor) if numbers else x._times_plaintext(factor)
         return product._as_valid_as(factor)._finish_product(factor)
 
@@ -201,8 +156,9 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         return x._sum_of_products(y)._finish_product(y)
 
     @fused
-    def _weighted_sums(self, entries: Plaintext) -> Self:
+    def _weighted_sums(self, numbers: Any) -> Self:
         """Constants [..., K] times a batch [K, ...]."""
+        entries = self._as_constants(numbers, ENTRIES)
         shape = entries.shape
         if not shape or shape[-1:] != self.shape[:1]:
             raise MismatchError(
@@ -220,18 +176,19 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         """Numbers [..., K] times a batch [K, ...]: weighted sums over the first batch axis."""
         if not is_clear_operand(matrix):
             return NotImplemented
-        return self._weighted_sums(self._constants(matrix, "Matrix entries"))
+        return self._weighted_sums(self._numbers(matrix, ENTRIES))
 
     def __matmul__(self, other: Any) -> Self:
         """NumPy's matrix product on the batch axes, with numbers, plaintexts or ciphertexts."""
         if numbers := is_clear_operand(other):
-            other = self._constants(other, "Matrix entries")
-        elif not isinstance(other, Ciphertext | Plaintext | NttPlaintext):
+            other = self._numbers(other, ENTRIES)
+        elif not isinstance(other, _VALUES):
             return NotImplemented
         return self._times_matrix(other, numbers)
 
     @fused
     def _times_matrix(self, other: Any, numbers: bool) -> Self:
+        other = self._as_constants(other, ENTRIES) if numbers else other
         if not self.shape or not other.shape or self.shape[-1] != other.shape[-min(other.ndim, 2)]:
             raise MismatchError(
                 f"A batch shaped {self.shape} cannot multiply a matrix shaped {other.shape}: its "
@@ -261,6 +218,7 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         return self._total(axes)
 
 
+_VALUES = (Ciphertext, Plaintext, NttPlaintext)
 AnyCiphertext = TypeVar("AnyCiphertext", bound=Ciphertext)
 
 

@@ -185,6 +185,21 @@ def _hoisted(x: AnyCiphertext, moves: list[_Switch], keys: EvaluationKeys) -> An
     return joined(parts, -1)
 
 
+def _rotation(step: int, degree: int) -> _Switch:
+    return _Switch(rotation_element(step, degree), f"rotating by {step}", f"rotations=[{step}]")
+
+
+@fused
+def _rotated(x: AnyCiphertext, step: int, keys: EvaluationKeys) -> AnyCiphertext:
+    return _composed(x, _rotation(step, x.params.degree), keys)
+
+
+@fused
+def rotations(x: AnyCiphertext, steps: Iterable[int], keys: EvaluationKeys) -> AnyCiphertext:
+    """`rotate` by several steps, for checked operands in either form."""
+    return _hoisted(x, [_rotation(step, x.params.degree) for step in steps], keys)
+
+
 def rotate(x: AnyCiphertext, steps: int | Iterable[int], keys: EvaluationKeys) -> AnyCiphertext:
     """Rotates each row of N / 2 slots left by `steps`, or right if it is negative.
 
@@ -193,14 +208,9 @@ def rotate(x: AnyCiphertext, steps: int | Iterable[int], keys: EvaluationKeys) -
     does most of their work once.
     """
     check_operands(x, keys, "rotate")
-
-    def move(step: int) -> _Switch:
-        element = rotation_element(step, x.params.degree)
-        return _Switch(element, f"rotating by {step}", f"rotations=[{step}]")
-
     if is_list(steps):
-        return _hoisted(x, list(map(move, as_ints(steps, "rotate's steps"))), keys)
-    return _composed(x, move(as_int(steps, "rotate's steps")), keys)
+        return rotations(x, as_ints(steps, "rotate's steps"), keys)
+    return _rotated(x, as_int(steps, "rotate's steps"), keys)
 
 
 def automorphism(

@@ -1,6 +1,7 @@
 """Integer matrices, encoded for the shared product by diagonals."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -14,19 +15,26 @@ from jax_he._circuits.sums import doubling_sum, window_elements
 from jax_he._errors import Fault, MismatchError, ParameterError, require_type
 from jax_he._ops import ring
 from jax_he._ring import integers
-from jax_he._ring.planning import plannable
+from jax_he._ring.eager import fused
+from jax_he._ring.planning import plannable, planning
 from jax_he._rlwe.evaluation import check_operands, relinearize, with_last_axis
 from jax_he._rlwe.keys import EvaluationKeys
 from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import all_valid, checked_level
 from jax_he._rlwe.slots import slot_positions
 from jax_he._runtime.mechanism import broadcast_batches
-from jax_he._runtime.words import Array
+from jax_he._runtime.words import Array, is_traced
+from jax_he.bfv import _noise
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._encoding import _slot_basis
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._plaintext import NttPlaintext, Plaintext
 from jax_he.bfv._sums import checked_length, dot, masked, sum_slots
+
+# A tall matrix's vector is masked if that saves all but 1 / _LEAST_GAIN of more than a few diagonals.
+_FEW_DIAGONALS, _LEAST_GAIN = 64, 4
+# Diagonals of this size are avoided even where the noise may not allow it. A plan then makes room.
+_MOST_BYTES = 1 << 30
 
 
 class Matrix(matrices.Matrix):
@@ -69,13 +77,46 @@ def _in_transform_order(entries: Array, tiling: Tiling) -> jax.Array:
     return jnp.asarray(entries).at[..., row, column, :].get(mode="fill", fill_value=0)
 
 
+def _reduced(params: Parameters, matrix: Array) -> Array:
+    return integers.reduce(integers.expand(matrix, (-2,)), (params.plain_modulus,))[..., 0, :, :]
+
+
+def _of_reduced(params: Parameters, entries: Array, tiling: Tiling) -> Plaintext:
+    values = _in_transform_order(entries, tiling)
+    messages = ring.inverse(_slot_basis(params), values[..., None, :, :])[..., 0, :, :]
+    return Plaintext._make(params=params, _words=messages, valid=np.ones(messages.shape[:-2], bool))
+
+
 @plannable
 def _diagonals(params: Parameters, matrix: Array, tiling: Tiling) -> Plaintext:
-    slots = _slot_basis(params)
-    entries = integers.reduce(integers.expand(matrix, (-2,)), slots.moduli)[..., 0, :, :]
-    values = _in_transform_order(entries, tiling)
-    messages = ring.inverse(slots, values[..., None, :, :])[..., 0, :, :]
-    return Plaintext._make(params=params, _words=messages, valid=np.ones(messages.shape[:-2], bool))
+    return _of_reduced(params, _reduced(params, matrix), tiling)
+
+
+@fused
+def _encoded(
+    params: Parameters, matrix: Array, is_reduced: bool, tiling: Tiling, level: int, masks: bool
+) -> Matrix:
+    diagonals = (_of_reduced if is_reduced else _diagonals)(params, matrix, tiling)
+    batch, size = diagonals.shape[:-4], (tiling.rows, tiling.columns)
+    tiles, giants, column_tiles, babies = tiling.shape
+    is_tiled = tiling.narrow or max(size) > params.degree
+    steps = (tiles, giants, column_tiles * babies) if is_tiled else (giants, babies)
+    parts = diagonals.reshape(*batch, *steps)._transformed(level), size, np.ones(batch, bool)
+    if not is_tiled:
+        return Matrix._of(*parts)
+    return TiledMatrix._of(*parts)._replace(_narrow=tiling.narrow, _masks=tiling.narrow and masks)
+
+
+def _mask_pays(params: Parameters, level: int, whole: Tiling) -> bool:
+    """A mask saves diagonals and costs noise, so it is for large matrices and where there is room."""
+    count = math.prod(whole.shape)
+    if count <= _FEW_DIAGONALS or count < _LEAST_GAIN * math.prod(
+        whole._replace(narrow=True).shape
+    ):
+        return whole.rows > params.degree
+    if whole.rows > params.degree or 8 * count * level * params.degree >= _MOST_BYTES:
+        return True
+    return _noise.has_room_for_mask(params, level)
 
 
 def encode_matrix(
@@ -89,15 +130,16 @@ def encode_matrix(
     """Prepares integers [..., rows, columns], of any size, for `matvec`. They are taken modulo t.
 
     Each tile of up to N rows and columns takes a diagonal of `level` * N words for each row, with
-    the rows rounded up to a power of two. A tall matrix can do with one for each column, likewise
-    rounded, if the vector repeats through the slots.
+    the rows rounded up to a power of two. A tall matrix takes one for each column instead, likewise
+    rounded: `matvec` then masks the vector, and repeats it through the slots.
 
     Args:
       params: the parameters.
       matrix: the integers.
       level: it serves ciphertexts at this level or below: by default, any.
-      mask: whether `matvec` masks the vector of a tall matrix, and repeats it. That costs the noise
-        of one more product with a plaintext. By default it does so above N rows.
+      mask: overrides that choice. The mask costs the noise of one more product with a plaintext, so
+        by default a matrix of up to N rows goes without if it is small, or if the level is short
+        of noise budget.
       repeats: promises that the vector is padded to a power of two, with anything, and repeated
         through all slots. A tall matrix then needs no mask.
     """
@@ -107,19 +149,15 @@ def encode_matrix(
         require_type(mask, bool, "encode_matrix's mask")
     values, valid = integers.as_flagged_integers(matrix, "Matrix entries", params.plain_modulus)
     _slot_basis(params)
-    rows, columns = size = checked_size(values.shape[-2:])
+    rows, columns = checked_size(values.shape[-2:])
     limbs, valid = checked_level(params, level), all_valid(valid, (-2, -1))
     tiling = Tiling(params.degree, rows, columns)
-    masks = rows > params.degree and not repeats if mask is None else mask
+    masks = not repeats and _mask_pays(params, limbs, tiling) if mask is None else mask
     tiling = tiling._replace(narrow=tiling.is_tall and (masks or repeats))
-    batch, (tiles, giants, column_tiles, babies) = values.shape[:-2], tiling.shape
-    is_tiled = tiling.narrow or max(size) > params.degree
-    steps = (tiles, giants, column_tiles * babies) if is_tiled else (giants, babies)
-    diagonals = _diagonals(params, values, tiling).reshape(*batch, *steps)._transformed(limbs)
-    if not is_tiled:
-        return Matrix._of(diagonals, size, valid)
-    tiled = TiledMatrix._of(diagonals, size, valid)
-    return tiled._replace(_narrow=tiling.narrow, _masks=tiling.narrow and masks)
+    if on_host := isinstance(values, np.ndarray) and planning.value is None:
+        values = _reduced(params, values)
+    encoded = _encoded(params, values, on_host, tiling, limbs, masks)
+    return encoded._replace(valid=valid) if is_traced(valid) else encoded._with_flags_on_device()
 
 
 @plannable
@@ -141,11 +179,14 @@ def _tiled_matvec(matrix: TiledMatrix, x: Ciphertext, keys: EvaluationKeys) -> C
         )
     x = x if tiles > 1 else x[..., None]
     broadcast_batches(matrix.shape, x.shape[:-1], keys.shape)
-    x = relinearize(x, with_last_axis(keys))
+    # In NTT form, a key switch transforms back only the special prime's row.
+    x = relinearize(x, with_last_axis(keys))._in_form(len(x.params.special_moduli) == 1)
     if matrix._masks:
         start = tiling.vector_period.bit_length() - 1
         x = doubling_sum(masked(x, matrix.columns), start, with_last_axis(keys), "matvec")
-    product = _with_bounds(matrices.tiled_product(tiling, diagonals, x, keys), matrix, x)
+    product = _with_bounds(matrices.tiled_product(tiling, diagonals, x, keys), matrix, x)._in_form(
+        False
+    )
     product = product._invalid_unless(matrix.valid[..., None], Fault.INVALID_OPERAND)
     return product if row_tiles > 1 else product[..., 0]
 
@@ -164,6 +205,11 @@ def matvec(matrix: Any, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     check_operands(x, keys, "matvec", "second")
     if not isinstance(matrix, Matrix):
         matrix = encode_matrix(x.params, matrix, level=x.level)
+    return _matvec(matrix, x, keys)
+
+
+@fused
+def _matvec(matrix: Matrix, x: Ciphertext, keys: EvaluationKeys) -> Ciphertext:
     if isinstance(matrix, TiledMatrix):
         return _tiled_matvec(matrix, x, keys)
     return _with_bounds(matrices.matvec(matrix, x, keys), matrix, x)

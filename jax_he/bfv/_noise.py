@@ -14,6 +14,9 @@ from jax_he._runtime.words import Array
 from jax_he.bfv._ops.plaintext import Level
 from jax_he.bfv._parameters import Parameters
 
+# For the tail of the noise, and one bit of budget.
+_MARGIN_BITS = 6
+
 
 def product_tag(
     params: Parameters,
@@ -42,3 +45,14 @@ def limits(level: Level) -> tuple[int, int]:
     (room,) = of_bits(math.log2(modulus) - math.log2(level.t))
     # A modulus just above a power of two would put that bound near 1/2, where garbage passes too.
     return room, min((1 << (modulus.bit_length() + 30)) // modulus, 3 << 29)
+
+
+def has_room_for_mask(params: Parameters, level: int) -> bool:
+    """Whether a fresh vector can be masked, meet a matrix, and then still be squared."""
+    chain, t, degree = params._chain, params.plain_modulus, params.degree
+    by_plaintext = math.log2(t * math.sqrt(degree / 12))
+    by_ciphertext = by_plaintext + math.log2(4 * noise.secret_norm(degree, params.parties))
+    masked = max(noise.public_encryption(chain) + by_plaintext, noise.key_switch(chain, level))
+    # The vector's repeats and the matrix's columns make N terms in all.
+    total = masked + math.log2(degree) + by_plaintext + by_ciphertext
+    return total + math.log2(t) + _MARGIN_BITS <= sum(map(math.log2, params.moduli[:level]))

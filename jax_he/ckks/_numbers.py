@@ -14,6 +14,7 @@ from jax_he._ring.batched import Batched
 from jax_he._ring.eager import is_fusing
 from jax_he._ring.integer_array import IntegerArray
 from jax_he._ring.integers import rectangular
+from jax_he._runtime.fusion import assumed
 from jax_he._runtime.mechanism import run
 from jax_he._runtime.words import Array, bitcast, is_traced
 from jax_he.ckks._ops import floats
@@ -129,6 +130,7 @@ def checked(values: Any, role: str, limit: float = floats.LARGEST) -> Numbers:
     if not isinstance(values, jax.Array):
         return _on_host(_as_array(values, role), role, limit)
     result = _on_device(values, limit)
+    result = result._replace(valid=assumed(result.valid))
     if not is_traced(values) and (is_traced(result.valid) or not result.valid.all()):
         return _on_host(np.asarray(values), role, limit)
     return result
