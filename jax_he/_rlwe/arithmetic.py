@@ -225,6 +225,10 @@ class Arithmetic(Batched):
         tags = tag.noisier(self._tag, self._rounding_noise, -math.log2(last))
         return self._replace(_words=words, _tag=tags)
 
+    def _cut(self, kind: Any, dropped: tuple[int, int]) -> Any:
+        """As a `CompressedCiphertext` of that class."""
+        return kind._of(self, dropped)
+
     def _shifted(self, power: Array) -> Self:
         """Times X^power, for integers that broadcast with the batch."""
         powers = integers.powers_of_x(power, self.params.degree)[..., None, :, :, :]

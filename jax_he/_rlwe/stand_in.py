@@ -87,6 +87,9 @@ class StandIn(Ciphertext):
     def _gathered(self, first: Self, doublings: int) -> Self:
         return self
 
+    def _cut(self, kind: Any, dropped: tuple[int, int]) -> Any:
+        return self
+
     def _without_last_prime(self) -> Self:
         return self._drop_prime()._replace(_limbs=self.level - 1)
 

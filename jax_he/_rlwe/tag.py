@@ -122,6 +122,16 @@ def noisier(tags: Array, noise: float, factor: float = 0) -> jax.Array:
     return ops.update(Step.AFFINE, of_bits(factor, noise), tags)
 
 
+def with_louder_peak(tags: Array, noise: float) -> jax.Array:
+    """Like `noisier`, but it leaves the spread, and so is only for a ciphertext's last step.
+
+    In BFV the gap below the deviation tells how few coefficients may be garbage. Noise that is
+    added to all of them must not hide that. In CKKS the spread is a claim.
+    """
+    is_spread = (np.arange(WORDS) == Fields._fields.index("spread"))[:, None]
+    return jnp.where(is_spread, tags, noisier(tags, noise))
+
+
 def scale(tags: Array, norms: Array) -> jax.Array:
     """After products with constants."""
     return ops.update(Step.SCALE, (), tags, norms)

@@ -18,6 +18,7 @@ from jax_he._runtime.tracing import abstract_primitive
 from jax_he._runtime.words import Array, is_traced
 
 _OPERATORS = {"add": "+", "sub": "-", "neg": "-", "mul": "*", "matmul": "@", "pow": "**"}
+_WRAPPERS = ("testing", "_tracing", "_ring.eager")
 
 
 class Site(NamedTuple):
@@ -72,7 +73,7 @@ def _call_site() -> Site:
         name = frame.f_code.co_name
         # Planning and testing call the user's function, and NumPy's operators reach ours by way of
         # its protocols.
-        calls_back = "_planning." in module or module.startswith(("testing", "_tracing"))
+        calls_back = "_planning." in module or module.startswith(_WRAPPERS)
         if package == "jax_he" and (name == "__neg__" or not (calls_back or "__array" in name)):
             operation = name
         frame = frame.f_back

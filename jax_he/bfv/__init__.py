@@ -6,6 +6,7 @@ from jax_he._rlwe.evaluation import automorphism, multiply, relinearize, rotate
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey, SecretKey, public_key, secret_key
 from jax_he.bfv import _kinds, clear  # noqa: F401
 from jax_he.bfv._ciphertext import Ciphertext
+from jax_he.bfv._compression import CompressedCiphertext, compress
 from jax_he.bfv._encoding import decode, decode_coefficients, encode, encode_coefficients
 from jax_he.bfv._encryption import decrypt, encrypt, noise_budget
 from jax_he.bfv._evaluation import evaluation_keys, mod_switch, swap_rows
@@ -22,6 +23,7 @@ from jax_he.bfv._sums import dot, sum_slots
 
 __all__ = [
     "Ciphertext",
+    "CompressedCiphertext",
     "Encoded",
     "Encrypted",
     "EvaluationKeys",
@@ -37,6 +39,7 @@ __all__ = [
     "SeededCiphertext",
     "automorphism",
     "clear",
+    "compress",
     "decode",
     "decode_coefficients",
     "decrypt",

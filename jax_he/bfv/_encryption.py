@@ -1,6 +1,7 @@
 """Encryption, decryption and the noise budget."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,7 @@ from jax_he._runtime.words import Array, is_traced
 from jax_he.bfv import _noise
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._clear import ClearCiphertext
+from jax_he.bfv._compression import CompressedCiphertext
 from jax_he.bfv._ops import plaintext
 from jax_he.bfv._plaintext import Plaintext
 
@@ -45,10 +47,11 @@ def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None
     return _encrypt(key, pt, rng)
 
 
-def _phase(sk: SecretKey, ct: Ciphertext, function: str) -> jax.Array:
+def _phase(sk: SecretKey, ct: Any, function: str) -> tuple[Ciphertext, jax.Array]:
     require_type(sk, SecretKey, f"{function}'s first argument")
+    ct = ct._restored() if isinstance(ct, CompressedCiphertext) else ct
     require_type(ct, Ciphertext, f"{function}'s second argument")
-    return encryption.phase(sk, ct, function)
+    return ct, encryption.phase(sk, ct, function)
 
 
 def _budget(ct: Ciphertext, phase: jax.Array) -> jax.Array:
@@ -57,14 +60,14 @@ def _budget(ct: Ciphertext, phase: jax.Array) -> jax.Array:
 
 
 @fused
-def noise_budget(sk: SecretKey, ct: Ciphertext) -> jax.Array:
+def noise_budget(sk: SecretKey, ct: Ciphertext | CompressedCiphertext) -> jax.Array:
     """The bits of noise that each ciphertext can still take, as SEAL counts them.
 
     An invalid ciphertext, or one of another key, has none. The result depends on the secret key:
     never let the evaluator learn it.
     """
-    budget = _budget(ct, _phase(sk, ct, "noise_budget"))
-    return jnp.where(tag.is_sound(ct._tag, sk._fingerprint), budget, 0)
+    ct, phase = _phase(sk, ct, "noise_budget")
+    return jnp.where(tag.is_sound(ct._tag, sk._fingerprint), _budget(ct, phase), 0)
 
 
 def _cause(verdict: int, budget: int, min_budget: int) -> str:
@@ -88,7 +91,7 @@ def _cause(verdict: int, budget: int, min_budget: int) -> str:
 
 
 @fused
-def decrypt(sk: SecretKey, ct: Ciphertext, min_budget: int = 1) -> Plaintext:
+def decrypt(sk: SecretKey, ct: Ciphertext | CompressedCiphertext, min_budget: int = 1) -> Plaintext:
     """Decrypts, and refuses a result that may be garbage.
 
     That is one with less than `min_budget` bits of noise budget, one whose noise may have wrapped,
@@ -98,7 +101,7 @@ def decrypt(sk: SecretKey, ct: Ciphertext, min_budget: int = 1) -> Plaintext:
     """
     if (min_budget := as_int(min_budget, "min_budget")) < 0:
         raise ParameterError(f"min_budget is {min_budget}; use 0 to turn the check off.")
-    phase = _phase(sk, ct, "decrypt")
+    ct, phase = _phase(sk, ct, "decrypt")
     message, distance = plaintext.round_phase(ct._level, phase)
     if not min_budget:
         valid = jnp.ones_like(distance[..., 0, 0], bool)

@@ -31,7 +31,7 @@ from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._plaintext import NttPlaintext, Plaintext
 from jax_he.bfv._sums import checked_length, dot, masked, sum_slots
 
-# A tall matrix's vector is masked if that saves all but 1 / _LEAST_GAIN of more than a few diagonals.
+# A mask must divide more than a few diagonals by this much.
 _FEW_DIAGONALS, _LEAST_GAIN = 64, 4
 # Diagonals of this size are avoided even where the noise may not allow it. A plan then makes room.
 _MOST_BYTES = 1 << 30
@@ -108,7 +108,7 @@ def _encoded(
 
 
 def _mask_pays(params: Parameters, level: int, whole: Tiling) -> bool:
-    """A mask saves diagonals and costs noise, so it is for large matrices and where there is room."""
+    """A mask saves diagonals and costs noise, so it needs a large matrix, and room."""
     count = math.prod(whole.shape)
     if count <= _FEW_DIAGONALS or count < _LEAST_GAIN * math.prod(
         whole._replace(narrow=True).shape

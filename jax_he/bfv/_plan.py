@@ -16,11 +16,13 @@ from jax_he._rlwe.parameters import MAX_MODULUS_BITS, MAX_PRIME_BITS, planned_pa
 from jax_he._rlwe.slots import rotation_element
 from jax_he._tracing import intervals
 from jax_he._tracing.steps import Site
+from jax_he.bfv._compression import compressed_bytes
 from jax_he.bfv._evaluation import evaluation_keys
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._planning import search
 from jax_he.bfv._planning.analysis import Analysis, Problem, Row
 from jax_he.bfv._planning.inputs import Encrypted, Integers
+from jax_he.bfv._planning.tracing import PlannedReply
 from jax_he.bfv._planning.verdict import require_sound
 
 _RESIDUE_BYTES = 8
@@ -39,6 +41,7 @@ class Plan:
       input_bytes, key_bytes, result_bytes: of the encrypted arguments, the public and evaluation
         keys, and the results, as `he.save` writes them but for its header. Seeded ciphertexts and
         keys take half.
+      compressed_bytes: of the results after `compress`, whether or not the function ends with it.
     """
 
     params: Parameters
@@ -51,6 +54,7 @@ class Plan:
     key_bytes: int
     result_bytes: int
     _rows: tuple[tuple[Site, Row], ...]
+    compressed_bytes: int = 0
 
     def evaluation_keys(self, sk: SecretKey, *, rng: Key | None = None) -> EvaluationKeys:
         """Exactly the keys that the function needs."""
@@ -62,6 +66,8 @@ class Plan:
         params = self.params
         bits = math.prod([*params.moduli, *params.special_moduli]).bit_length()
         security = f"{params.security}-bit security" if params.security else "security not checked"
+        is_smaller = 0 < self.compressed_bytes < self.result_bytes
+        smaller = f" ({as_size(self.compressed_bytes)} with bfv.compress)" * is_smaller
         return [
             (
                 "Parameters",
@@ -72,7 +78,7 @@ class Plan:
             (
                 "To send",
                 f"inputs {as_size(self.input_bytes)}, keys {as_size(self.key_bytes)}, results "
-                f"{as_size(self.result_bytes)}",
+                f"{as_size(self.result_bytes)}{smaller}",
             ),
         ]
 
@@ -149,8 +155,18 @@ def summarise(analysis: Analysis) -> Plan:
         high=high,
         input_bytes=inputs * 2 * level * row_bytes,
         key_bytes=pairs * 2 * (level + len(params.special_moduli)) * row_bytes,
-        result_bytes=sum(math.prod(x.shape) * x.size * x.level for x in analysis.results)
-        * row_bytes,
+        result_bytes=sum(
+            math.prod(x.shape)
+            * (
+                compressed_bytes(params, x.level)
+                if isinstance(x, PlannedReply)
+                else x.size * x.level * row_bytes
+            )
+            for x in analysis.results
+        ),
+        compressed_bytes=sum(
+            math.prod(x.shape) * compressed_bytes(params, x.level) for x in analysis.results
+        ),
         _rows=tuple(analysis.rows.items()),
     )
 

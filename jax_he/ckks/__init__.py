@@ -10,6 +10,7 @@ from jax_he.ckks._bootstrapping.bootstrap import bootstrap
 from jax_he.ckks._bootstrapping.keys import BootstrappingKeys, bootstrapping_bytes
 from jax_he.ckks._ciphertext import Ciphertext, DepthError
 from jax_he.ckks._comparison import maximum, relu, sign
+from jax_he.ckks._compression import CompressedCiphertext, compress
 from jax_he.ckks._encoding import decode, encode
 from jax_he.ckks._encryption import SeededCiphertext, decrypt, encrypt, encrypt_seeded
 from jax_he.ckks._evaluation import conjugate, evaluation_keys, mod_switch, multiply, rescale
@@ -25,6 +26,7 @@ from jax_he.ckks._slots import rotate, sum_slots
 __all__ = [
     "BootstrappingKeys",
     "Ciphertext",
+    "CompressedCiphertext",
     "DepthError",
     "Encoded",
     "Encrypted",
@@ -41,6 +43,7 @@ __all__ = [
     "bootstrap",
     "bootstrapping_bytes",
     "clear",
+    "compress",
     "conjugate",
     "decode",
     "decrypt",

@@ -1,6 +1,6 @@
 """Encryption, in full or with a seed, and decryption."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,7 @@ from jax_he._runtime.words import Array, is_traced
 from jax_he.ckks._arithmetic import unbounded
 from jax_he.ckks._ciphertext import Ciphertext
 from jax_he.ckks._clear import ClearPublicKey
+from jax_he.ckks._compression import CompressedCiphertext
 from jax_he.ckks._ops import verdict
 from jax_he.ckks._ops.verdict import NOT_REAL, Refusal
 from jax_he.ckks._parameters import Parameters
@@ -79,6 +80,12 @@ def _cause(code: int, ct: Ciphertext) -> str:
     )
 
 
+def restored(ct: Any, function: str) -> Ciphertext:
+    ct = ct._restored() if isinstance(ct, CompressedCiphertext) else ct
+    require_type(ct, Ciphertext, f"{function}'s second argument")
+    return ct
+
+
 def judged(ct: Ciphertext, slots: Array, codes: Array) -> Plaintext:
     """The plaintext of a ciphertext with these verdicts. A refusal that is known raises."""
     codes = codes[..., 0] if is_traced(codes) else np.asarray(codes)[..., 0]
@@ -99,7 +106,7 @@ def blanked(pt: Plaintext, valid: Array) -> Plaintext:
 
 
 @fused
-def decrypt(sk: SecretKey, ct: Ciphertext) -> Plaintext:
+def decrypt(sk: SecretKey, ct: Ciphertext | CompressedCiphertext) -> Plaintext:
     """Decrypts, and refuses a result that may be garbage.
 
     That is one whose values outgrew its level or an approximation's interval, one of another key,
@@ -110,7 +117,7 @@ def decrypt(sk: SecretKey, ct: Ciphertext) -> Plaintext:
     others only what `decrypt_for_sharing` returns, and never let the evaluator learn of a refusal.
     """
     require_type(sk, SecretKey, "decrypt's first argument")
-    require_type(ct, Ciphertext, "decrypt's second argument")
+    ct = restored(ct, "decrypt")
     params = ct.params
     primes = params._chain.moduli[: ct.level]
     primes = primes[: verdict.primes_to_read(primes, ct.scale)]

@@ -29,7 +29,7 @@ from jax_he._runtime.mechanism import run
 from jax_he._runtime.words import Array, is_traced
 from jax_he.ckks import _presets
 from jax_he.ckks._ciphertext import Ciphertext
-from jax_he.ckks._encryption import blanked, decrypt
+from jax_he.ckks._encryption import blanked, decrypt, restored
 from jax_he.ckks._ops import floats
 from jax_he.ckks._ops.clear import FFT_ERROR
 from jax_he.ckks._plaintext import Plaintext
@@ -183,6 +183,7 @@ def _flooded(
     decryptions: int,
     rng: Key | None,
 ) -> Plaintext:
+    ct = restored(ct, "decrypt")
     pt, degree = decrypt(sk, ct), ct.params.degree
     if math.prod(pt.shape) > decryptions:
         raise ParameterError(

@@ -11,7 +11,7 @@ from jax_he._compile.integers.steps import Channel
 from jax_he._compile.seam import Circuit
 from jax_he._errors import require_type
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey
-from jax_he.bfv import clear
+from jax_he.bfv import Ciphertext, clear
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class IntegerCircuit(Circuit):
         ]
 
     def evaluate(self, operands: Any, query: Any, keys: Any) -> Any:
-        query = self.codec.checked(query, self.codec.inputs, "The query")
+        query = self.codec.checked(query, self.codec.inputs, "The query", Ciphertext)
         pairs, reply = require_tuple(keys, len(self.channels), "The set of keys"), []
         for channel, own, inputs, pair in zip(self.channels, operands, query, pairs, strict=True):
             switching, pk = require_tuple(pair, 2, "The set of keys")

@@ -46,13 +46,13 @@ class IntegerCodec(Codec):
             for sk, modulus in zip(secrets, self.moduli, strict=True)
         )
 
-    def checked(self, data: Any, shapes: Sequence[Shape], role: str) -> Any:
+    def checked(self, data: Any, shapes: Sequence[Shape], role: str, kind: Any) -> Any:
         """A stranger's query or reply."""
         parts = require_tuple(data, len(self.moduli), role)
         for part, modulus in zip(parts, self.moduli, strict=True):
             for x, shape in zip(require_tuple(part, len(shapes), role), shapes, strict=True):
                 wanted = modulus.params, (self.layout.tiles(shape), self.layout.groups)
-                if not isinstance(x, bfv.Ciphertext) or (x.params, x.shape) != wanted:
+                if not isinstance(x, kind) or (x.params, x.shape) != wanted:
                     raise MismatchError(
                         f"{role} holds {x!r:.200}, but this program has {wanted[1]} ciphertexts of "
                         f"{wanted[0]} there. Send it again."
@@ -98,7 +98,7 @@ class IntegerCodec(Codec):
 
     def decrypt(self, secret: Any, reply: Any, count: int) -> list[np.ndarray]:
         require_tuple(secret, len(self.moduli), "The client's secret")
-        reply = self.checked(reply, self.outputs, "The reply")
+        reply = self.checked(reply, self.outputs, "The reply", bfv.CompressedCiphertext)
         return self.decoded(reply, lambda i, x: bfv.decrypt(secret[i], x), count)
 
     def fits(self, batch: int, input_sizes: list[int], output_sizes: list[int]) -> bool:

@@ -1,6 +1,5 @@
 """The steps of an integer program, and how BFV's public operations run them."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ from jax_he import bfv
 from jax_he._compile.integers.layout import Layout
 from jax_he._ring.integers import integers
 from jax_he._rlwe.forms import intt, ntt
-from jax_he.bfv._planning import noise
 
 # Giant steps of more sizes than this share the keys of the powers of two.
 _MAX_GIANT_KEYS = 8
@@ -122,17 +120,6 @@ def _take(step: Step, xs: Sequence[Any], numbers: Any, keys: bfv.EvaluationKeys)
     return _diagonals(step, x, numbers, keys)
 
 
-def _reply_level(params: bfv.Parameters) -> int:
-    """The fewest primes at which the rounding leaves room for as much other noise."""
-
-    def is_enough(level: int) -> bool:
-        rounding = noise.without_last_prime(noise.NONE, params, level + 1)
-        return noise.budget(rounding, params, level) >= 2
-
-    levels = range(params._least_level, len(params.moduli))
-    return next(itertools.chain(filter(is_enough, levels), [len(params.moduli)]))
-
-
 def run(
     channel: Channel,
     hides_weights: bool,
@@ -140,16 +127,16 @@ def run(
     inputs: Sequence[bfv.Ciphertext],
     keys: bfv.EvaluationKeys,
     pk: bfv.PublicKey,
-) -> tuple[bfv.Ciphertext, ...]:
-    """The reply: re-randomised, and at the fewest primes."""
+) -> tuple[bfv.CompressedCiphertext, ...]:
+    """The reply: re-randomised, and compressed."""
     values = list(inputs)
     for step, numbers in zip(channel.steps, operands, strict=True):
         values.append(_take(step, [values[i] for i in step.sources], numbers, keys))
 
-    def finished(x: bfv.Ciphertext) -> bfv.Ciphertext:
+    def rerandomised(x: bfv.Ciphertext) -> bfv.Ciphertext:
         if hides_weights:
             return bfv.sanitize(x, pk)
         zeros = bfv.encode(x.params, np.zeros((*x.shape, 1), np.int32))
-        return bfv.mod_switch(x + bfv.encrypt(pk, zeros), _reply_level(x.params))
+        return x + bfv.encrypt(pk, zeros)
 
-    return tuple(finished(values[i]) for i in channel.outputs)
+    return tuple(bfv.compress(rerandomised(values[i])) for i in channel.outputs)

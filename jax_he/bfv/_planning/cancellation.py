@@ -85,7 +85,7 @@ class Follower:
             operands = ciphertexts, operands[1][used]
         else:
             ciphertexts = [x for x in operands if isinstance(x, Estimate)]
-        is_followed = step.name not in ("encrypt", "flood", "matvec")
+        is_followed = step.name not in ("cut", "encrypt", "flood", "matvec")
         if not is_followed or not all(isinstance(x, Followed) for x in ciphertexts):
             return Result(plain, None)
         estimate, terms = getattr(self, step.name)(plain, *operands, **step.options)

@@ -298,6 +298,9 @@ class Estimator:
     def flood(self, x: Estimate, *, level: int) -> Estimate:
         return Estimate(x.values, noise.flooded(x.noise, self.params, level))
 
+    def cut(self, x: Estimate, *, level: int, dropped: tuple[int, int]) -> Estimate:
+        return Estimate(x.values, noise.cut(x.noise, self.params, level, dropped))
+
     def drop_prime(self, x: Estimate, *, level: int) -> Estimate:
         return Estimate(x.values, noise.without_last_prime(x.noise, self.params, level))
 

@@ -18,8 +18,10 @@ import numpy as np
 
 from jax_he._ops import flooding
 from jax_he._ops.tags import LOUDEST_MASK
+from jax_he._rlwe import compression
 from jax_he._rlwe import noise as rlwe
 from jax_he._rlwe.tag import gathered_spread
+from jax_he.bfv._compression import REACH
 from jax_he.bfv._parameters import Parameters
 from jax_he.bfv._sanitize import FLOODING_SHARE_BITS, flooding_bits
 
@@ -185,6 +187,12 @@ def gathered(noise: Noise, doublings: int) -> Noise:
 
 def without_last_prime(noise: Noise, params: Parameters, level: int) -> Noise:
     return noise + _error(params, level - 1, rlwe.rescale(params._chain))
+
+
+def cut(noise: Noise, params: Parameters, level: int, dropped: tuple[int, int]) -> Noise:
+    """By `compress`."""
+    reach = float(np.dot(compression.deviations(params, dropped), REACH))
+    return noise + _error(params, level).scaled(reach / _TAIL)
 
 
 def flooding_needed(noise: Noise, params: Parameters) -> float:

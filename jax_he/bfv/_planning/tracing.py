@@ -130,8 +130,20 @@ class PlannedCiphertext(StandIn, Ciphertext):
     def _drop_prime(self) -> Self:
         return self._step("drop_prime")
 
+    def _cut(self, kind: Any, dropped: tuple[int, int]) -> "PlannedReply":
+        return PlannedReply._make(**vars(self._step("cut", dropped=dropped)))
+
     def _shifted(self, power: Array) -> Self:
         return self._step("shift", (bounded(power), 0))
+
+
+class PlannedReply(PlannedCiphertext):
+    """What `compress` gives while `plan` traces a function."""
+
+    def _step(self, name: str, *operands: Operand, **options: Any) -> NoReturn:
+        raise OperandTypeError(
+            "A compressed ciphertext can only be decrypted. Make bfv.compress the last step."
+        )
 
 
 def planned_plaintext(params: Parameters, marks: Array) -> Plaintext:

@@ -105,6 +105,14 @@ def room(primes: Primes, scale: float) -> float:
     return 2.0 ** min(sum(map(math.log2, primes)) - 1 - math.log2(scale), 256)
 
 
+def harmless_noise(room: float, witness: float) -> tuple[float, float]:
+    """How much may be added to a slot, and to a coefficient, without swaying a verdict.
+
+    More in a coefficient could pass for the witness of a value that needs one.
+    """
+    return _NOISE_SHARE / 8, witness * room * _UNWITNESSED_SHARE / 4
+
+
 def primes_to_read(primes: Primes, scale: float) -> int:
     """So many hold any value, and leave garbage no chance to pass for one."""
     enough = (n for n in range(1, len(primes)) if room(primes[:n], scale) >= 2**16 * floats.LARGEST)

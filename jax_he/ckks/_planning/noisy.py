@@ -9,7 +9,7 @@ import numpy as np
 
 from jax_he._ops.chain import Chain
 from jax_he._ops.tags import NORM_SHAPE
-from jax_he._rlwe import noise
+from jax_he._rlwe import compression, noise
 from jax_he._rlwe.keys import RELINEARIZATION, SwitchingKey
 from jax_he._rlwe.slots import slot_exponents
 from jax_he._runtime.words import Array
@@ -107,6 +107,10 @@ class NoisyCiphertext(ClearCiphertext):
         self._log.bootstrapped.add(slots)
         x = super()._bootstrapped(error, slots, real)
         return x._noisier(math.sqrt(2) * error * x._unit)
+
+    def _cut(self, kind: Any, dropped: tuple[int, int]) -> Self:
+        deviation = math.hypot(*compression.deviations(self.params, dropped))
+        return self._noisier(deviation * math.sqrt(self.params.degree))
 
     def _drop_prime(self) -> Self:
         deviation = 2**self._rounding_noise * math.sqrt(self.params.degree)
