@@ -2,6 +2,7 @@
 
 from jax_he._circuits.matrices import Tiling
 from jax_he._files import history
+from jax_he._files.compressed_kinds import compressed_kind
 from jax_he._files.container import malformed
 from jax_he._files.decode_values import Builder, ValueReader, exactly
 from jax_he._files.description import Node
@@ -9,6 +10,7 @@ from jax_he._files.encode_values import ValueWriter
 from jax_he._files.kinds import Kind, declare
 from jax_he._files.scheme_kinds import Scheme, level_axes
 from jax_he.bfv._ciphertext import Ciphertext
+from jax_he.bfv._compression import CompressedCiphertext
 from jax_he.bfv._fixed_point import FixedPoint
 from jax_he.bfv._matrix import Matrix, TiledMatrix
 from jax_he.bfv._parameters import Parameters
@@ -96,6 +98,7 @@ Scheme(
     plain_modulus=lambda params: params.plain_modulus,
 ).declare()
 declare(
+    compressed_kind(CompressedCiphertext, Parameters),
     Kind("plaintext", Plaintext, _write_plaintext, _read_plaintext, Parameters),
     Kind("ntt_plaintext", NttPlaintext, _write_ntt_plaintext, _read_ntt_plaintext, Parameters),
     Kind("tiled_matrix", TiledMatrix, _write_tiled_matrix, _read_tiled_matrix, Parameters),

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from jax_he._files import history
+from jax_he._files.compressed_kinds import compressed_kind
 from jax_he._files.container import malformed
 from jax_he._files.decode_values import Builder, ValueReader, exactly
 from jax_he._files.description import Node
@@ -13,6 +14,7 @@ from jax_he._files.kinds import Kind, declare
 from jax_he._files.scheme_kinds import Scheme, level_axes
 from jax_he._runtime.mechanism import Shape
 from jax_he.ckks._ciphertext import Ciphertext
+from jax_he.ckks._compression import CompressedCiphertext
 from jax_he.ckks._encryption import SeededCiphertext
 from jax_he.ckks._ops import floats
 from jax_he.ckks._parameters import HEADROOM_BITS, Parameters
@@ -100,6 +102,7 @@ Scheme(
     check_ciphertext=_check_ciphertext,
 ).declare()
 declare(
+    compressed_kind(CompressedCiphertext, Parameters, _read_scale, _check_ciphertext),
     Kind("plaintext", Plaintext, _write_plaintext, _read_plaintext, Parameters),
     Kind("ntt_plaintext", NttPlaintext, _write_ntt_plaintext, _read_ntt_plaintext, Parameters),
 )
