@@ -21,6 +21,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _PLAIN = frozenset({bool, int, float, str, type(None)})
+_WIDE = frozenset(map(np.dtype, ["int64", "uint64", "float64", "complex128"]))
 _SEQUENCES = (tuple, list)
 _seen_once: collections.deque[int] = collections.deque(maxlen=1024)
 
@@ -75,7 +76,7 @@ def _fused(function: Callable[..., Any], takes_arrays: bool) -> Any:
                 static.append((type(x), x))
                 continue
             elif takes_arrays and (type(x) is np.ndarray or isinstance(x, jax.Array)):
-                if x.dtype.itemsize >= 8 and jax.dtypes.canonicalize_dtype(x.dtype) != x.dtype:
+                if x.dtype in _WIDE and not jax.enable_x64.value:
                     return None  # JAX would cut it to 32 bits.
                 static.append(None)
             else:

@@ -52,15 +52,15 @@ class Ciphertext(ArrayProtocols, ClearOperands):
 
     def _add(self, other: Any, subtract: bool, negate: bool = False) -> Self:
         if isinstance(other, _VALUES):
-            return self._plus(other, False, subtract, negate)
+            return self._added(other, False, subtract, negate)
         if not is_clear_operand(other):
             return NotImplemented
-        return self._plus(self._numbers(other, SCALARS), True, subtract, negate)
+        return self._added(self._numbers(other, SCALARS), True, subtract, negate)
 
     @fused
-    def _plus(self, other: Any, numbers: bool, subtract: bool, negate: bool) -> Self:
+    def _added(self, other: Any, numbers: bool, subtract: bool, negate: bool) -> Self:
         if negate:
-            return (-self)._plus(other, numbers, subtract, False)
+            return (-self)._added(other, numbers, subtract, False)
         if isinstance(other, NttPlaintext):
             raise MismatchError(
                 f"{other!r} can only multiply. Add the plaintext that it was made from, or its "
@@ -105,13 +105,13 @@ class Ciphertext(ArrayProtocols, ClearOperands):
 
     def __mul__(self, other: Any) -> Self:
         if isinstance(other, _VALUES):
-            return self._times(other, False)
+            return self._multiplied(other, False)
         if not is_clear_operand(other):
             return NotImplemented
-        return self._times(self._numbers(other, SCALARS), True)
+        return self._multiplied(self._numbers(other, SCALARS), True)
 
     @fused
-    def _times(self, other: Any, numbers: bool) -> Self:
+    def _multiplied(self, other: Any, numbers: bool) -> Self:
         if isinstance(other, Ciphertext):
             return self._times_ciphertext(other)  # type: ignore[arg-type]
         check = self._checked_scalars if numbers else self._checked_plaintext
