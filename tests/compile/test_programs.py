@@ -107,7 +107,8 @@ def test_a_reply_is_fresh_small_and_otherwise_empty():
     program, client = packed()
     query = client.encrypt(SAMPLES[0])
     first, second = (program(query, client.keys).data for _ in range(2))
-    assert first.level == 1 and np.mean(first._words == second._words) < 0.01
+    assert first.level == 1 and np.mean(first._words[..., 0] == second._words[..., 0]) < 0.01
+    assert sum(first.bits) < 1.7 * first.params.moduli[0].bit_length()
     results, guard = np.asarray(ckks.decode(ckks.decrypt(client._secret, first[0])))
     # Three results and a zero repeat, and the guard is one number.
     assert abs(results.reshape(-1, 4) - [*results[:3], 0]).max() < 1e-4

@@ -39,4 +39,4 @@ def lower(graph: Graph, options: Options, progress: Progress) -> Circuit:
     params = parameters.chosen(fitted, options)
     progress("choosing a layout")
     layout = layouts.cheapest(fitted.steps, lowering.hints, params, options.batch or 1)
-    return RealCircuit.of(fitted, lowering, layout)
+    return RealCircuit.of(fitted, lowering, layout, options.tolerance)

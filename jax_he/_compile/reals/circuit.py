@@ -25,6 +25,8 @@ Ciphertext = ckks.Ciphertext
 _WORKING_BYTES = 8 * GIB
 _SIMULATED_NUMBERS = 1 << 23
 _FAINT_SLOPE = 2.0**-16
+# The largest result is above 1/4, so compressing takes at most 1/16 of the tolerance.
+_ROUNDING_SHARE = 1 / 64
 
 
 def codec_of(
@@ -50,13 +52,16 @@ class RealCircuit(Circuit):
     layout: Layout
     codec: RealCodec
     summary: str
+    rounding: float  # how far compressing the reply may move a register
 
     @classmethod
-    def of(cls, fitted: Fitted, lowering: Lowering, layout: Layout) -> Self:
+    def of(cls, fitted: Fitted, lowering: Lowering, layout: Layout, tolerance: float) -> Self:
         graph = lowering.graph
         units = np.array(lowering.units[: len(graph.inputs)], float)
         codec = codec_of(layout, units, [x.size for x in graph.outputs], lowering.result_units)
-        return cls(layout, codec, report.summary(fitted, lowering, layout, codec))
+        rounding = _ROUNDING_SHARE * tolerance
+        summary = report.summary(fitted, lowering, layout, codec, rounding)
+        return cls(layout, codec, summary, rounding)
 
     def describe(self) -> str:
         return self.summary
@@ -86,8 +91,9 @@ class RealCircuit(Circuit):
         most = max(_WORKING_BYTES // self.layout.working_bytes, 1)
         together = next(n for n in range(min(most, groups), 0, -1) if groups % n == 0)
 
-        def answer(part: Ciphertext) -> Ciphertext:
-            return _rerandomised(self._run(operands, part, evaluation), pk)
+        def answer(part: Ciphertext) -> ckks.CompressedCiphertext:
+            result = _rerandomised(self._run(operands, part, evaluation), pk)
+            return ckks.compress(result, tolerance=self.rounding)
 
         if together == groups:
             return answer(query)

@@ -37,11 +37,13 @@ def in_slots(placement: Placement, values: np.ndarray, slots: int) -> np.ndarray
     return np.tile(one, slots // one.shape[-1])
 
 
-def require_shape(x: Any, params: ckks.Parameters, shape: tuple[int, ...], level: int) -> None:
+def require_shape(
+    x: Any, params: ckks.Parameters, shape: tuple[int, ...], level: int, kind: Any = ckks.Ciphertext
+) -> None:
     if not (
-        isinstance(x, ckks.Ciphertext)
-        and (x.params, x.shape, x.level, x.size, x.ntt_form) == (params, shape, level, 2, True)
-        and x.scale == params._scales[level]
+        isinstance(x, kind)
+        and (x.params, x.shape, x.level, x.scale) == (params, shape, level, params._scales[level])
+        and (kind is not ckks.Ciphertext or (x.size, x.ntt_form) == (2, True))
     ):
         raise MismatchError(
             f"The message holds {x!r:.120}, but this program has a batch of {shape} ciphertexts at "
@@ -98,7 +100,8 @@ class RealCodec(Codec):
         return _encrypt(secret, ckks.encode(self.params, np.concatenate(list(slots), 1)))
 
     def decrypt(self, secret: Any, reply: Any, count: int) -> list[np.ndarray]:
-        require_shape(reply, self.params, self.reply_shape, self.params._least_level)
+        level = self.params._least_level
+        require_shape(reply, self.params, self.reply_shape, level, ckks.CompressedCiphertext)
         pt = _decrypt(secret, reply)
         if not (np.asarray(pt.valid) & np.asarray(pt._real)).all():
             raise DecryptionError(

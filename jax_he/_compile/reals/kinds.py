@@ -142,7 +142,8 @@ def _read_step(fields: Fields, earlier: list[Placement], own: Placement, is_inpu
 def _write_circuit(circuit: RealCircuit) -> dict[str, Any]:
     layout = circuit.layout
     records = list(map(_write_step, layout.steps, layout.placements, layout.levels))
-    return {"codec": circuit.codec, "steps": records, "summary": circuit.summary}
+    own = {"summary": circuit.summary, "rounding": circuit.rounding}
+    return {"codec": circuit.codec, "steps": records, **own}
 
 
 def _read_circuit(fields: Fields) -> RealCircuit:
@@ -166,7 +167,9 @@ def _read_circuit(fields: Fields) -> RealCircuit:
     sizes = steps.sizes(program)
     fits = codec.fits(codec.groups * codec.lanes, sizes[: len(codec.inputs)], codec.result_sizes)
     fields.require(fits and sizes[-1] == sum(codec.result_sizes), "has a codec for other steps")
-    return RealCircuit(layout, derived, summary)
+    rounding = fields.value("rounding", float)
+    fields.require(0 < rounding < 1, "has a bad 'rounding'")
+    return RealCircuit(layout, derived, summary, rounding)
 
 
 declare(

@@ -10,6 +10,7 @@ from jax_he._compile.reals.fitting import Fitted
 from jax_he._compile.reals.layouts import Layout
 from jax_he._compile.reals.registers import Registers
 from jax_he._compile.reals.steps import Input, Linear, Polynomial
+from jax_he.ckks._compression import compressed_bytes
 
 
 def _size(count: float) -> str:
@@ -40,7 +41,9 @@ def _row(fitted: Fitted, registers: Registers, layout: Layout, i: int) -> list[s
     return [source, what, span, str(level), str(count), error]
 
 
-def summary(fitted: Fitted, registers: Registers, layout: Layout, codec: RealCodec) -> str:
+def summary(
+    fitted: Fitted, registers: Registers, layout: Layout, codec: RealCodec, rounding: float
+) -> str:
     params = layout.params
     rows = [["source", "step", "range", "level", "ciphertexts", "error"]]
     rows += [_row(fitted, registers, layout, i) for i in range(len(fitted.steps))]
@@ -53,7 +56,7 @@ def summary(fitted: Fitted, registers: Registers, layout: Layout, codec: RealCod
     keys = len(codec.rotations) + codec.relinearizes
     key_bytes = (keys * math.ceil(top / special) + 1) * (top + special) * row_bytes
     query = math.prod(codec.query_shape) * top * row_bytes
-    reply = math.prod(codec.reply_shape) * 2 * params._least_level * row_bytes
+    reply = math.prod(codec.reply_shape) * compressed_bytes(params, rounding)
     security = f"{params.security}-bit security" if params.security else "no security"
     kind = "packed" if layout.is_packed else "examples in slots"
     return "\n".join(
