@@ -220,6 +220,17 @@ def test_tall_and_wide_matrices(shape, options, diagonals):
     assert_holds(jax.jit(bfv.matvec)(loaded, client.encrypt(in_tiles(slots)), keys), expected)
 
 
+@pytest.mark.parametrize(("level", "diagonals"), [(3, 4), slow(1, 128)])
+def test_a_tall_matrix_takes_few_diagonals_if_the_noise_has_room(level, diagonals):
+    client = Client(toy_parameters(128, [58, 49, 49], [59]))
+    matrix, values = np.random.default_rng(1).integers(-99, 99, (100, 3)), client.values()
+    encoded = bfv.encode_matrix(client.params, matrix, level=level)
+    assert encoded._words.size == diagonals * level * 128 * 2
+    x, keys = client.encrypt(values), bfv.evaluation_keys(client.sk, sum_slots=True)
+    product = bfv.matvec(encoded, bfv.mod_switch(x, level), keys)
+    assert_holds(product, matrix_times(matrix, values), client)
+
+
 @pytest.mark.slow
 def test_tall_matrices_broadcast_over_vectors_and_clients():
     clients = [toy(), Client(toy().params)]

@@ -11,11 +11,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax.sharding import AxisType
 from support import quickly_compiled, slow_except
 from support.forgery import Forgery
 
 import jax_he as he
 from jax_he import bfv
+from jax_he._compile.integers import choice
 
 RANDOM = np.random.default_rng(0)
 
@@ -85,15 +87,15 @@ def test_unused_slots_never_count_and_hold_nothing(size, batch):
     assert np.count_nonzero(slots_of(client, reply)) == (batch or 1)
 
 
-def test_a_reply_is_fresh_and_has_the_fewest_primes():
+def test_a_reply_is_fresh_and_compressed():
     program = he.compile(lambda x: (x**4, x - x), private(2, 0, 9), security=None)
     client = he.Client(program.spec)
     query = client.encrypt(np.array([3, 9]))
     first, second = (program(query, client.keys) for _ in range(2))
     assert np.array(client.decrypt(first)).tolist() == [[81, 6561], [0, 0]]
     for x, y in zip(first.data[0], second.data[0], strict=True):
-        assert x.level == 1 < len(x.params.moduli)
-        assert (np.asarray(x._words) != np.asarray(y._words)).mean() > 0.99
+        assert sum(x.bits) <= 2 * x.params.plain_modulus.bit_length() + 16
+        assert (np.asarray(x._words) != np.asarray(y._words)).any(-1).mean() > 0.99
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, he.integers])
@@ -236,3 +238,32 @@ def test_parts_of_another_shape_are_refused():
     forgery.tree = json.loads(json.dumps(forgery.tree).replace('"bias"', '"take"'))
     with pytest.raises(he.FormatError, match="malformed step"):
         he.load(forgery.signed(), security=None)
+
+
+SHARDED = {
+    "examples in slots": (lambda x: jnp.where(x > 1, x * x, 3) @ np.arange(3) + 1, 3, 256),
+    "packed": (lambda x: (x * jnp.roll(x, 1)) @ np.tri(40, 5, dtype=int) + 1, 40, 4),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+@pytest.mark.parametrize("layout", SHARDED)
+def test_a_batch_shards_over_devices(layout, kind, monkeypatch):
+    monkeypatch.setattr(choice, "_PACKED_COST", 1)
+    fn, size, batch = SHARDED[layout]
+    program = he.compile(fn, private(size, 0, 3), batch=batch, security=None)
+    client, x = he.Client(program.spec), np.random.default_rng(0).integers(0, 4, (batch, size))
+    mesh = jax.make_mesh((4,), ("groups",), (kind,), devices=jax.devices("cpu"))
+    query = client.encrypt(x)
+    data = jax.device_put(query.data, jax.NamedSharding(mesh, jax.P("groups")))
+    arguments = program, dataclasses.replace(query, data=data), client.keys
+    compiled = jax.jit(lambda program, *rest: program(*rest)).lower(*arguments).compile()
+    reply = compiled(*arguments)
+    assert layout in str(program) and np.array_equal(client.decrypt(reply), jax.vmap(fn)(x))
+    assert all(4 * x.addressable_shards[0].data.size == x.size for x in jax.tree.leaves(reply.data))
+    # The devices share only the seeds of the fresh masks.
+    moved = re.findall(
+        r"\w+\[([\d,]*)\]\S* (?:all-\w+|collective-permute|all-to-all)\(", compiled.as_text()
+    )
+    assert all(shape.endswith(",8,1") for shape in moved), moved

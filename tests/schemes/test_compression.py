@@ -83,12 +83,12 @@ def test_bfv_refuses_another_key_a_fault_and_no_history():
 
 @pytest.mark.slow
 def test_noise_that_wraps_in_one_coefficient_does_not_hide_in_the_cut():
-    client = Client(toy_parameters(256, [49]))
+    client = Client(toy_parameters(256, [37]))
     keys, factors = bfv.evaluation_keys(client.sk, sum_slots=True), 2 ** np.arange(15)[:, None]
-    x = bfv.sum_slots(client.encrypt(np.ones((40, 1), int)) * factors * 16, keys)
+    x = bfv.sum_slots(client.encrypt(np.ones((40, 1), int)) * factors, keys)
     pt = jax.jit(bfv.decrypt)(client.sk, bfv.compress(x))
     valid, found = np.asarray(pt.valid), bfv.decode(pt._replace(valid=np.ones(x.shape, bool)))
-    is_right = (found == client.wrap(16 * factors)[..., None]).all(-1)
+    is_right = (found == client.wrap(factors)[..., None]).all(-1)
     assert valid[0].all() and (~is_right).sum() > 80 and is_right[valid].all()
 
 
@@ -127,7 +127,7 @@ def test_ckks_refuses_an_overflow_and_another_key(tolerance):
     wraps = params.moduli[0] / params.scale + 1
     x = ckks.encrypt(pk, ckks.encode(params, np.full((2, params.slots), [[100], [wraps]])))
     small = ckks.compress(ckks.mod_switch(x, 1), tolerance=tolerance)
-    with pytest.raises(he.DecryptionError, match=r"index \[1\] has values too large"):
+    with pytest.raises(he.DecryptionError, match=r"index \[1\] .* outgrew its level"):
         ckks.decode(ckks.decrypt(sk, small))
     with pytest.raises(he.DecryptionError, match="another key"):
         ckks.decrypt(ckks.secret_key(params), small)

@@ -227,7 +227,7 @@ def test_parameters_of_one_shape_share_an_executable_and_keep_their_own_tables()
         gc.collect()
         return len(jax.devices()[0].client.live_executables())
 
-    for t in (65537, 97):
+    for t in (193, 97):
         before, client = live(), Client(toy_parameters(t=t))
         words = np.zeros((16, 2), np.uint32)
         words[0, 0] = 96

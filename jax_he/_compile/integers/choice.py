@@ -104,9 +104,10 @@ def _dtype(declared: np.dtype, register: Register) -> str:
 
 
 def _description(registers: Registers, layout: Layout, plans: Sequence[bfv.Plan]) -> str:
+    kind = "packed" if layout.is_packed else "examples in slots"
     summary = [
         ("Scheme", "BFV, exact" + f", joined from {len(plans)} residues" * (len(plans) > 1)),
-        ("Layout", "packed" if layout.is_packed else "examples in slots"),
+        ("Layout", f"{kind}, {layout.groups} x {layout.lanes} examples"),
     ]
     for plan in plans:
         summary += [*plan._summary()[:2], ("Noise budget", f"{plan.budget} bits left, at least")]

@@ -34,7 +34,9 @@ class IntegerCircuit(Circuit):
             switching, pk = require_tuple(pair, 2, "The set of keys")
             require_type(switching, EvaluationKeys, "The first of a client's keys")
             require_type(pk, PublicKey, "The second of a client's keys")
-            reply.append(steps.run(channel, self.hides_weights, own, inputs, switching, pk))
+            by_tiles = [x.T for x in inputs]
+            results = steps.run(channel, self.hides_weights, own, by_tiles, switching, pk)
+            reply.append(tuple(x.T for x in results))
         return tuple(reply)
 
     def simulate(self, inputs: list[np.ndarray]) -> list[np.ndarray]:

@@ -31,7 +31,7 @@ def require_tuple(value: Any, length: int, role: str) -> Sequence[Any]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class IntegerCodec(Codec):
-    """A query or a reply has, for each modulus, a batch of ciphertexts for each leaf."""
+    """A query or a reply has, for each modulus, a batch [groups, tiles] for each leaf."""
 
     layout: Layout
     moduli: tuple[Modulus, ...]
@@ -51,7 +51,7 @@ class IntegerCodec(Codec):
         parts = require_tuple(data, len(self.moduli), role)
         for part, modulus in zip(parts, self.moduli, strict=True):
             for x, shape in zip(require_tuple(part, len(shapes), role), shapes, strict=True):
-                wanted = modulus.params, (self.layout.tiles(shape), self.layout.groups)
+                wanted = modulus.params, (self.layout.groups, self.layout.tiles(shape))
                 if not isinstance(x, kind) or (x.params, x.shape) != wanted:
                     raise MismatchError(
                         f"{role} holds {x!r:.200}, but this program has {wanted[1]} ciphertexts of "
@@ -62,7 +62,7 @@ class IntegerCodec(Codec):
     def encoded(self, inputs: list[np.ndarray], hide: Callable[[int, Any], Any]) -> Any:
         """`hide` gets the number of a modulus, and a batch of its plaintexts."""
         slots = [
-            self.layout.pack(x.reshape(len(x), -1).astype(np.int64), shape)
+            self.layout.pack(x.reshape(len(x), -1).astype(np.int64), shape).swapaxes(0, 1)
             for x, shape in zip(inputs, self.inputs, strict=True)
         ]
         return tuple(
@@ -78,7 +78,7 @@ class IntegerCodec(Codec):
         product, results = math.prod(moduli), []
         for place, (shape, dtype) in enumerate(zip(self.outputs, self.dtypes, strict=True)):
             slots = [np.asarray(bfv.decode(reveal(i, x[place]))) for i, x in enumerate(reply)]
-            residues = [self.layout.unpack(x, shape, count) for x in slots]
+            residues = [self.layout.unpack(x.swapaxes(0, 1), shape, count) for x in slots]
             values: Any = residues[0]
             if len(moduli) > 1:
                 units = (product // t * pow(product // t, -1, t) for t in moduli)

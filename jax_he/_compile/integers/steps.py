@@ -116,7 +116,8 @@ def _take(step: Step, xs: Sequence[Any], numbers: Any, keys: bfv.EvaluationKeys)
         case "lookup":
             assert step.numbers is not None
             entries = step.numbers.tolist()
-            return bfv.lookup(entries.__getitem__, x, keys, domain=range(len(entries)))
+            # Its weighted sums merge the batch axes, and only the first of those can stay sharded.
+            return bfv.lookup(entries.__getitem__, x.T, keys, domain=range(len(entries))).T
     return _diagonals(step, x, numbers, keys)
 
 
