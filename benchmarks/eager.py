@@ -1,5 +1,7 @@
 """What eager calls cost: the trip from and to NumPy, and each operation beside its jitted self.
 
+It also times a tall matrix, whose result it reads from a compressed reply.
+
 python benchmarks/eager.py
 """
 
@@ -13,11 +15,13 @@ import jax
 import numpy as np
 from measure import Table, require, timed, timed_call
 
+import jax_he as he
 from jax_he import bfv, ckks
 
 _BATCHES = {8192: 256, 32768: 32}
 _DEGREE = 8192
 _T = 65537
+_TALL = 10_000, 384
 
 
 def _waited(call: Callable[[], Any]) -> Callable[[], Any]:
@@ -74,6 +78,48 @@ def _operations(table: Table, scheme: Any, params: Any, scalar: float) -> None:
         )
         require(abs(np.asarray(slots)[: len(a)] - expected).max() < 1e-3, f"{name}, {params}")
         table.add(f"{scheme.__name__.split('.')[-1]} {name}", eager, jitted, eager / jitted)
+    # An eager decryption waits to see whether it must raise. So must a caller of the jitted one.
+    decrypt = jax.jit(scheme.decrypt)
+    eager, _ = timed_call(lambda: scheme.decrypt(sk, x))
+    jitted, valid = timed_call(lambda: bool(decrypt(sk, x).valid))
+    require(valid, f"decryption, {params}")
+    table.add(
+        f"{scheme.__name__.split('.')[-1]} decrypt, and read valid", eager, jitted, eager / jitted
+    )
+
+
+def _tall_matrix() -> Table:
+    """Beside the usual lines by hand, which leave it to the client to repeat the vector."""
+    params, (rows, columns) = bfv.Parameters.preset(_DEGREE, _T), _TALL
+    generator, sk, half = np.random.default_rng(0), bfv.secret_key(params), _DEGREE // 2
+    matrix, vector = generator.integers(-7, 8, _TALL), generator.integers(-7, 8, columns)
+    period, babies = 512, 32
+    giants = range(0, period, babies)
+    keys = bfv.evaluation_keys(
+        sk, giants, elements=bfv.required_elements(bfv.matvec, params, _TALL)
+    )
+    padded = np.pad(matrix, [(0, -rows % _DEGREE), (0, period - columns)]).astype(np.int8)
+    giant, baby, slot = np.ix_(giants, range(babies), range(_DEGREE))
+    row = slot // half * half + (slot - giant) % half
+    tiles = padded.reshape(-1, _DEGREE, period)[:, row, (slot + baby) % period]
+
+    def by_hand(diagonals: Any, x: bfv.Ciphertext, keys: bfv.EvaluationKeys) -> bfv.Ciphertext:
+        sums = he.intt(bfv.inner_product(he.ntt(bfv.rotate(x, range(babies), keys)), diagonals))
+        terms = (bfv.rotate(sums[:, i], step, keys) for i, step in enumerate(giants))
+        return functools.reduce(operator.add, terms)
+
+    repeated = np.resize(np.pad(vector, (0, period - columns)), _DEGREE)
+    cases: dict[str, Any] = {
+        "by hand": (by_hand, he.ntt(bfv.encode(params, tiles)), repeated),
+        "bfv.matvec": (bfv.matvec, bfv.encode_matrix(params, matrix), vector),
+    }
+    table = Table(f"A matrix of {rows} x {columns} at N = {_DEGREE}, us", ["jitted"])
+    for name, (function, encoded, slots) in cases.items():
+        time, result = timed(function, encoded, bfv.encrypt(sk, bfv.encode(params, slots)), keys)
+        found = np.ravel(bfv.decode(bfv.decrypt(sk, bfv.compress(result))))
+        require(np.array_equal(found[:rows], matrix @ vector), name)
+        table.add(name, time)
+    return table
 
 
 def main() -> None:
@@ -89,7 +135,8 @@ def main() -> None:
     calls = Table(f"One ciphertext at N = {_DEGREE}, us", ["eager", "jitted", "ratio"])
     _operations(calls, bfv, bfv.Parameters.preset(_DEGREE, _T), 3)
     _operations(calls, ckks, ckks.Parameters.preset(_DEGREE), 0.5)
-    print(calls)
+    print(calls, flush=True)
+    print(_tall_matrix())
 
 
 if __name__ == "__main__":

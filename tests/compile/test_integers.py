@@ -229,7 +229,7 @@ def test_parts_of_another_shape_are_refused():
     client = he.Client(program.spec)
     query = client.encrypt(drawn(SMALL))
     reply = program(query, client.keys)
-    for change in (lambda data: (), lambda data: ((data[0][0][:5],),)):
+    for change in (lambda data: (), lambda data: ((data[0][0][:, :5],),)):
         with pytest.raises(he.MismatchError, match="The query"):
             program(dataclasses.replace(query, data=change(query.data)), client.keys)
         with pytest.raises(he.MismatchError, match="The reply"):
