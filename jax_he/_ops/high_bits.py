@@ -5,6 +5,7 @@ back as the middle of their range, so a coefficient is off by at most 2^(dropped
 """
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,7 @@ def deviation(dropped: int) -> float:
     return 2.0**dropped * math.sqrt((1 + 2 * 4.0**-dropped) / 12) if dropped else 0
 
 
-def _window(words: list[Array], start: int) -> Array:
+def _window(words: Sequence[Array], start: int) -> Array:
     """The 32 bits of a long integer from bit `start` on, which may lie beyond either end."""
     place, shift = divmod(start, 32)
     low, high = (words[i] if 0 <= i < len(words) else words[0] & 0 for i in (place, place + 1))
@@ -49,6 +50,6 @@ def restored(basis: Basis, rows: Array, dropped: int) -> jax.Array:
     upper, is_odd = 1 << dropped >> 1, kept[0] & 1 == 1
     words = []
     for start in range(0, math.prod(basis.moduli).bit_length(), 32):
-        ends = (np.uint32(middle >> start & 0xFFFFFFFF) for middle in (max(upper - 1, 0), upper))
-        words.append(_window(kept, start - dropped) | jnp.where(is_odd, *ends))
+        low, high = (np.uint32(x >> start & 0xFFFFFFFF) for x in (max(upper - 1, 0), upper))
+        words.append(_window(kept, start - dropped) | jnp.where(is_odd, low, high))
     return mixed_radix.from_words(basis, jnp.stack(words, -1), signed=False)

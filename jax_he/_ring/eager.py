@@ -45,7 +45,7 @@ def is_fusing() -> bool:
     return planning.value is None and fusion.settings() is not None
 
 
-def _contents(value: Any) -> Hashable:
+def _contents(value: Any) -> Any:
     """Equal only for values that are traced alike, so 1 differs from 1.0 and from True."""
     if type(value) in _PLAIN:
         return type(value), value
@@ -64,7 +64,7 @@ def _fused(function: Callable[..., Any], takes_arrays: bool) -> Any:
 
     def attempt(settings: Hashable, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         given = [*arguments, *options.values()]
-        static: list[Hashable] = [function, settings, *options]
+        static: list[Any] = [function, settings, *options]
         places = []
         for place, x in enumerate(given):
             if isinstance(x, Fusible):
@@ -86,7 +86,7 @@ def _fused(function: Callable[..., Any], takes_arrays: bool) -> Any:
         leaves, tree = jax.tree.flatten([given[place] for place in places])
 
         def traced(tracers: list[Any]) -> Any:
-            for place, x in zip(places, tree.unflatten(tracers), strict=True):
+            for place, x in zip(places, jax.tree.unflatten(tree, tracers), strict=True):
                 given[place] = x._known_valid() if isinstance(x, Fusible) else x
             count = len(arguments)
             return function(*given[:count], **dict(zip(options, given[count:], strict=True)))

@@ -25,7 +25,7 @@ def _require_argument(x: Arithmetic) -> None:
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _on_device(kind: type[Arithmetic], params: Any, _device: Any, number: Any) -> Plaintext:
+def _on_device(kind: Any, params: Any, _device: Any, number: Any) -> Plaintext:
     """Sending a number to a GPU takes as long as the call that uses it, so recent ones are kept."""
     constant = kind._make(params=params)._constants(number, SCALARS)
     return constant._replace(_words=jax.device_put(constant._words))
@@ -38,7 +38,8 @@ class ClearOperands(Arithmetic):
         """As a fused call takes them: a JAX array as it is, and all else as a plaintext."""
         if self._fuses and is_fusing():
             if role is SCALARS and isinstance(values, _ONE_NUMBER):
-                return _on_device(type(self), self.params, jax.default_device.value, values)
+                kind: Any = type(self)
+                return _on_device(kind, self.params, jax.default_device.value, values)
             if isinstance(values, jax.Array):
                 return values
         return self._constants(values, role)

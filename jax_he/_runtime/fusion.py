@@ -68,14 +68,14 @@ def are_all_set(flags: Array) -> bool:
     return found
 
 
-def assumed(flags: Array) -> Array:
+def assumed(flags: Any) -> Any:
     """For flags whose caller raises if they are concrete and one is cleared.
 
     While a call is fused, they count as set, and are checked when it has run.
     """
     if not is_traced(flags) or _recording.trace is not current_trace():
         return flags
-    _recording.checks.append(flags.all())  # type: ignore[arg-type]
+    _recording.checks.append(flags.all())
     return np.ones(flags.shape, bool)
 
 
@@ -84,7 +84,8 @@ def settings() -> Hashable | None:
 
     The reference is left in steps, since XLA takes long to compile it and steps are shared.
     """
-    if not is_eager() or jax.config.jax_disable_jit or backend.active_backend() != "native":
+    is_disabled = jax.config.jax_disable_jit  # type: ignore[attr-defined]
+    if not is_eager() or is_disabled or backend.active_backend() != "native":
         return None
     mesh = jax.sharding.get_abstract_mesh()
     return jax.enable_x64.value, jax.default_device.value, backend.avoiding.value, mesh
@@ -182,7 +183,8 @@ def trace(name: str, function: Callable[[list[Any]], Any], leaves: list[Any]) ->
 
     def flat(*tracers: Any) -> list[Any]:
         outer = dict(vars(_recording))
-        _recording.trace, _recording.checks = current_trace(), (checks := [])
+        checks: list[jax.Array] = []
+        _recording.trace, _recording.checks = current_trace(), checks
         try:
             results, found["tree"] = jax.tree.flatten(function(list(tracers)))
         finally:

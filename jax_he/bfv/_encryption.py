@@ -18,7 +18,7 @@ from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import at_index
 from jax_he._runtime.fusion import assumed
-from jax_he._runtime.words import Array, is_traced
+from jax_he._runtime.words import is_traced
 from jax_he.bfv import _noise
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._clear import ClearCiphertext
@@ -107,7 +107,7 @@ def decrypt(sk: SecretKey, ct: Ciphertext | CompressedCiphertext, min_budget: in
         valid = jnp.ones_like(distance[..., 0, 0], bool)
         return Plaintext._make(params=ct.params, _words=message, valid=valid)
     verdicts = judge(*_noise.limits(ct._level), distance, ct._tag, sk._fingerprint)[..., 0]
-    valid: Array = verdicts == 0
+    valid = verdicts == 0
     if min_budget > 1:
         valid &= _budget(ct, phase) >= min(min_budget, 1 << 30)
     if not is_traced(valid := assumed(valid)) and (refused := ~np.asarray(valid)).any():

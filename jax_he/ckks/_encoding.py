@@ -82,10 +82,10 @@ def encode(params: Parameters, values: Any) -> Plaintext:
     _require_room(params, valid.shape)
     if not isinstance(words, np.ndarray):
         return plaintext_of(params, words, all_valid(valid, (-1,)))._with_flags_on_device()
-    # Padded here, vectors of every length share a program.
-    padded = np.zeros((*valid.shape[:-1], params.slots, *words.shape[-2:]), np.uint32)
-    padded[..., : valid.shape[-1], :, :] = words
-    return _known(params, padded)._with_flags_on_device()
+    if (count := valid.shape[-1]) < params.slots:  # Padded here, all lengths share a program.
+        short, words = words, np.zeros((*valid.shape[:-1], params.slots, *words.shape[-2:]), "u4")
+        words[..., :count, :, :] = short
+    return _known(params, words)._with_flags_on_device()
 
 
 def _narrowed(bits: jax.Array) -> jax.Array:
