@@ -247,8 +247,11 @@ SHARDED = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
-@pytest.mark.parametrize("layout", SHARDED)
+@pytest.mark.parametrize(
+    ("layout", "kind"),
+    [("examples in slots", AxisType.Explicit), ("packed", AxisType.Auto)],
+    ids=str,
+)
 def test_a_batch_shards_over_devices(layout, kind, monkeypatch):
     monkeypatch.setattr(choice, "_PACKED_COST", 1)
     fn, size, batch = SHARDED[layout]

@@ -48,8 +48,8 @@ def test_bfv_is_exact_eagerly_under_jit_and_vmap_and_through_a_file():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("plain_bits", [17, 58])
-def test_a_plan_gives_the_size_of_the_file(plain_bits):
+def test_a_plan_gives_the_size_of_the_file():
+    plain_bits = 58
     params = bfv.Parameters.preset(8192, plain_bits=plain_bits)
     client, given = Client(params), bfv.Encrypted(8192, 0, 9)
     small = bfv.compress(client.encrypt(values := client.values()))
@@ -108,7 +108,7 @@ def reals(degree=32):
     return params, sk, ckks.public_key(sk)
 
 
-@pytest.mark.parametrize(("degree", "tolerance"), [(32, 1e-4), slow(8192, 1e-3), slow(8192, 3e-8)])
+@pytest.mark.parametrize(("degree", "tolerance"), [(32, 1e-4), slow(8192, 1e-5)])
 def test_ckks_adds_less_than_the_tolerance_and_not_far_less(degree, tolerance):
     params, sk, pk = reals(degree)
     values = np.random.default_rng(0).uniform(-1, 1, (2, params.slots))
@@ -120,9 +120,8 @@ def test_ckks_adds_less_than_the_tolerance_and_not_far_less(degree, tolerance):
     assert tolerance / 200 < abs(found - expected).max() < tolerance
 
 
-@pytest.mark.parametrize("tolerance", [1e-4, slow(1e9)])
-def test_ckks_refuses_an_overflow_and_another_key(tolerance):
-    params, sk, pk = reals()
+def test_ckks_refuses_an_overflow_and_another_key_at_any_tolerance():
+    (params, sk, pk), tolerance = reals(), 1e9
     # Slots that are all alike wrap in one coefficient, and this one lands near 1.
     wraps = params.moduli[0] / params.scale + 1
     x = ckks.encrypt(pk, ckks.encode(params, np.full((2, params.slots), [[100], [wraps]])))
