@@ -299,7 +299,7 @@ def _alike(values: Sequence[Value], function: str) -> list[Value]:
     return matched
 
 
-def _listed(values: Sequence[Value], function: str) -> list[Value]:
+def _as_list(values: Sequence[Value], function: str) -> list[Value]:
     if not isinstance(values, Iterable):
         raise OperandTypeError(f"{function} takes a list of values, but got {values!r}.")
     values = list(values)
@@ -308,9 +308,13 @@ def _listed(values: Sequence[Value], function: str) -> list[Value]:
     return values
 
 
+def _listed(values: Sequence[Value], function: str) -> list[Value]:
+    return _alike(_as_list(values, function), function)
+
+
 def stack(values: Sequence[Value], axis: int = 0) -> Value:
     """Joins values of one kind and batch shape along a new batch axis."""
-    return _stacked(axis, *_listed(values, "he.stack"))
+    return _stacked(axis, *_as_list(values, "he.stack"))
 
 
 @fused
@@ -324,7 +328,7 @@ def _stacked(axis: int, *given: Value) -> Value:
 
 def concatenate(values: Sequence[Value], axis: int = 0) -> Value:
     """Joins values of one kind along a batch axis. Their other batch axes must agree."""
-    return _concatenated(axis, *_listed(values, "he.concatenate"))
+    return _concatenated(axis, *_as_list(values, "he.concatenate"))
 
 
 @fused

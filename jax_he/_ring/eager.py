@@ -105,9 +105,12 @@ def _fused(function: Callable[..., Any], takes_arrays: bool) -> Any:
 
     @functools.wraps(function)
     def dispatch(*arguments: Any, **options: Any) -> Any:
-        settings = fusion.settings() if planning.value is None else None
-        result = None if settings is None else attempt(settings, arguments, options)
-        return function(*arguments, **options) if result is None else result
+        if planning.value is not None or (settings := fusion.settings()) is None:
+            return function(*arguments, **options)
+        if (result := attempt(settings, arguments, options)) is not None:
+            return result
+        with fusion.in_steps():
+            return function(*arguments, **options)
 
     return dispatch
 

@@ -8,12 +8,13 @@ parameter set, and turn the errors that depend on values into flags. So here:
 3. If a check fails, the caller runs the call step by step, which raises as it always does.
 """
 
+import contextlib
 import dataclasses
 import functools
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -35,6 +36,7 @@ _ON_HOST = (np.ndarray, np.generic)
 
 
 class _Recording(threading.local):
+    is_paused = False
     trace: Any = None
     checks: list[jax.Array]
 
@@ -79,12 +81,22 @@ def assumed(flags: Any) -> Any:
     return np.ones(flags.shape, bool)
 
 
+@contextlib.contextmanager
+def in_steps() -> Iterator[None]:
+    """Fuses no call inside the block."""
+    before, _recording.is_paused = _recording.is_paused, True
+    try:
+        yield
+    finally:
+        _recording.is_paused = before
+
+
 def settings() -> Hashable | None:
     """All that a trace depends on besides its arguments, or None if calls are not to be fused now.
 
     The reference is left in steps, since XLA takes long to compile it and steps are shared.
     """
-    is_disabled = jax.config.jax_disable_jit  # type: ignore[attr-defined]
+    is_disabled = _recording.is_paused or jax.config.jax_disable_jit  # type: ignore[attr-defined]
     if not is_eager() or is_disabled or backend.active_backend() != "native":
         return None
     mesh = jax.sharding.get_abstract_mesh()

@@ -12,6 +12,7 @@ from support.reals import Client, toy
 
 import jax_he as he
 from jax_he import ckks
+from jax_he._runtime import fusion
 from jax_he.ckks import _polynomials, _series
 from jax_he.ckks._polynomials import evaluate_chebyshev
 
@@ -74,7 +75,8 @@ def test_each_degree_takes_the_least_depth(client, x, values, degrees):
             (evaluate_chebyshev, chebval, random_series(degree, parity=degree % 2)),
         ]
         for evaluate, expected, coefficients in cases:
-            result = evaluate(x, coefficients, client.keys)
+            with fusion.in_steps():  # whose programs all these polynomials share
+                result = evaluate(x, coefficients, client.keys)
             # At ±1, T_k multiplies its argument's noise by k^2.
             client.check(result, expected(values, coefficients), 1e-9 * (degree + 1) ** 2)
             assert x.level - result.level == math.ceil(math.log2(degree + 1))

@@ -447,5 +447,6 @@ def test_the_format_has_a_place_for_every_field():
         "Ciphertext": {"params", "ntt_form", "_words", "_tag"},
         "NttPlaintext": {"params", "_words", "valid", "_norm"},
         "Matrix": {"params", "rows", "columns", "_words", "valid", "_norm"},
+        "CompressedCiphertext": {"params", "level", "_dropped", "_words", "_tag"},
         "SeededCiphertext": {"params", "_body", "_mask_seed", "_tag"},
     }

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from unittest import mock
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from support import Client, same_bits, slow, toy, toy_parameters
 
 import jax_he as he
 from jax_he import bfv, ckks
+from jax_he._files import compressed_kinds
 from jax_he._ops import high_bits
 from jax_he._rlwe import tag
 from jax_he._runtime.basis import Basis
@@ -132,3 +134,14 @@ def test_ckks_refuses_an_overflow_and_another_key_at_any_tolerance():
         ckks.decrypt(ckks.secret_key(params), small)
     kept = ckks.decode(ckks.decrypt(sk, ckks.compress(x, tolerance=tolerance, level=2)))
     assert abs(kept - [[100], [wraps]]).max() < 0.01
+
+
+@pytest.mark.parametrize(
+    "change", [{"level": 0}, {"level": 2}, {"_dropped": (1, 49)}, {"_dropped": (-1, 0)}]
+)
+def test_a_file_whose_widths_do_not_fit_its_rows_is_refused(change):
+    small = bfv.compress(toy().encrypt(toy().values(2)))
+    with mock.patch.object(compressed_kinds, "_moduli", lambda *_: [1 << n for n in small.bits]):
+        data = he.dumps(small._replace(**change))
+    with pytest.raises(he.FormatError):
+        he.load(data, security=None)

@@ -53,10 +53,6 @@ def dispatches(call, folder):
     return sum(event.name == "ParseArguments" for event in events)
 
 
-def in_steps():
-    return mock.patch.object(fusion, "settings", lambda: None)
-
-
 SHARED = {
     "encode": lambda v: v.s.encode(v.params, [1, 2]),
     "encode on the device": lambda v: v.s.encode(v.params, v.weights),
@@ -141,7 +137,7 @@ def test_an_operation_is_one_dispatch(name, tmp_path):
 @pytest.mark.quick
 def test_steps_are_many_dispatches_with_the_same_bits(tmp_path):
     call = functools.partial(SHARED["encrypt"], values(bfv))
-    with in_steps():
+    with fusion.in_steps():
         expected = call()
         assert dispatches(call, tmp_path) > 3
     assert same_bits(call(), expected)
