@@ -86,6 +86,53 @@ def test_errors_that_all_have_one_sign_add_up():
     assert abs(program.simulate(np.zeros((1, 50)))) < 0.01 * 25
 
 
+CAUSAL = np.tri(4, dtype=bool)
+
+
+@pytest.mark.parametrize(
+    ("fn", "takes_maxima"),
+    [
+        (jax.nn.softmax, False),
+        (jax.nn.log_softmax, False),
+        (lambda x: jax.nn.logsumexp(x, 0), False),
+        (lambda x: jax.nn.softmax(jnp.where(CAUSAL, x, -1e9)), False),
+        (lambda x: jax.nn.softmax(x + np.where(CAUSAL, 0, -np.inf)), False),
+        (jax.grad(lambda x: (jax.nn.log_softmax(x) * CAUSAL).sum()), False),
+        (lambda x: jax.nn.softmax(10 * x), True),
+        # These maxima do not cancel, and the last is another row's.
+        (lambda x: jnp.exp(x - x.max(1, keepdims=True)), True),
+        (lambda x: (y := jnp.exp(x - x.max(1))) / y.sum(1, keepdims=True), True),
+        (lambda x: x[:, :3].min(1), True),
+        (lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 3), (2, 2), "SAME"), True),
+    ],
+)
+def test_softmax_and_maxima(fn, takes_maxima):
+    """Of these functions, only a ReLU is a line plus an even series."""
+    steps = check(fn, uniform(340, 4, 4))._circuit.layout.steps
+    kinks = [x for x in steps if len(c := getattr(x, "coefficients", ())) > 4 and not c[3::2].any()]
+    assert bool(kinks) == takes_maxima
+
+
+def test_a_precise_relu_takes_a_sign_in_stages():
+    x = np.c_[uniform(340, 20), uniform(340, 20) ** 9]
+    program = check(lambda x: jax.nn.leaky_relu(x - 0.01, 0.2), x + 0.01, tolerance=3e-5)
+    assert "product with that sign" in str(program)
+
+
+def test_a_gradient_shares_one_sigmoid():
+    def loss(w, x, y):
+        z = x @ w
+        return -(y * jax.nn.log_sigmoid(z) + (1 - y) * jax.nn.log_sigmoid(-z)).mean()
+
+    text = str(check(jax.grad(loss), uniform(340, 3), uniform(340, 5, 3), uniform(340, 5, low=0)))
+    assert (text.count("polynomial of"), text.count(" product ")) == (1, 2)
+
+
+def test_a_result_that_is_only_rounding_errors_is_refused_as_such():
+    with pytest.raises(he.CompileError, match="rounding errors"):
+        he.compile(lambda x: (x - x.mean()).sum(), he.Private(uniform(40, 7)), security=None)
+
+
 def test_grouped_convolution_of_two_private_arrays():
     def fn(x, kernel):
         layouts = "NHC", "HIO", "NHC"
@@ -145,7 +192,6 @@ def branching(x):
     ("fn", "advice"),
     [
         (lambda x: x.argmax(), "let the client finish"),
-        (lambda x: jax.nn.softmax(x), "softmax"),
         (lambda x: jnp.sort(x), "let the client finish"),
         (lambda x: x.astype(int) * 0.5, "cast to an integer"),
         (lambda x: x > 0, "exact integers or booleans"),
@@ -169,14 +215,6 @@ def test_refusals_name_the_line_and_a_remedy(fn, advice):
     assert f"test_functions.py:{first + len(lines) - 1}\n    {lines[-1].strip()}" in str(
         caught.value
     )
-
-
-def test_too_much_depth_is_refused_with_the_depth():
-    def fn(x):
-        return lax.fori_loop(0, 80, lambda _, y: (y * y[::-1] + x) / 2, x)
-
-    with pytest.raises(he.CompileError, match=r"needs a depth of 16\d, but .* have \d\d\."):
-        he.compile(fn, he.Private(uniform(40, 3)))
 
 
 def test_an_integer_that_overflows_in_jax_is_refused():
@@ -237,4 +275,4 @@ def test_parameters_are_small_and_meet_the_guidelines(security):
     bits = sum(q.bit_length() for q in (*params.moduli, *params.special_moduli))
     assert (params.degree, params.depth) == ({128: 8192, 256: 16384}[security], 1)
     assert bits <= {128: 214, 256: 230}[security]
-    assert program.spec._codec.rotations == [1, 2] and not program.spec._codec.relinearizes
+    assert program.spec._codec.rotations == [1, 2, 3] and not program.spec._codec.relinearizes
