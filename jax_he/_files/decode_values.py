@@ -11,7 +11,7 @@ from jax_he._files import parameter_sets, transfers
 from jax_he._files.container import DTYPES, Layout, Reader, malformed, parse_json
 from jax_he._files.description import MAX_PARAMETER_SETS, field
 from jax_he._files.fields import Fields
-from jax_he._files.residues import to_device
+from jax_he._files.residues import on_device, to_device
 from jax_he._ops.packing import Packing
 from jax_he._runtime.mechanism import Shape
 
@@ -222,7 +222,10 @@ class ValueReader:
         return self._stored.claim(self._node, role, convert, ["F64"], axes, batch)
 
     def booleans(self, role: str, batch: Shape) -> Builder:
-        return self._stored.claim(self._node, role, _checked_booleans, ["BOOL"], batch=batch)[0]
+        def convert(array: np.ndarray) -> jax.Array:
+            return on_device(_checked_booleans(array))
+
+        return self._stored.claim(self._node, role, convert, ["BOOL"], batch=batch)[0]
 
     def fields(self, read: Callable[[Fields], _Value]) -> Callable[[], _Value]:
         """What `read` makes of the node's `fields`, all of which it must take."""

@@ -62,7 +62,7 @@ class ClearOperand(Batched):
         """A NumPy leaf would be sent again by every call. A fused call leaves none."""
         if not isinstance(self.valid, np.ndarray) or not is_eager():
             return self
-        return jax.tree.map(jnp.asarray, self)
+        return jax.device_put(self)
 
     def _invalid_unless(self, valid: Array, fault: Fault) -> Self:
         return self._replace(valid=self.valid & valid)

@@ -93,7 +93,8 @@ def plaintext(params: Parameters, residues: np.ndarray, scale: float) -> Plainte
         raise _too_large()
     # It may be a decryption, so it is judged as one.
     is_real = np.asarray(imaginary <= verdict._NOISE_SHARE * max(real, 1))
-    return Plaintext._make(params=params, _words=words, valid=np.ones((), bool), _real=is_real)
+    pt = Plaintext._make(params=params, _words=words, valid=np.ones((), bool), _real=is_real)
+    return pt._with_flags_on_device()
 
 
 def polynomial(pt: Plaintext | NttPlaintext) -> tuple[np.ndarray, float]:

@@ -98,4 +98,5 @@ def load_plaintext(data: Data, params: Parameters) -> Any:
     if primes:
         words = _message(params, words, primes)
     padded = np.pad(words, (0, params.degree - len(words)))
-    return bfv.Plaintext._make(params=params, _words=to_device(padded), valid=np.ones((), bool))
+    pt = bfv.Plaintext._make(params=params, _words=to_device(padded), valid=np.ones((), bool))
+    return pt._with_flags_on_device()
