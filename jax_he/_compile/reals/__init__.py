@@ -66,6 +66,6 @@ def lower(graph: Graph, options: Options, progress: Progress) -> Circuit:
     listing, error = fitting.fitted(listing, own, options.tolerance, progress)
     listing, layout = choice.chosen(listing, own, options, progress)
     codec = codec_of(layout, units, [x.size for x in graph.outputs], result_units)
-    rounding = _ROUNDING_SHARE * options.tolerance * own.largest
+    rounding = _ROUNDING_SHARE * options.tolerance * float(own.largest)
     summary = report.summary(listing, layout, codec, error, rounding)
     return RealCircuit(layout, codec, summary, rounding)
