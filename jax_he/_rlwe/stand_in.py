@@ -30,7 +30,7 @@ class StandIn(Ciphertext):
     of its own, and replaces the remaining steps of `Arithmetic`.
     """
 
-    _stands_in = True
+    _stands_in, _fuses = True, False
     _leaves: ClassVar[dict[str, int]] = {}
     _static: ClassVar[tuple[str, ...]] = ("params", "ntt_form", "_size", "_limbs")
     _size: int
@@ -87,6 +87,9 @@ class StandIn(Ciphertext):
     def _gathered(self, first: Self, doublings: int) -> Self:
         return self
 
+    def _cut(self, kind: Any, dropped: tuple[int, int]) -> Any:
+        return self
+
     def _without_last_prime(self) -> Self:
         return self._drop_prime()._replace(_limbs=self.level - 1)
 
@@ -113,7 +116,7 @@ class _EveryKey(Mapping[int, Array]):
 class StandInKeys(EvaluationKeys):
     """Evaluation keys for every purpose."""
 
-    _stands_in = True
+    _stands_in, _fuses = True, False
     _leaves: ClassVar = {}
     _fingerprint = unknown_fingerprints(())
 
@@ -128,5 +131,5 @@ class StandInKeys(EvaluationKeys):
 class StandInPublicKey(PublicKey):
     """A public key whose encryptions are stand-ins."""
 
-    _stands_in = True
+    _stands_in, _fuses = True, False
     _leaves: ClassVar = {}

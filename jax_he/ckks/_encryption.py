@@ -1,20 +1,23 @@
 """Encryption, in full or with a seed, and decryption."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 
 from jax_he._errors import DecryptionError, Fault, require_type
+from jax_he._ring.eager import fused
 from jax_he._ring.seeds import Key
 from jax_he._rlwe import encryption, tag
 from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import at_index
+from jax_he._runtime.fusion import assumed
 from jax_he._runtime.words import Array, is_traced
 from jax_he.ckks._arithmetic import unbounded
 from jax_he.ckks._ciphertext import Ciphertext
 from jax_he.ckks._clear import ClearPublicKey
+from jax_he.ckks._compression import CompressedCiphertext
 from jax_he.ckks._ops import verdict
 from jax_he.ckks._ops.verdict import NOT_REAL, Refusal
 from jax_he.ckks._parameters import Parameters
@@ -34,6 +37,7 @@ class SeededCiphertext(encryption.SeededCiphertext):
         return f"slots={self.params.slots}"
 
 
+@fused
 def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None) -> Ciphertext:
     """Encrypts each plaintext of a batch with its own randomness.
 
@@ -49,6 +53,7 @@ def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None
     return ct._replace(_tag=unbounded(ct._tag))
 
 
+@fused
 def encrypt_seeded(sk: SecretKey, pt: Plaintext, *, rng: Key | None = None) -> SeededCiphertext:
     """Like `encrypt` with a secret key, but the result is half as large until it is expanded."""
     require_type(pt, Plaintext, "encrypt_seeded's second argument (see ckks.encode)")
@@ -75,11 +80,17 @@ def _cause(code: int, ct: Ciphertext) -> str:
     )
 
 
+def restored(ct: Any, function: str) -> Ciphertext:
+    ct = ct._restored() if isinstance(ct, CompressedCiphertext) else ct
+    require_type(ct, Ciphertext, f"{function}'s second argument")
+    return ct
+
+
 def judged(ct: Ciphertext, slots: Array, codes: Array) -> Plaintext:
     """The plaintext of a ciphertext with these verdicts. A refusal that is known raises."""
     codes = codes[..., 0] if is_traced(codes) else np.asarray(codes)[..., 0]
     valid, real = (codes | int(NOT_REAL)) == int(NOT_REAL), codes & int(NOT_REAL) == 0
-    if not is_traced(valid) and (refused := ~np.asarray(valid)).any():
+    if not is_traced(valid := assumed(valid)) and (refused := ~np.asarray(valid)).any():
         cause = _cause(int(codes[refused][0]), ct)
         raise DecryptionError(f"The ciphertext{at_index(refused)} {cause}")
     return Plaintext._make(params=ct.params, _words=slots, valid=valid, _real=real)
@@ -94,7 +105,8 @@ def blanked(pt: Plaintext, valid: Array) -> Plaintext:
     return pt._replace(_words=words, valid=valid, _real=real)
 
 
-def decrypt(sk: SecretKey, ct: Ciphertext) -> Plaintext:
+@fused
+def decrypt(sk: SecretKey, ct: Ciphertext | CompressedCiphertext) -> Plaintext:
     """Decrypts, and refuses a result that may be garbage.
 
     That is one whose values outgrew its level or an approximation's interval, one of another key,
@@ -105,7 +117,7 @@ def decrypt(sk: SecretKey, ct: Ciphertext) -> Plaintext:
     others only what `decrypt_for_sharing` returns, and never let the evaluator learn of a refusal.
     """
     require_type(sk, SecretKey, "decrypt's first argument")
-    require_type(ct, Ciphertext, "decrypt's second argument")
+    ct = restored(ct, "decrypt")
     params = ct.params
     primes = params._chain.moduli[: ct.level]
     primes = primes[: verdict.primes_to_read(primes, ct.scale)]

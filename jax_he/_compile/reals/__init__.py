@@ -21,6 +21,9 @@ from jax_he._compile.reals.listing import Listing
 from jax_he._compile.reals.lowering import Lowering
 from jax_he._compile.seam import Circuit, Options, Progress
 
+# Of the tolerance, for compressing the reply.
+_ROUNDING_SHARE = 1 / 32
+
 
 def _checked_samples(lowering: Lowering, truth: np.ndarray, tolerance: float) -> fitting.Samples:
     """Refuses a function whose steps, with exact functions, do not give JAX's results."""
@@ -63,4 +66,6 @@ def lower(graph: Graph, options: Options, progress: Progress) -> Circuit:
     listing, error = fitting.fitted(listing, own, options.tolerance, progress)
     listing, layout = choice.chosen(listing, own, options, progress)
     codec = codec_of(layout, units, [x.size for x in graph.outputs], result_units)
-    return RealCircuit(layout, codec, report.summary(listing, layout, codec, error))
+    rounding = _ROUNDING_SHARE * options.tolerance * float(own.largest)
+    summary = report.summary(listing, layout, codec, error, rounding)
+    return RealCircuit(layout, codec, summary, rounding)

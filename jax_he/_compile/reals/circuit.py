@@ -63,6 +63,7 @@ class RealCircuit(Circuit):
     layout: Layout
     codec: RealCodec
     summary: str
+    rounding: float  # how far compressing the reply may move a register
 
     def describe(self) -> str:
         return self.summary
@@ -108,9 +109,10 @@ class RealCircuit(Circuit):
         most = max(int(room // layout.working_bytes), 1)
         together = next(n for n in range(min(most, groups), 0, -1) if groups % n == 0)
 
-        def answer(part: Ciphertext) -> Ciphertext:
+        def answer(part: Ciphertext) -> ckks.CompressedCiphertext:
             reply = Evaluation(layout, operands, evaluation, together).reply(part)
-            return _rerandomised(_tagged(reply, part, evaluation), pk)
+            reply = _rerandomised(_tagged(reply, part, evaluation), pk)
+            return ckks.compress(reply, tolerance=self.rounding)
 
         if together == groups:
             return answer(query)
