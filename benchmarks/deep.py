@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import programs  # It puts the examples on the path.
 from measure import require
@@ -59,7 +60,7 @@ def images(options: argparse.Namespace) -> None:
     known, test = (fashion.read(options.data, part) for part in ("train", "t10k"))
     saved = options.weights and options.weights / "resnet.safetensors"
     model, own = resnet.trained(known, resnet.EPOCHS, saved), resnet.padded(test.images[:IMAGES])
-    run = measured("ResNet-20", lambda: resnet.compiled(model, known), own[:1])
+    run = measured("ResNet-20", lambda: resnet.compiled(model, known), [own[0]])
     logits, expected = np.stack([*map(run, own)]), resnet.float_logits(model, own)
     require_close("ResNet-20", logits, expected)
     same = np.sum(logits.argmax(1) == expected.argmax(1))
@@ -84,7 +85,7 @@ def attention(_options: argparse.Namespace) -> None:
     block, tokens, samples = transformer.made()
     run = measured("The transformer block", lambda: transformer.compiled(block, samples), [tokens])
     with jax.default_matmul_precision("highest"):
-        expected = block(tokens)
+        expected = block(jnp.asarray(tokens))
     require_close("The block", run(tokens), expected)
 
 

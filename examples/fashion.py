@@ -128,7 +128,7 @@ def train(model: Any, data: Data, epochs: float) -> Any:
 
 
 def kept(model: Any, make: Callable[[Any], Any], saved: Path | None) -> Any:
-    """Takes the weights from a file if it exists. Otherwise it makes them, and writes them there."""
+    """Takes the weights from a file if it exists. Otherwise it makes and writes them."""
     if saved and saved.exists():
         weights, (own, structure) = he.load(saved), jax.tree.flatten(model)
         if jax.tree.map(np.shape, weights) != [x.shape for x in own]:

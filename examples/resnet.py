@@ -3,7 +3,7 @@
     python examples/resnet.py                 # Debian's dataset-fashion-mnist
     python examples/resnet.py --data FOLDER   # or your own IDX files, gzipped or not
 
-It is meant for a GPU with 24 GB or more. On a CPU, --simulate runs the same polynomials in the clear.
+It is meant for a large GPU. On a CPU, --simulate runs the same polynomials in the clear.
 """
 
 import argparse
@@ -68,7 +68,8 @@ def padded(images: np.ndarray) -> np.ndarray:
 def train(model: ResNet, data: fashion.Data, epochs: float) -> None:
     steps = max(round(epochs * len(data.labels) / STEP_IMAGES), 1)
     optimizer = optax.adamw(optax.cosine_decay_schedule(5e-3, steps), weight_decay=0.1)
-    structure, weights, averages = nnx.split(model, nnx.Param, nnx.BatchStat)
+    parts: Any = nnx.split(model, nnx.Param, nnx.BatchStat)
+    structure, weights, averages = parts
 
     def loss(weights: Any, averages: Any, images: jax.Array, labels: jax.Array) -> Any:
         own = nnx.merge(structure, weights, averages, copy=True)
@@ -76,16 +77,16 @@ def train(model: ResNet, data: fashion.Data, epochs: float) -> None:
         return losses.mean(), nnx.state(own, nnx.BatchStat)
 
     @jax.jit
-    def step(weights: Any, averages: Any, state: Any, *batch: Any) -> Any:
-        gradient, averages = jax.grad(loss, has_aux=True)(weights, averages, *batch)
+    def step(weights: Any, averages: Any, state: Any, images: Any, labels: Any) -> Any:
+        gradient, averages = jax.grad(loss, has_aux=True)(weights, averages, images, labels)
         updates, state = optimizer.update(gradient, state, weights)
         return optax.apply_updates(weights, updates), averages, state
 
     state, generator = optimizer.init(weights), np.random.default_rng(0)
     for _ in tqdm(range(steps), "Training", leave=False, delay=1):
         rows = generator.integers(len(data.labels), size=STEP_IMAGES)
-        batch = padded(data.images[rows]), data.labels[rows]
-        weights, averages, state = step(weights, averages, state, *batch)
+        images, labels = padded(data.images[rows]), data.labels[rows]
+        weights, averages, state = step(weights, averages, state, images, labels)
     nnx.update(model, weights, averages)
 
 

@@ -11,6 +11,7 @@ import time
 
 import fashion
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -58,10 +59,9 @@ def main() -> None:
         seconds, result = fashion.served(program, [tokens])
         print(f"Server      {1e3 * seconds:.3g} ms")
     with jax.default_matmul_precision("highest"):
-        expected = block(tokens)
-    print(
-        f"Error       {abs(result - expected).max() / abs(expected).max():.1e} of the largest result"
-    )
+        expected = block(jnp.asarray(tokens))
+    error = abs(result - expected).max() / abs(expected).max()
+    print(f"Error       {error:.1e} of the largest result")
 
 
 if __name__ == "__main__":

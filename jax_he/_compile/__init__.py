@@ -1,7 +1,8 @@
 """`he.compile`: an ordinary JAX function as a program on encrypted inputs.
 
-1. graph.py traces the function. Calls are inlined, loops unrolled, and all that is clear computed,
-   which leaves a flat `Graph` of the primitives that depend on private values.
+1. graph.py traces the function. Calls are inlined and all that is clear is computed, which leaves
+   a `Graph` of the primitives that depend on private values. Loops are unrolled, but for the deep
+   ones that loops.py keeps.
 2. A back end lowers that graph: `integers` to BFV if every private input and every result is an
    integer or a boolean, and otherwise `reals` to CKKS.
 3. `Program`, `Spec` and `Client` wrap what it returns. They own all that no scheme changes:

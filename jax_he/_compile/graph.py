@@ -119,7 +119,7 @@ class _Flattening:
         inputs = [Value(x.shape, x.dtype) for x in body.in_avals]
         is_known = [i < start and not isinstance(x, Value) for i, x in enumerate(operands)]
         inner, found = _Flattening(), None
-        # A body that branches on its counter, or holds PRNG keys, can only be followed round by round.
+        # A body that branches on its counter, or holds PRNG keys, must be followed round by round.
         with contextlib.suppress(CompileError, TypeError):
             given = [
                 x if known else y for x, y, known in zip(operands, inputs, is_known, strict=True)
@@ -153,9 +153,9 @@ class _Flattening:
         pairs = zip(equation.outvars, body.out_avals, strict=True)
         carried = sum(x.aval.shape == inner.shape for x, inner in pairs)
         start = len(operands) - stacked - carried
-        if self._keeps_loops and length > 1 and not params["reverse"]:
-            if results := self._loop(equation, operands, start, carried, site, fixed):
-                return results
+        may_stay = self._keeps_loops and length > 1 and not params["reverse"]
+        if may_stay and (results := self._loop(equation, operands, start, carried, site, fixed)):
+            return results
         constants, carry = operands[:start], operands[start : start + carried]
         rows = {}
         for i in range(length)[:: -1 if params["reverse"] else 1]:

@@ -18,8 +18,8 @@ _LINEAR = frozenset(
     dynamic_update_slice gather neg pad reduce_sum reduce_window_sum reshape rev scatter scatter-add
     select_n slice split squeeze stack sub tile transpose unstack""".split()  # noqa: SIM905
 )
-# A clear value that changes from round to round can be an operand of these alone. Elsewhere it is an
-# index or a matrix, which the steps of each round would have to be made for.
+# A clear value that changes from round to round can be an operand of these alone. Elsewhere it is
+# an index or a matrix, which the steps of each round would have to be made for.
 _TAKES_VARYING = {"add", "add_any", "sub", "mul", "div"}
 
 

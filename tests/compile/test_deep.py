@@ -54,7 +54,7 @@ def test_a_scan_stays_a_scan():
 
 
 def test_a_carry_that_escapes_by_any_amount_is_right_or_refused():
-    """From 1.4 or so the recurrence explodes, and far beyond its bound a bootstrap gives small values."""
+    """From 1.4 or so it explodes, and far beyond its bound a bootstrap gives small values."""
     largest, outcomes = abs(jax.vmap(recurrent)(STATES, ROWS)[1]).max(), []
     for size in np.linspace(0.4, 3, 14):
         state = np.full(3, size, np.float32)
@@ -155,7 +155,7 @@ def test_a_loop_is_unrolled_if_its_steps_differ(step, is_kept):
 
 
 def test_the_path_bootstraps_where_few_ciphertexts_are_live():
-    """Four series of 5 levels with a skip around the middle two, and 13 levels between bootstraps."""
+    """Four series of 5 levels, with a skip around the middle two."""
     series = np.ones(32)
     program = [Input(1), *(Polynomial((i,), series, 0) for i in range(3)), Product((1, 3))]
     program += [Polynomial((4,), series, 0)]

@@ -13,7 +13,8 @@ from jax_he import testing
 from jax_he._compile.reals import choice, placements, simulation
 from jax_he._compile.reals.codec import in_slots
 from jax_he._compile.reals.plans import Planner, Source
-from jax_he._compile.reals.schedules import Hoisting, Placement, baby_stages
+from jax_he._compile.reals.positions import Placement
+from jax_he._compile.reals.schedules import Hoisting, baby_stages
 from jax_he._compile.reals.steps import Linear
 
 POSITIONS, HOISTING = 32, Hoisting(7, True)
@@ -88,7 +89,7 @@ def test_a_plan_computes_its_matrix(shape, kinds, flags):
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_sums_and_broadcasts_of_a_large_matrix_take_few_rotations(axis):
-    """Of 16 x 30 numbers, in 15 ciphertexts."""
+    """Of 16 x 30 numbers, in 15 ciphertexts. Rotating each of those would take 60 or 75."""
     factors = [np.eye(16), np.eye(30)]
     factors[axis] = np.ones((1, len(factors[axis])))
     sums = scipy.sparse.csr_array(np.kron(*factors))
@@ -97,7 +98,7 @@ def test_sums_and_broadcasts_of_a_large_matrix_take_few_rotations(axis):
     for own, source, result in ((sums, matrix, vector), (sums.T.tocsr(), vector, matrix)):
         step = Linear((0,), own, np.zeros(own.shape[0]))
         plan = Planner(step, [Source(source, True)], True, HOISTING).plan(result)
-        assert plan.cost.rotations <= (15, 1)[axis]
+        assert plan.cost.switches <= (20, 2)[axis]
 
 
 def test_a_client_s_rotations_save_diagonals():
@@ -127,7 +128,9 @@ def run_in_slots(program, x):
         else:
             own = placed(i, codec.normalised([x[None]])[0][0])
         if getattr(step, "guard", 0):
-            assert not (operands[0] * (placed(i, np.ones(len(layout.placements[i].index))) == 0)).any()
+            assert not (
+                operands[0] * (placed(i, np.ones(len(layout.placements[i].index))) == 0)
+            ).any()
         registers.append(own)
     return registers[-1], placed(-1, program.simulate(x[None]).ravel() / codec.result_units[0])
 
@@ -141,7 +144,10 @@ def test_random_functions_in_slots(function, lanes):
         program = he.compile(function, he.Private(samples), batch=2 * lanes, security=None)
     np.testing.assert_allclose(*run_in_slots(program, samples[0]), atol=1e-7)
     # Loading plans each step again, and must come to the same keys.
-    assert he.load(he.dumps(program), security=None).spec._codec.rotations == program.spec._codec.rotations
+    assert (
+        he.load(he.dumps(program), security=None).spec._codec.rotations
+        == program.spec._codec.rotations
+    )
 
 
 @given(st.sets(st.integers(0, 4095), min_size=1, max_size=12))

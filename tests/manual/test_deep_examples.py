@@ -48,7 +48,10 @@ def test_training(example):
     # One sigmoid serves the gradient, and a step takes one bootstrap.
     assert str(program).count("polynomial of") == 1 and "loop of 8 rounds" in str(program)
     assert int(re.search(r"(\d+) bootstraps", str(program))[1]) <= 9
-    model, clear = answered(program, features[0], labels[0]), jax.vmap(logistic.train)(features, labels)
+    model, clear = (
+        answered(program, features[0], labels[0]),
+        jax.vmap(logistic.train)(features, labels),
+    )
     for name, expected in clear.items():
         assert abs(model[name] - expected[0]).max() < 0.01 * abs(expected).max()
 

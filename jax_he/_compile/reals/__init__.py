@@ -3,7 +3,7 @@
 1. samples.py picks the examples to calibrate on, and has JAX compute their true results.
 2. lowering.py turns the graph into the steps of steps.py: linear maps, products, functions of one
    number, and loops. Every register of a step holds values of about ±1.
-3. fitting.py replaces each function by a polynomial, and noise.py finds what noise the results bear.
+3. fitting.py replaces each function by a polynomial, and noise.py finds the noise that they bear.
 4. choice.py picks the parameters, and of several layouts the fastest. For each, placements.py puts
    elements in slots, plans.py makes rotations and diagonals of each matrix, and bootstraps.py
    places any bootstraps.

@@ -11,7 +11,7 @@ from jax_he._compile.sites import Site
 
 NO_ANCHOR = -1
 ANCHOR_BITS = 32
-# A sum that is so much smaller than its terms is taken for the zero that float64 did not quite give.
+# A sum that is so much smaller than its terms is a zero that float64 did not quite give.
 _CANCELLED = 2.0**-40
 
 

@@ -9,7 +9,7 @@ from jax_he._compile.reals.fitting import Samples
 from jax_he._compile.reals.layouts import GIB, Layout
 from jax_he._compile.reals.listing import Listing
 from jax_he._compile.reals.placements import Placing
-from jax_he._compile.reals.schedules import bits_of, power_of_two
+from jax_he._compile.reals.positions import bits_of, power_of_two
 from jax_he._compile.seam import Options, Progress
 
 # A layout is refused above the first, and above the second is taken only if all others are too.

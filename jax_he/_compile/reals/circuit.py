@@ -72,10 +72,11 @@ class RealCircuit(Circuit):
         layout, room = self.layout, device_bytes()
         if layout.bytes > room:
             raise ParameterError(
-                f"This program needs {layout.bytes / GIB:.3g} GiB, of which {layout.key_bytes / GIB:.3g} "
-                f"are keys and {layout.stored_bytes / GIB:.3g} encoded weights, but JAX has "
-                f"{room / GIB:.3g} GiB on this device. Use a larger device, a smaller batch or smaller "
-                "layers. On a GPU, XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 gives JAX more than its usual 75%."
+                f"This program needs {layout.bytes / GIB:.3g} GiB, of which "
+                f"{layout.key_bytes / GIB:.3g} are keys and {layout.stored_bytes / GIB:.3g} "
+                f"weights, but JAX has {room / GIB:.3g} GiB on this device. Use a larger device, a "
+                "smaller batch or smaller layers. On a GPU, XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 "
+                "gives JAX more than its usual 75%."
             )
         linear = [i for i, step in enumerate(layout.steps) if isinstance(step, Linear)]
         shown = tqdm(linear, "Encoding the weights", leave=False, delay=3, mininterval=1)

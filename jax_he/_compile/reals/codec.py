@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jax_he import ckks
-from jax_he._compile.reals.schedules import Placement
+from jax_he._compile.reals.positions import Placement
 from jax_he._compile.reals.steps import GUARD_LIMIT
 from jax_he._compile.seam import Codec
 from jax_he._errors import DecryptionError, MismatchError

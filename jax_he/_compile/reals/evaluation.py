@@ -9,8 +9,8 @@ import numpy as np
 from jax_he import ckks
 from jax_he._compile.reals import matrices, polynomials, steps
 from jax_he._compile.reals.layouts import MOST_PAIRS, Layout
+from jax_he._compile.reals.positions import bits_of
 from jax_he._compile.reals.rotations import Rotations
-from jax_he._compile.reals.schedules import bits_of
 from jax_he._compile.reals.steps import Bootstrap, Check, Input, Linear, Polynomial, Product
 from jax_he._ring.batched import concatenate, stack
 

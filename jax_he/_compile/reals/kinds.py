@@ -15,7 +15,8 @@ from jax_he._compile.reals.circuit import RealCircuit, codec_of
 from jax_he._compile.reals.codec import RealCodec
 from jax_he._compile.reals.layouts import Layout
 from jax_he._compile.reals.placements import Planning, in_rows
-from jax_he._compile.reals.schedules import Hoisting, Placement, bits_of
+from jax_he._compile.reals.positions import Placement, bits_of
+from jax_he._compile.reals.schedules import Hoisting
 from jax_he._compile.reals.steps import (
     Bootstrap,
     Carry,

@@ -15,7 +15,8 @@ import numpy as np
 from jax_he import ckks
 from jax_he._compile.reals import costs, steps
 from jax_he._compile.reals.plans import Plan
-from jax_he._compile.reals.schedules import Placement, Schedule, bits_of, power_of_two, sum_stages
+from jax_he._compile.reals.positions import Placement, bits_of, power_of_two
+from jax_he._compile.reals.schedules import Schedule, sum_stages
 from jax_he._compile.reals.steps import Bootstrap, Check, Input, Linear, Polynomial, Product, Step
 
 GIB = 1 << 30

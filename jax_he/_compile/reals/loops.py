@@ -9,7 +9,7 @@ from jax_he._compile.reals import samples, steps
 from jax_he._compile.reals.affine import Affine
 from jax_he._compile.reals.functions import Functions
 from jax_he._compile.reals.listing import Hint
-from jax_he._compile.reals.schedules import power_of_two
+from jax_he._compile.reals.positions import power_of_two
 from jax_he._compile.sites import Site
 
 

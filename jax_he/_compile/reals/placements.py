@@ -10,12 +10,13 @@ from jax_he import ckks
 from jax_he._compile.reals import costs, steps
 from jax_he._compile.reals.listing import Listing
 from jax_he._compile.reals.plans import Plan, Planner, Source
-from jax_he._compile.reals.schedules import Entries, Hoisting, Placement, bits_of, power_of_two
+from jax_he._compile.reals.positions import Entries, Placement, bits_of, power_of_two
+from jax_he._compile.reals.schedules import Hoisting
 from jax_he._compile.reals.steps import Bootstrap, Check, Linear, Polynomial, Product, Step
 from jax_he._compile.seam import Progress
 
 _MOST_INTERLEAVED, _FURTHEST_INTERLEAVED = 64, 1024
-# In key switches: what a ciphertext costs a linear step that reads it, and its share of a bootstrap.
+# In key switches: what a ciphertext costs a linear step that reads it, and costs in bootstraps.
 _READING_COST, _BOOTSTRAP_SHARE = 4, 40
 
 

@@ -10,15 +10,8 @@ import numpy as np
 
 from jax_he._compile.reals import pools
 from jax_he._compile.reals.pools import OTHER, VACANT, Pooling
-from jax_he._compile.reals.schedules import (
-    Cost,
-    Entries,
-    Hoisting,
-    Placement,
-    Schedule,
-    bits_of,
-    sum_stages,
-)
+from jax_he._compile.reals.positions import Entries, Placement, bits_of
+from jax_he._compile.reals.schedules import Cost, Hoisting, Schedule, sum_stages
 from jax_he._compile.reals.steps import Linear
 
 # Sources share their diagonals' steps if their numbers of weights are within this factor.
@@ -131,7 +124,7 @@ class Planner:
         """With `may_spill`, the result's unused positions may hold copies of its elements."""
         self._matrix, self._may_spill, self._hoisting = step.matrix, may_spill, hoisting
         starts = np.cumsum([0, *(len(x.placement.index) for x in sources)])
-        weights = np.histogram(step.matrix.indices, starts)[0] if sources else []
+        weights = np.histogram(step.matrix.indices, starts)[0]
         groups: list[list[int]] = []
         for k, source in enumerate(sources):
             for group in groups:

@@ -72,7 +72,7 @@ class Registers:
                 self.hints[i] = hint._replace(rows=(hint.rows[0], family))
 
     def input(self, private: Private, examples: np.ndarray, is_centred: bool) -> Affine:
-        """The client maps the range into [-1, 1]. Unless `is_centred`, zero stays zero if it can."""
+        """The client maps the range into ±1. Unless `is_centred`, zero stays zero if it can."""
         low, high = private.low, private.high
         if not is_centred and low <= 0 <= high:
             low, high = min(low, -high), max(high, -low)

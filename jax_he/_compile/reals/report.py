@@ -8,7 +8,8 @@ from jax_he._compile.reals import steps
 from jax_he._compile.reals.codec import RealCodec, reply_parameters
 from jax_he._compile.reals.layouts import GIB, Layout
 from jax_he._compile.reals.listing import Hint, Listing
-from jax_he._compile.reals.schedules import bits_of, sum_stages
+from jax_he._compile.reals.positions import bits_of
+from jax_he._compile.reals.schedules import sum_stages
 from jax_he._compile.reals.steps import Bootstrap, Carry, Input, Linear, Polynomial, Product
 from jax_he._ops.packing import packed_bytes
 from jax_he.ckks._bootstrapping.keys import bootstrapping_key_bytes

@@ -14,7 +14,8 @@ import numpy as np
 
 from jax_he import ckks
 from jax_he._compile.reals.plans import Plan
-from jax_he._compile.reals.schedules import Schedule, bits_of, sum_stages
+from jax_he._compile.reals.positions import bits_of
+from jax_he._compile.reals.schedules import Schedule, sum_stages
 from jax_he._ops import double_hoisting, ntt_switch, ring
 from jax_he._ring.batched import concatenate, stack
 from jax_he._rlwe.slots import rotation_element

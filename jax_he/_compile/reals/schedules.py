@@ -1,12 +1,8 @@
 """A sparse matrix as rotations and diagonals, for given placements of its columns and rows.
 
-A ciphertext's slots are `positions` runs of `lanes` slots, with one example in each lane. Rotating
-by whole runs moves every example alike, so here a slot is a position. A register repeats with its
-period.
-
 Diagonal d multiplies the operand rotated by d. The bits of d are split into a baby step, which
-rotates the operand, and a giant step, which rotates a sum of products. Baby steps go a few bits at a
-time, hoisted, and giant steps bit by bit. So keys are few, and most matrices share them.
+rotates the operand, and a giant step, which rotates a sum of products. Baby steps go a few bits at
+a time, hoisted, and giant steps bit by bit. So keys are few, and most matrices share them.
 """
 
 import dataclasses
@@ -20,7 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jax_he import ckks
-from jax_he._compile.reals.pools import Pooling
+from jax_he._compile.reals.positions import Entries, Placement, bits_of, union
 
 # In key switches: the product with one diagonal, the sum of one giant step, and a batch's start.
 _DIAGONAL_COST, _GIANT_COST, _ROUND_COST = 0.025, 0.2, 0.5
@@ -43,43 +39,15 @@ class Hoisting(NamedTuple):
         return cls(7 if groups == 1 else 15, not params.bootstrap_moduli)
 
 
-class Placement(NamedTuple):
-    """Element i is in ciphertext `index[i] // period`, at position `index[i] % period`.
-
-    A client can rotate for free. So the repeats of an input may differ: they are rotated by each of
-    `shifts` in turn, which saves a matrix that part of its offsets.
-    """
-
-    index: np.ndarray  # type: ignore[assignment]
-    period: int
-    shifts: tuple[int, ...] = ()
-
-    @property
-    def ciphertexts(self) -> int:
-        return int(self.index.max()) // self.period + 1
-
-
-def power_of_two(least: int) -> int:
-    return 1 << (int(least) - 1).bit_length()
-
-
-def bits_of(number: int) -> list[int]:
-    return [1 << k for k in range(number.bit_length()) if number >> k & 1]
-
-
 def _distinct(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.bincount(values, minlength=1)) if values.size else np.zeros(1, int)
 
 
-def _union(values: Any) -> int:
-    return int(np.bitwise_or.reduce(values))
-
-
 def baby_stages(babies: Sequence[int], most: int) -> list[list[int]]:
-    """Each stage rotates all that the earlier ones made, by each of its steps, of which 0 is one."""
+    """Each stage rotates all that the earlier ones made, by each of its steps. The first is 0."""
     stages: list[list[int]] = []
     mask = 0
-    for bit in bits_of(_union(babies)):
+    for bit in bits_of(union(babies)):
         wider = sorted({0} | {baby & (mask | bit) for baby in babies})
         if mask and len(wider) <= most + 1:
             mask, stages[0] = mask | bit, wider
@@ -116,57 +84,10 @@ class Cost(NamedTuple):
         return cls(count * len(stages), len(stages), count * sum(map(len, stages)))
 
     def __add__(self, other: Any) -> Self:
-        return self._make(map(operator.add, self, other))
+        return type(self)(*map(operator.add, self, other))
 
     def __float__(self) -> float:
         return self.switches + self.rounds * _ROUND_COST
-
-
-class Entries(NamedTuple):
-    """A matrix, with its columns placed. The operands' ciphertexts are counted through."""
-
-    rows: np.ndarray
-    columns: np.ndarray
-    weights: np.ndarray
-    ciphertext: np.ndarray  # of each column, like the next two
-    position: np.ndarray
-    period: np.ndarray
-
-    @classmethod
-    def of(cls, matrix: Any, sources: Sequence[Placement]) -> Self:
-        starts = np.cumsum([0, *(x.ciphertexts for x in sources)])
-        period = np.concatenate([np.full(len(x.index), x.period) for x in sources])
-        ciphertext, position = np.divmod(np.concatenate([x.index for x in sources]), period)
-        ciphertext += np.repeat(starts[:-1], [len(x.index) for x in sources])
-        listed = matrix.tocoo()
-        return cls(listed.row, listed.col, listed.data, ciphertext, position, period)
-
-    def only(self, kept: np.ndarray) -> Self:
-        rows, columns, weights = self.rows[kept], self.columns[kept], self.weights[kept]
-        return self._replace(rows=rows, columns=columns, weights=weights)
-
-    def pooled(self, pooling: Pooling) -> Self:
-        kept = self.only(pooling.kept[self.ciphertext, self.position][self.columns])
-        return kept._replace(ciphertext=pooling.classes[self.ciphertext])
-
-    def offsets(self, result: Placement) -> np.ndarray:
-        """The diagonal of each entry. Either side repeats, so the shorter period is enough."""
-        shorter = np.minimum(self.period, result.period)
-        mask = shorter[0] - 1 if np.ptp(shorter) == 0 else (shorter - 1)[self.columns]
-        return (self.position[self.columns] - result.index[self.rows]) & mask
-
-    def shifted(self, shifts: Sequence[int], result: Placement) -> Self:
-        """For one operand with `shifts`. Each entry reads the repeat that leaves it least to go."""
-        period, own = int(self.period[0]), np.array(shifts)
-        wanted = self.offsets(result) & _union(own)
-        repeat = np.searchsorted(own, wanted).clip(0, len(own) - 1)
-        position = repeat * period + (self.position[self.columns] - own[repeat]) % period
-        return self._replace(
-            columns=np.arange(len(position)),
-            ciphertext=self.ciphertext[self.columns],
-            position=position,
-            period=np.full(len(position), period * len(own)),
-        )
 
 
 class _Split(NamedTuple):
@@ -225,7 +146,7 @@ class Schedule:
         babies, giants = np.unique(self.offsets & split.mask), np.unique(self.offsets & ~split.mask)
         if len(babies) > _MOST_BABIES or (split.is_fused and not babies.any()):
             return Cost(math.inf, 0, 0)
-        bits, count, outputs = bits_of(_union(giants)), self.inputs, self.result.ciphertexts
+        bits, count, outputs = bits_of(union(giants)), self.inputs, self.result.ciphertexts
         moves = sum(len(np.unique(giants[giants & bit > 0] % bit)) for bit in bits)
         cost = Cost(outputs * (moves + len(giants) * _GIANT_COST), len(bits), outputs * moves)
         stages, sums = baby_stages(babies.tolist(), self.hoisting.most), outputs * len(giants)
@@ -241,7 +162,7 @@ class Schedule:
         def costed(mask: int) -> tuple[float, _Split]:
             return float(self._cost_of(split := _Split(mask, is_fused))), split
 
-        bits = bits_of(_union(self.offsets))
+        bits = bits_of(union(self.offsets))
         # Neighbouring bits often only help together, so runs of them are added at once.
         runs, best = [sum(bits[i:j]) for j in range(len(bits) + 1) for i in range(j)], costed(0)
         while runs and (better := min(costed(best[1].mask | run) for run in runs))[0] < best[0]:
@@ -287,7 +208,7 @@ class Schedule:
     @property
     def rotations(self) -> set[int]:
         """Those of its baby and giant steps."""
-        return {*bits_of(_union(self.giants))}.union(*self.stages) - {0}
+        return {*bits_of(union(self.giants))}.union(*self.stages) - {0}
 
     def diagonals(self) -> np.ndarray:
         """[*shape, width], each moved back by its giant step."""

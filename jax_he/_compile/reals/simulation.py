@@ -76,7 +76,8 @@ def walk(program: Sequence[Step], compute: Compute) -> np.ndarray:
     def run(i: int, turn: int) -> None:
         operands = [registers[k] for k in program[i].sources]
         if isinstance(program[i], Item):
-            operands = [np.split(operands[0], rounds[i])[turn]]
+            size = len(operands[0]) // rounds[i]
+            operands = [operands[0][turn * size : (turn + 1) * size]]
         registers[i] = compute(i, turn, operands)
 
     i = 0

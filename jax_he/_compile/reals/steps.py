@@ -22,10 +22,8 @@ GUARD_LIMIT = 1.1
 # The guard may have this much noise.
 _GUARD_SLACK = 0.1
 
-_step = dataclasses.dataclass(frozen=True, eq=False)
 
-
-@_step
+@dataclasses.dataclass(frozen=True, eq=False)
 class Input:
     size: int
 
@@ -33,7 +31,7 @@ class Input:
     depth = 0
 
 
-@_step
+@dataclasses.dataclass(frozen=True, eq=False)
 class Linear:
     """`matrix @ concatenate(sources) + bias`. Without sources it is a constant."""
 
@@ -44,7 +42,7 @@ class Linear:
     depth = 1
 
 
-@_step
+@dataclasses.dataclass(frozen=True, eq=False)
 class Product:
     """Of two registers, element by element."""
 
@@ -53,7 +51,7 @@ class Product:
     depth = 1
 
 
-@_step
+@dataclasses.dataclass(frozen=True, eq=False)
 class Polynomial:
     """A Chebyshev series of each element of one register."""
 
@@ -66,7 +64,7 @@ class Polynomial:
         return (len(self.coefficients) - 1).bit_length()
 
 
-@_step
+@dataclasses.dataclass(frozen=True, eq=False)
 class Bootstrap:
     """Its source again, with all levels."""
 
@@ -76,7 +74,7 @@ class Bootstrap:
     depth = 0
 
 
-@_step
+@dataclasses.dataclass(frozen=True, eq=False)
 class Check:
     """Adds (u / UNIT)^32 to the reply's guard for each element u of its source.
 
@@ -89,7 +87,7 @@ class Check:
     UNIT, BOUND, SQUARINGS = 1.9, 2.0, 5
 
 
-@_step
+@dataclasses.dataclass(frozen=True, eq=False)
 class Carry:
     """Opens a loop. It holds its source in the first round, and later what `Next` took."""
 
@@ -99,7 +97,7 @@ class Carry:
     depth = 0
 
 
-@_step
+@dataclasses.dataclass(frozen=True, eq=False)
 class Item:
     """In a loop, this round's part of a register from before it."""
 
@@ -108,7 +106,7 @@ class Item:
     depth = 0
 
 
-@_step
+@dataclasses.dataclass(frozen=True, eq=False)
 class Next:
     """Closes a loop. After the last round, it holds its source."""
 
@@ -118,7 +116,7 @@ class Next:
     depth = 0
 
 
-@_step
+@dataclasses.dataclass(frozen=True, eq=False)
 class Stack:
     """After a loop, what a register of it held in each round, end to end."""
 
