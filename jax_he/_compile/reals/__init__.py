@@ -22,7 +22,7 @@ from jax_he._compile.reals.lowering import Lowering
 from jax_he._compile.seam import Circuit, Options, Progress
 
 # Of the tolerance, for compressing the reply.
-_ROUNDING_SHARE = 1 / 32
+_ROUNDING_SHARE = 1 / 256
 
 
 def _checked_samples(lowering: Lowering, truth: np.ndarray, tolerance: float) -> fitting.Samples:
