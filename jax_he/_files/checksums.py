@@ -56,7 +56,10 @@ class Checksum:
                 self._lanes[block % len(self._lanes)],
                 rest[: _BLOCK_BYTES - used],
             )
-            jobs.append(state.update(data) if is_small else worker.start(state.update, data))
+            if is_small:
+                state.update(data)
+            else:
+                jobs.append(worker.start(state.update, data))
             rest, self._position = rest[len(data) :], self._position + len(data)
         self._waiting.append(jobs)
         self._catch_up(sources.IN_FLIGHT)

@@ -2,8 +2,10 @@
 
 import collections
 import io
+import os
 import socket
-from collections.abc import Iterable
+import stat
+from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 import numpy as np
@@ -18,6 +20,8 @@ _ALIGNMENT = 64
 _READ_BYTES = 1 << 20
 _COPYING_THREADS = 4
 _BYTES_FOR_EACH_THREAD = 2 << 20
+# The streams that `open` gives. Asking another kind for its size may do real work.
+PLAIN_FILES = (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 # Another kind of stream may do its work in `read` alone, and inherit a `readinto` that skips it.
 _READ_IN_PLACE = (io.FileIO, io.BufferedReader, io.BufferedRandom, io.BytesIO, socket.SocketIO)
 
@@ -41,12 +45,33 @@ def allocate(count: int) -> np.ndarray:
     return buffer[-buffer.ctypes.data % _ALIGNMENT :][:count]
 
 
+def is_regular_file(stream: Any) -> bool:
+    """Whether a stream's bytes are just those of a regular file, with no one's code between."""
+    return (
+        type(stream) in PLAIN_FILES
+        and type(getattr(stream, "raw", stream)) is io.FileIO
+        and stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+    )
+
+
+def _shares(destination: np.ndarray) -> list[np.ndarray]:
+    """A part for each thread that it is worth."""
+    threads = min(len(destination) // _BYTES_FOR_EACH_THREAD, _COPYING_THREADS) or 1
+    step = -(-len(destination) // threads)
+    return [destination[i * step :][:step] for i in range(threads)]
+
+
 class Source:
     """Counts in `position` the bytes that it has given."""
 
     def __init__(self) -> None:
         self.position = 0
         self._buffers: collections.deque[np.ndarray] = collections.deque()
+        self._workers = [Worker() for _ in range(_COPYING_THREADS - 1)]
+
+    def _on_threads(self, function: Callable[[Any], int], shares: list[Any]) -> list[int]:
+        jobs = [w.start(function, x) for w, x in zip(self._workers, shares[1:], strict=False)]
+        return [function(shares[0]), *wait_for(jobs)]
 
     def _read_some(self, destination: np.ndarray) -> int:
         """Fills its start, and returns the count, which is 0 only at the end."""
@@ -76,6 +101,8 @@ class Source:
         return buffer
 
     def close(self) -> None:
+        for worker in self._workers:
+            worker.close(wait=True)  # After an error, one may still be filling a buffer.
         _idle_buffers.extend(self._buffers)
         self._buffers.clear()
 
@@ -85,7 +112,21 @@ class Stream(Source):
         super().__init__()
         self._stream: Any = stream
 
+    def _read_on_threads(self, shares: list[np.ndarray]) -> int:
+        self._stream.flush()
+        descriptor, start, step = self._stream.fileno(), self._stream.tell(), len(shares[0])
+        counts = self._on_threads(
+            lambda i: os.preadv(descriptor, [shares[i].data], start + i * step),
+            list(range(len(shares))),
+        )
+        # What follows a short read is not in its place yet.
+        last = next((i for i, count in enumerate(counts) if count < step), len(counts) - 1)
+        self._stream.seek(start + (count := last * step + counts[last]))
+        return count
+
     def _read_some(self, destination: np.ndarray) -> int:
+        if len(shares := _shares(destination)) > 1 and is_regular_file(self._stream):
+            return self._read_on_threads(shares)
         if type(self._stream) in _READ_IN_PLACE:
             return self._stream.readinto(destination.data) or 0
         piece = self._stream.read(min(len(destination), _READ_BYTES)) or b""
@@ -97,9 +138,10 @@ class Stream(Source):
 _Copy = tuple[np.ndarray, Any, int]
 
 
-def _copy(copies: list[_Copy]) -> None:
+def _copy(copies: list[_Copy]) -> int:
     for destination, part, offset in copies:
         destination[:] = np.frombuffer(part, np.uint8, len(destination), offset)
+    return sum(len(filled) for filled, _, _ in copies)
 
 
 class Memory(Source):
@@ -108,7 +150,6 @@ class Memory(Source):
     def __init__(self, parts: Iterable[Any]) -> None:
         super().__init__()
         self._parts, self._offset = collections.deque(parts), 0
-        self._workers = [Worker() for _ in range(_COPYING_THREADS - 1)]
 
     def _next_copies(self, destination: np.ndarray) -> list[_Copy]:
         copies = []
@@ -123,15 +164,7 @@ class Memory(Source):
         return copies
 
     def _read_some(self, destination: np.ndarray) -> int:
-        threads = min(len(destination) // _BYTES_FOR_EACH_THREAD, _COPYING_THREADS) or 1
-        step = -(-len(destination) // threads)
-        own, *others = shares = [
-            self._next_copies(destination[i * step :][:step]) for i in range(threads)
-        ]
-        jobs = [worker.start(_copy, x) for worker, x in zip(self._workers, others, strict=False)]
-        _copy(own)
-        wait_for(jobs)
-        return sum(len(filled) for share in shares for filled, _, _ in share)
+        return sum(self._on_threads(_copy, list(map(self._next_copies, _shares(destination)))))
 
     def take(self, count: int, room: int) -> np.ndarray:
         # JAX lets go of a view only later, and until then a bytearray could not be resized.
@@ -141,8 +174,3 @@ class Memory(Source):
         self._offset += count
         self.position += count
         return np.frombuffer(part, np.uint8, room, start)
-
-    def close(self) -> None:
-        super().close()
-        for worker in self._workers:
-            worker.close()

@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 import socket
-from collections.abc import Iterable
 from typing import IO, Any
 
 from jax_he._errors import FormatError, OperandTypeError
@@ -13,12 +12,10 @@ from jax_he._files.decode import decode
 from jax_he._files.destinations import Path, make_private, replacing
 from jax_he._files.encode import Encoding
 from jax_he._files.parameter_sets import require_level
+from jax_he._files.writing import write
 from jax_he._runtime.tracing import eval_context
 
 _Bytes = bytes | bytearray | memoryview
-
-# The streams that `open` gives. Asking another kind for its size may do real work.
-_PLAIN_FILES = (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
 
 
 def _require_binary(file: Any, method: str, accepted: str) -> None:
@@ -27,17 +24,6 @@ def _require_binary(file: Any, method: str, accepted: str) -> None:
             f"The first argument must be {accepted} or a file opened in binary mode "
             f"('{method[0]}b'), but is a {type(file).__name__}."
         )
-
-
-def _write(stream: IO[bytes], pieces: Iterable[bytes | memoryview]) -> None:
-    for piece in pieces:
-        rest = memoryview(piece)
-        while rest:
-            # An unbuffered stream may take only a part; a home-made one may not say.
-            written = stream.write(rest)
-            if written is None and isinstance(stream, io.RawIOBase):
-                raise OperandTypeError("The stream would block. Give he.save a blocking one.")
-            rest = rest[len(rest) if written is None else written :]
 
 
 def save(
@@ -69,11 +55,11 @@ def save(
         pieces = container.file_pieces(header, encoding.tensors)
         if isinstance(file, str | os.PathLike):
             with replacing(file, encoding.has_secret) as stream:
-                _write(stream, pieces)
+                write(stream, pieces)
             return
         if encoding.has_secret:
             make_private(file)
-        _write(file, pieces)
+        write(file, pieces)
 
 
 def dumps(tree: Any, *, seeded: bool = False, allow_secret: bool = False) -> bytes:
@@ -83,12 +69,12 @@ def dumps(tree: Any, *, seeded: bool = False, allow_secret: bool = False) -> byt
         header = container.header_bytes(encoding.metadata, encoding.tensors)
         # At its final size, the buffer is never moved, and becomes the result without a copy.
         buffer = io.BytesIO(bytes(container.file_size(header, encoding.tensors)))
-        _write(buffer, container.file_pieces(header, encoding.tensors))
+        write(buffer, container.file_pieces(header, encoding.tensors))
     return buffer.getvalue()
 
 
 def _bytes_left(stream: IO[bytes]) -> int | None:
-    if not (isinstance(stream, (io.BytesIO, *_PLAIN_FILES)) and stream.seekable()):
+    if not (isinstance(stream, (io.BytesIO, *sources.PLAIN_FILES)) and stream.seekable()):
         return None
     start, end = stream.tell(), stream.seek(0, io.SEEK_END)
     return end - stream.seek(start)

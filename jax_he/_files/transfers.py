@@ -2,21 +2,21 @@
 
 They go in pieces of a few fixed sizes, so no batch shape or parameter set costs a program. Several
 pieces are under way at once: while one is read or written, the others cross the bus through JAX's
-pinned buffers.
+pinned buffers. A small value is cheaper to convert on the host.
 """
 
 import collections
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jax_he._errors import OperandTypeError
-from jax_he._files import slicing, sources
+from jax_he._files import host_packing, slicing, sources
 from jax_he._files.residues import on_device, require_reduced
 from jax_he._ops import packing as operations
 from jax_he._ops.packing import Packing
@@ -26,13 +26,16 @@ from jax_he._runtime.tracing import top_level
 from jax_he._runtime.words import Array
 
 # In residues. A piece holds whole rows.
-_PIECE_SIZES = (1 << 15, 1 << 17, 1 << 19, 1 << 21)
-# The last piece of a load is padded, and its transfer overlaps nothing, so there should be several.
-# But a smaller piece than this takes less time to copy than to start.
-_LEAST_PIECES, _SMALL_PIECE = 4, 1 << 17
+_PIECE_SIZES = (1 << 17, 1 << 19, 1 << 21)
+_MOST_ON_HOST = 1 << 17
+# The last piece is sent whole, and its transfer overlaps nothing, so there should be several. But a
+# smaller piece than this takes less time to copy than to start.
+_LEAST_PIECES, _SMALL_PIECE = 4, 1 << 19
 _WORD_BYTES = 4
 # A call costs the host as much as a transfer does, so a GPU unpacks up to this many pieces in one.
 _GROUP = 16
+# The first write waits until so many more have been started.
+_DOWNLOADS_AHEAD = 2
 
 # `Source.take`, or a function that calls it.
 Take = Callable[[int, int], np.ndarray]
@@ -45,25 +48,26 @@ class _Piece(NamedTuple):
     stream: jax.Array
 
 
-def _ahead(items: Iterable[_Item]) -> Iterator[_Item]:
-    """Gives each item once `IN_FLIGHT` later ones have been started."""
+def _ahead(items: Iterable[_Item], count: int) -> Iterator[_Item]:
+    """Gives each item once `count` later ones have been started."""
     started: collections.deque[_Item] = collections.deque()
     for item in items:
         started.append(item)
-        if len(started) > sources.IN_FLIGHT:
+        if len(started) > count:
             yield started.popleft()
     while started:
         yield started.popleft()
 
 
-def _piece_size(packing: Packing, most: int) -> int:
-    """The largest up to `most`, or else the least that holds a row."""
+def _piece_size(packing: Packing, total: int) -> int:
+    """No more than `total`, which must be more than the least size."""
+    most = max(total // _LEAST_PIECES, min(total, _SMALL_PIECE))
     sizes = [size for size in _PIECE_SIZES if size >= packing.degree]
     return max((size for size in sizes if size <= most), default=sizes[0])
 
 
 def _start_uploads(take: Take, packing: Packing, total: int, words: int) -> Iterator[_Piece]:
-    size = _piece_size(packing, max(total // _LEAST_PIECES, min(total, _SMALL_PIECE)))
+    size = _piece_size(packing, total)
     for first in range(0, total, size):
         count = min(size, total - first)
         data = take(_WORD_BYTES * packing.length(first, count), _WORD_BYTES * words * size)
@@ -73,7 +77,7 @@ def _start_uploads(take: Take, packing: Packing, total: int, words: int) -> Iter
 def _groups(uploads: Iterator[_Piece]) -> Iterator[list[_Piece]]:
     """A CPU reads a piece where it lies, so it gets each one before that buffer is reused."""
     group: list[_Piece] = []
-    for piece in _ahead(uploads):
+    for piece in _ahead(uploads, sources.IN_FLIGHT):
         group.append(piece)
         if not views.is_viewable(piece.stream.block_until_ready()) or len(group) == _GROUP:
             yield group
@@ -102,12 +106,23 @@ def _checked(group: list[_Piece], packing: Packing, words: int, owner: str) -> j
     return residues
 
 
+def _unpacked_on_host(
+    take: Take, packing: Packing, total: int, words: int, owner: str
+) -> np.ndarray:
+    size = _WORD_BYTES * packing.length(0, total)
+    stream = take(size, size).view("<u4").reshape(-1, packing.starts[-1])
+    require_reduced(residues := host_packing.unpack(stream, packing, words), packing.moduli, owner)
+    return residues.view("<u4")
+
+
 def unpacked(take: Take, packing: Packing, shape: Shape, owner: str) -> jax.Array:
     """The stream as words of a shape [..., N, 1 or 2] on the default device.
 
     Raises a FormatError that names `owner` unless every residue is reduced.
     """
     total, words = math.prod(shape[:-1]), shape[-1]
+    if total <= _MOST_ON_HOST:
+        return on_device(_unpacked_on_host(take, packing, total, words, owner).reshape(shape))
     on_gpu: list[jax.Array] = []
     on_host = np.empty(0, np.uint32)
     with top_level(), jax.transfer_guard("allow"):
@@ -126,60 +141,71 @@ def unpacked(take: Take, packing: Packing, shape: Shape, owner: str) -> jax.Arra
     return on_device(on_host.reshape(shape))
 
 
-def checked_words(
-    parts: Iterable[Any], shape: Shape, moduli: Sequence[int], owner: str
-) -> jax.Array:
-    """Buffers that together hold 64-bit residues [..., len(moduli), N], as words on the device."""
-    source = sources.Memory(parts)
-    try:
-        return unpacked(source.take, Packing.whole_words(shape[-1], moduli), (*shape, 2), owner)
-    finally:
-        source.close()
+def _unreduced() -> OperandTypeError:
+    return OperandTypeError(
+        "A value holds a residue that is not reduced, so its leaves were replaced, as by "
+        "jax.tree.map. Save the value that the library returned."
+    )
 
 
-def _start_downloads(block: Array, packing: Packing) -> Iterator[tuple[_Piece, jax.Array]]:
-    """Pieces and their faults. A block is whole polynomials, in row-major order."""
-    total, words, first = math.prod(block.shape[:-1]), block.shape[-1], 0
-    while first < total:
-        size = _piece_size(packing, total - first)
-        count = min(size, total - first)
+def _downloaded(block: Array) -> np.ndarray:
+    """A GPU's array would keep a copy on the host for life, if NumPy read it directly."""
+    with top_level(), jax.transfer_guard("allow"):
+        return np.ascontiguousarray(views.start_download(block))
+
+
+def _packed_on_host(words: np.ndarray, packing: Packing) -> np.ndarray:
+    residues = words.view(f"<u{_WORD_BYTES * words.shape[-1]}")
+    residues = residues.reshape(-1, len(packing.moduli), packing.degree)
+    if any(x >= q for x, q in zip(residues.max((0, 2)).tolist(), packing.moduli, strict=True)):
+        raise _unreduced()
+    return host_packing.pack(residues, packing).reshape(-1)
+
+
+def _start_downloads(
+    block: Array, packing: Packing
+) -> Iterator[tuple[jax.Array, jax.Array, slice]]:
+    """Streams, their faults and their new words. A block is whole polynomials, row-major."""
+    total, words = math.prod(block.shape[:-1]), block.shape[-1]
+    for done in range(0, total, size := _piece_size(packing, total)):
+        first = min(done, total - size)  # The last piece overlaps the one before.
         with top_level():
             if isinstance(block, np.ndarray):
-                residues: Array = block.reshape(-1, words)[first : first + count]
+                residues: Array = block.reshape(-1, words)[first : first + size]
             else:
-                residues = views.view(block, first * words, (count, words))
-            if count < size:
-                # The layout's count keeps the rest of the buffer out of the stream.
-                padded = sources.allocate(_WORD_BYTES * words * size).view("<u4").reshape(-1, words)
-                padded[:count] = np.asarray(residues)
-                residues = padded
-            stream, fault = operations.pack(residues, packing.layout(first, count))
-            piece = _Piece(first, count, views.start_download(stream))
+                residues = views.view(block, first * words, (size, words))
+            stream, fault = operations.pack(residues, packing.layout(first, size))
+            stream = views.start_download(stream)
             fault.copy_to_host_async()
-        yield piece, fault
-        first += count
+        yield stream, fault, slice(packing.length(first, done - first), packing.length(first, size))
 
 
 def _blocks(words: Array, core_rank: int) -> Iterator[Array]:
+    def has_views(array: Array) -> bool:
+        """A view may start at any row."""
+        return views.is_viewable(array) and math.prod(array.shape[-2:]) % views.ALIGNMENT == 0
+
     words = slicing.in_place(words)
-    if views.is_viewable(words) or (isinstance(words, np.ndarray) and words.flags.c_contiguous):
+    if has_views(words) or (isinstance(words, np.ndarray) and words.flags.c_contiguous):
         yield words
         return
     for region in slicing.regions(words, core_rank):
         block = slicing.cut(words, region)
-        yield block if views.is_viewable(block) else np.ascontiguousarray(block)
+        yield block if has_views(block) else _downloaded(block)
 
 
 def packed(words: Array, packing: Packing) -> Iterator[np.ndarray]:
     """The bytes of words [..., limbs, N, 1 or 2], in pieces. One modulus needs no axis of limbs."""
+    if not words.size:
+        return
     for block in _blocks(words, 3 if len(packing.moduli) > 1 else 2):
-        for piece, fault in _ahead(_start_downloads(block, packing)):
+        if math.prod(block.shape[:-1]) <= _MOST_ON_HOST:
+            yield _packed_on_host(_downloaded(block), packing).view(np.uint8)
+            continue
+        for stream, fault, new in _ahead(_start_downloads(block, packing), _DOWNLOADS_AHEAD):
             if np.asarray(fault).any():
-                raise OperandTypeError(
-                    "A value holds a residue that is not reduced, so its leaves were replaced, as "
-                    "by jax.tree.map. Save the value that the library returned."
-                )
-            stream = np.asarray(piece.stream).reshape(-1)
+                raise _unreduced()
+            piece = np.asarray(stream).reshape(-1)[new]
             # This raises if another thread has donated the block, whose views are then void.
             jax.block_until_ready(block)
-            yield stream[: packing.length(piece.first, piece.residues)].view(np.uint8)
+            yield piece.view(np.uint8)

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-# None stands for a job that was done at once.
-Job = Future[None] | None
+Job = Future[Any]
 
 
 class Worker:
@@ -13,20 +12,20 @@ class Worker:
 
     _thread: ThreadPoolExecutor | None = None
 
-    def start(self, function: Callable[[Any], None], argument: Any) -> Job:
+    def start(self, function: Callable[[Any], Any], argument: Any) -> Job:
         self._thread = self._thread or ThreadPoolExecutor(1)
         try:
             return self._thread.submit(function, argument)
         except RuntimeError:  # No thread starts once Python is exiting, when users still save.
             self._thread.shutdown()
-            function(argument)
-            return None
+            job: Job = Future()
+            job.set_result(function(argument))
+            return job
 
-    def close(self) -> None:
+    def close(self, wait: bool = False) -> None:
         if self._thread:
-            self._thread.shutdown(wait=False, cancel_futures=True)
+            self._thread.shutdown(wait, cancel_futures=True)
 
 
-def wait_for(jobs: Iterable[Job]) -> None:
-    for job in filter(None, jobs):
-        job.result()
+def wait_for(jobs: Iterable[Job]) -> list[Any]:
+    return [job.result() for job in jobs]

@@ -15,6 +15,8 @@ from jax_he._runtime import backend
 from jax_he._runtime.signature import Shape
 
 _WORD_BYTES = 4
+# In words.
+ALIGNMENT = 64
 
 
 def is_viewable(array: object) -> TypeGuard[jax.Array]:
@@ -29,12 +31,12 @@ def is_viewable(array: object) -> TypeGuard[jax.Array]:
 
 
 def view(array: jax.Array, start: int, shape: Shape) -> jax.Array:
-    """The words from number `start` on, which must be a multiple of 64.
+    """The words from number `start` on, which must be a multiple of `ALIGNMENT`.
 
     The view does not own them. The caller keeps `array` alive until all that reads the view is
     done.
     """
-    assert start + math.prod(shape) <= array.size
+    assert start % ALIGNMENT == 0 and start + math.prod(shape) <= array.size
     address = array.block_until_ready().unsafe_buffer_pointer() + _WORD_BYTES * start
     interface = {"data": (address, False), "shape": shape, "typestr": "<u4", "version": 2}
     return jnp.asarray(types.SimpleNamespace(__cuda_array_interface__=interface))
@@ -46,7 +48,7 @@ def leading_copy(array: jax.Array, shape: Shape) -> jax.Array:
     return type(copy)(copy.aval, copy.sharding, [copy], committed=False)
 
 
-def start_download(array: jax.Array) -> jax.Array:
+def start_download(array: Any) -> Any:
     """An array that NumPy can read in place. A GPU's goes to JAX's pool of pinned memory."""
     if not is_viewable(array):
         return array

@@ -18,7 +18,8 @@ from jax_he._errors import (
 )
 from jax_he._files.destinations import Path, make_private, replacing
 from jax_he._files.residues import require_concrete, to_host
-from jax_he._files.storage import _require_binary, _write
+from jax_he._files.storage import _require_binary
+from jax_he._files.writing import write
 from jax_he._rlwe import tag
 from jax_he._rlwe.ciphertext import Ciphertext
 from jax_he._rlwe.encryption import SeededCiphertext
@@ -199,12 +200,12 @@ def save(
         pieces = (piece for parts in objects for piece in parts)
         if isinstance(file, str | os.PathLike):
             with replacing(file, is_secret) as stream:
-                _write(stream, pieces)
+                write(stream, pieces)
             return
         _require_binary(file, "write", "a path")
         if is_secret:
             make_private(file)
-        _write(file, pieces)
+        write(file, pieces)
 
 
 def dumps(

@@ -1,5 +1,6 @@
 """Residues on their way between bytes and the device. Bits in NumPy are the independent packer."""
 
+import contextlib
 import io
 import math
 import socket
@@ -16,7 +17,7 @@ from support.forgery import HONEST, Forgery, fuzz, load, pack, xxh128
 import jax_he as he
 from files.test_loading_cost import no_new_programs
 from jax_he import bfv
-from jax_he._files import checksums, slicing, sources, transfers
+from jax_he._files import checksums, slicing, sources, transfers, writing
 from jax_he._files.packed_words import PackedWords
 from jax_he._ops.packing import Packing
 
@@ -37,9 +38,17 @@ def as_words(residues):
 def small_pieces(monkeypatch):
     """So that small values take many pieces, reuse their buffers, and go through the threads."""
     monkeypatch.setattr(transfers, "_PIECE_SIZES", (64, 256))
+    monkeypatch.setattr(transfers, "_MOST_ON_HOST", 64)
     monkeypatch.setattr(transfers, "_GROUP", 4)
+    monkeypatch.setattr(writing, "_BYTES_FOR_EACH_JOB", 1000)
     monkeypatch.setattr(sources, "_BYTES_FOR_EACH_THREAD", 100)
     monkeypatch.setattr(checksums, "_BYTES_WORTH_A_THREAD", 100)
+
+
+@pytest.fixture(params=["in pieces", "on the host"])
+def either_way(request):
+    if request.param == "in pieces":
+        request.getfixturevalue("small_pieces")
 
 
 def test_files_are_within_2_percent_of_their_information():
@@ -63,7 +72,7 @@ def test_files_are_within_2_percent_of_their_information():
 
 
 @pytest.mark.parametrize(("batch", "degree"), [((3, 5), 1), ((11,), 8), ((9,), 64), ((2,), 256)])
-def test_pieces_join_to_the_stream_of_the_manual(small_pieces, batch, degree):
+def test_pieces_join_to_the_stream_of_the_manual(either_way, batch, degree):
     residues = random_residues(batch, MODULI, degree)
     data = he.dumps(PackedWords(jax.device_put(as_words(residues)), MODULI))
     assert np.array_equal(Forgery(data).tensors["0.residues"], pack(residues, MODULI))
@@ -73,8 +82,17 @@ def test_pieces_join_to_the_stream_of_the_manual(small_pieces, batch, degree):
         assert np.array_equal(he.load(source).words, as_words(residues))
 
 
+@pytest.mark.parametrize("degree", [1, 2, 128])
+def test_the_host_packs_every_width(degree):
+    moduli = [2**width for width in range(1, 65)]
+    residues = random_residues((3,), moduli, degree)
+    data = he.dumps(PackedWords(as_words(residues), moduli))
+    assert np.array_equal(Forgery(data).tensors["0.residues"], pack(residues, moduli))
+    assert np.array_equal(he.load(data).words, as_words(residues))
+
+
 @pytest.mark.parametrize("place", [(0, 1, 0), (4, 4, 17), (8, 5, 63)])
-def test_a_residue_is_checked_in_every_piece(small_pieces, place):
+def test_a_residue_is_checked_in_every_piece(either_way, place):
     residues, q = random_residues((9,), MODULI, 64), MODULI[place[1]]
     file = Forgery(he.dumps([PackedWords(as_words(residues), MODULI), np.arange(3, dtype="u1")]))
     residues[place] = q
@@ -122,16 +140,20 @@ def test_a_polynomial_that_was_cut_short_is_not_saved():
         he.dumps(ct._replace(_words=np.asarray(ct._words)[..., :8, :]))
 
 
-def test_whole_words_come_from_several_buffers_and_go_back(small_pieces):
+def test_whole_words_come_from_several_buffers_and_go_back(either_way):
     residues = random_residues((5,), MODULI, 32)
-    parts = [memoryview(b"odd" + x.tobytes())[3:] for x in residues]
-    words = transfers.checked_words([b"", *parts], residues.shape, MODULI, "The batch")
+    packing = Packing.whole_words(32, MODULI)
+
+    def unpacked(parts):
+        with contextlib.closing(sources.Memory(parts)) as source:
+            return transfers.unpacked(source.take, packing, (*residues.shape, 2), "The batch")
+
+    words = unpacked([b"", *(memoryview(b"odd" + x.tobytes())[3:] for x in residues)])
     assert np.array_equal(words, as_words(residues))
-    pieces = transfers.packed(words, Packing.whole_words(32, MODULI))
-    assert b"".join(pieces) == residues.tobytes()
+    assert b"".join(transfers.packed(words, packing)) == residues.tobytes()
     residues[3, 4, 5] = 2**64 - 1
     with pytest.raises(he.FormatError, match=f"The batch holds the residue {2**64 - 1}"):
-        transfers.checked_words([residues], residues.shape, MODULI, "The batch")
+        unpacked([residues])
 
 
 def test_large_batches_of_new_shapes_cost_no_program():
@@ -148,7 +170,7 @@ def test_large_batches_of_new_shapes_cost_no_program():
 
 
 @pytest.mark.quick
-def test_a_loaded_array_is_its_own_and_free_to_move(small_pieces):
+def test_a_loaded_array_is_its_own_and_free_to_move(either_way):
     residues = random_residues((9,), MODULI, 64)
     buffer = bytearray(he.dumps(PackedWords(as_words(residues), MODULI)))
     words = he.load(buffer).words
@@ -175,8 +197,8 @@ def test_any_sharding_is_saved_in_parts(monkeypatch, spec):
 
 
 @pytest.mark.quick
-def test_files_work_while_tracing_and_on_the_reference():
-    data = he.dumps(ct := load(HONEST)["square"])
+def test_files_work_while_tracing_and_on_the_reference(either_way):
+    data = he.dumps(ct := he.stack([load(HONEST)["square"]] * 3))
 
     def traced(x):
         assert he.dumps(ct) == data
@@ -215,7 +237,8 @@ def large_values(count):
 
 def test_saving_allocates_nothing_in_proportion_to_the_data(monkeypatch):
     """Tracing sees NumPy's and Python's memory. JAX's is counted at each write."""
-    monkeypatch.setattr(transfers, "_PIECE_SIZES", transfers._PIECE_SIZES[:1])
+    monkeypatch.setattr(transfers, "_PIECE_SIZES", (1 << 15,))
+    monkeypatch.setattr(transfers, "_MOST_ON_HOST", 1 << 15)
     monkeypatch.setattr(slicing, "_PART_BYTES", 1 << 18)
     values = large_values(22_000)
     sender, receiver = socket.socketpair()
