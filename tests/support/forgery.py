@@ -171,7 +171,7 @@ def mutate(value, chance):
 
 def fuzz(cases, honest, like=None):
     """Each file is refused with our error, or holds values that can be saved and loaded again."""
-    chance, refused = random.Random(0), 0
+    chance, refused, reloaded = random.Random(0), 0, set()
     for _ in range(cases):
         file, header = Forgery(honest), None
         target = chance.choice(["tree", "tree", "parameters", "header", "tensor", "word"])
@@ -193,6 +193,9 @@ def fuzz(cases, honest, like=None):
         except he.Error:
             refused += 1
             continue
+        # Many edits lead to the same file.
         data = he.dumps(tree, allow_secret=True)
-        assert he.dumps(load(data, like), allow_secret=True) == data
+        if (digest := hashlib.sha256(data).digest()) not in reloaded:
+            assert he.dumps(load(data, like), allow_secret=True) == data
+            reloaded.add(digest)
     assert 0.5 * cases < refused < cases
