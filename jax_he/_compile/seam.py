@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jax_he._runtime.sharding import like_first_axis
 from jax_he._runtime.tracing import eval_context
 
 # Called with the name of each stage as it starts.
@@ -78,4 +79,9 @@ class Circuit(abc.ABC):
     @functools.cached_property
     def compiled(self) -> Callable[[Any, Any, Any], Any]:
         """Kept here, so that the executable is freed with the program."""
-        return jax.jit(self.evaluate)
+
+        def evaluate(operands: Any, query: Any, keys: Any) -> Any:
+            first, *_ = *jax.tree.leaves(query), 0
+            return like_first_axis(self.evaluate, first)(operands, query, keys)
+
+        return jax.jit(evaluate)

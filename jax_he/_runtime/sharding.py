@@ -58,6 +58,15 @@ def typed(body: Body, labels: list[Labels], operands: list[Any], tables: Any) ->
     return [vary_over(axes, x) for x in body(operands, tables)]
 
 
+def like_first_axis(function: Callable[..., Any], example: Any) -> Callable[..., Any]:
+    """Leaves explicit mesh axes to XLA inside, and shards results as the example's first axis."""
+    given = jax.typeof(example).sharding
+    if not given.mesh.explicit_axes:
+        return function
+    results = jax.NamedSharding(given.mesh, jax.P(*given.spec[:1]))
+    return jax.sharding.auto_axes(function, axes=given.mesh.explicit_axes, out_sharding=results)
+
+
 def _rule(labels: list[Labels], inputs: int) -> dict[str, Any]:
     """The labels in Shardy's notation, where every axis needs a name."""
     names = [

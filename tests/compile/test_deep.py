@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 import jax_he as he
 from jax_he._compile.reals import bootstraps, circuit, kinds
@@ -125,7 +125,8 @@ def test_a_batch_with_paired_bootstraps_shards_over_devices(monkeypatch):
     x = uniform(128, 5) / 4 + 0.5
     program, client = Case.of(chain, he.Private(x), batch=128)
     assert "BOOTSTRAP, in pairs" in str(program)
-    sharding = NamedSharding(Mesh(jax.devices("cpu"), "groups"), PartitionSpec("groups"))
+    mesh = jax.make_mesh((len(jax.devices("cpu")),), ("groups",), devices=jax.devices("cpu"))
+    sharding = NamedSharding(mesh, PartitionSpec("groups"))
     query = client.encrypt(x)
     reply = program(
         dataclasses.replace(query, data=jax.device_put(query.data, sharding)), client.keys
@@ -152,6 +153,19 @@ def test_a_loop_is_unrolled_if_its_steps_differ(step, is_kept):
     program = he.compile(fn, he.Private(STATES), security=None, batch=2)
     assert ("loop of 10 rounds" in str(program)) == is_kept
     assert_close(program.simulate(STATES), jax.vmap(fn)(STATES))
+
+
+def test_a_long_series_on_a_proved_interval_bears_a_bootstrap():
+    def fn(x):
+        def step(y, _):
+            return abs(jnp.roll(jnp.sin(3 * y), 1)) / 8 + x, None
+
+        return lax.scan(step, x, length=8)[0]
+
+    x = uniform(300, 4)
+    program = he.compile(fn, he.Private(x, low=-1, high=1), batch=2, tolerance=2e-4)
+    assert re.search(r"degree \d{3,} on .* proved", str(program))
+    assert_close(program.simulate(x), jax.vmap(fn)(x), 2e-4)
 
 
 def test_the_path_bootstraps_where_few_ciphertexts_are_live():

@@ -232,6 +232,18 @@ def test_a_batch_shards_over_devices(monkeypatch):
 
 
 @pytest.mark.slow
+def test_single_queries_shard_under_vmap():
+    (program, client), heights = tiny(), [[170 + i, 180] for i in range(4)]
+    queries = jax.tree.map(lambda *x: np.stack(x), *map(client.encrypt, heights))
+    sharding = NamedSharding(Mesh(jax.devices("cpu"), "queries"), PartitionSpec("queries"))
+    answer = jax.jit(jax.vmap(he.Program.__call__, (None, 0, None)))
+    replies = answer(program, jax.device_put(queries, sharding), client.keys)
+    assert len(replies.data._words.addressable_shards[0].data) == 1
+    results = [client.decrypt(jax.tree.map(lambda x, i=i: x[i], replies)) for i in range(4)]
+    np.testing.assert_allclose(results, [50, 41, 34, 29], atol=0.01)
+
+
+@pytest.mark.slow
 @settings(max_examples=4)
 @given(testing.functions(max_nonlinear=1), st.sampled_from([3, 1, 40]))
 def test_random_functions_under_encryption(function, batch):

@@ -260,8 +260,8 @@ def test_each_instance_of_shard_map_draws_its_own_entropy(kind, manual):
     assert_fresh_zeros(cts)
 
 
-@pytest.mark.slow
-def test_two_processes():
+def in_two_processes(*arguments):
+    """Each also gets the coordinator's address, their number and its own."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -273,7 +273,7 @@ def test_two_processes():
     }
     processes = [
         subprocess.Popen(
-            **python_command(ROOT / "examples/cluster.py", coordinator, 2, index, **environment),
+            **python_command(*arguments, coordinator, 2, index, **environment),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
@@ -285,4 +285,36 @@ def test_two_processes():
         for process in processes:
             process.kill()
     assert [process.returncode for process in processes] == [0, 0], "\n".join(outputs)
-    assert "16 encrypted rows exactly, on 4 devices in 2 processes" in outputs[0]
+    return outputs[0]
+
+
+@pytest.mark.slow
+def test_two_processes():
+    output = in_two_processes(ROOT / "examples/cluster.py")
+    assert "16 encrypted rows exactly, on 4 devices in 2 processes" in output
+
+
+SERVER = """
+import dataclasses, sys, jax, jax_he as he
+from jax.experimental import multihost_utils
+jax.distributed.initialize(sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))
+program, query, keys = he.load(sys.argv[1], security=None)
+groups = jax.NamedSharding(jax.make_mesh((4,), ("groups",)), jax.P("groups"))
+data = jax.device_put(jax.device_get(query.data), groups)
+reply = program(dataclasses.replace(query, data=data), keys)
+assert all(len(x.addressable_shards[0].data) == 1 for x in jax.tree.leaves(reply.data))
+whole = dataclasses.replace(reply, data=multihost_utils.process_allgather(reply.data, tiled=True))
+if jax.process_index() == 0:
+    he.save(sys.argv[1] + ".reply", whole)
+"""
+
+
+@pytest.mark.slow
+def test_a_compiled_program_in_two_processes(tmp_path):
+    x, path = np.random.default_rng(0).uniform(-1, 1, (256, 2)), tmp_path / "work"
+    program = he.compile(lambda x: x[0] - 2 * x[1], he.Private(x), batch=256, security=None)
+    client = he.Client(program.spec)
+    he.save(path, (program, client.encrypt(x), client.keys))
+    in_two_processes("-c", SERVER, path)
+    reply = he.load(f"{path}.reply", security=None)
+    np.testing.assert_allclose(client.decrypt(reply), x @ [1, -2], atol=1e-3)

@@ -99,7 +99,7 @@ def _bootstrapped(
             own = bootstraps.with_checks(listing, checked)
             own, layout = _cheapest(own, params, welcome, options.batch or 1, progress)
             progress("weighing the noise of the bootstraps")
-            if noise.bears_bootstraps(own.steps, samples, options.tolerance, params):
+            if noise.bears_bootstraps(own, samples, options.tolerance, params):
                 return own, layout
     raise _too_noisy(listing, "bootstrapping", options)
 
@@ -109,7 +109,7 @@ def chosen(
 ) -> tuple[Listing, Layout]:
     """It bootstraps if it has a loop, or if its depth leaves too little room for special primes."""
     progress("weighing the noise")
-    bearable = noise.bearable(listing.steps, samples, options.tolerance)
+    bearable = noise.bearable(listing, samples, options.tolerance)
     if not parameters.is_quiet_enough(bearable, options.security):
         raise _too_noisy(listing, "encryption", options)
     params = parameters.levelled(steps.depth(listing.steps), bearable, options.security)

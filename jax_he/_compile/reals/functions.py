@@ -76,6 +76,9 @@ class Functions(Registers):
                 site, problem, "Keep its operand away from poles, as by adding a constant"
             )
         interval, is_proved = regions.interval_for(fn, seen, proved, operands.shape[1])
+        found = x.diagonal()
+        if is_proved and not (found and isinstance(self.steps[found[0]], steps.Input)):
+            interval = regions.with_room_for_noise(fn, interval)
         around = regions.around_kink(fn, seen, interval)
         offset = float(fn(np.array([sum(around) / 2]))[0]) if around else 0
         target = Target(lambda u: fn(u) - offset, is_proved, around or interval, bool(around))

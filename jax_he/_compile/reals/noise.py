@@ -8,6 +8,7 @@ import numpy as np
 from jax_he import ckks
 from jax_he._compile.reals import steps
 from jax_he._compile.reals.fitting import NOISE_SHARE, Samples
+from jax_he._compile.reals.listing import Listing
 from jax_he._compile.reals.probe import Probe
 from jax_he._compile.reals.steps import Bootstrap, Check, Linear, Polynomial, Step
 from jax_he.ckks import _series
@@ -46,10 +47,10 @@ def _gains(program: Sequence[Step]) -> dict[int, float]:
 
 
 def _bearable(
-    program: Sequence[Step], samples: Samples, tolerance: float, added: dict[int, float]
+    listing: Listing, samples: Samples, tolerance: float, added: dict[int, float]
 ) -> float:
     """The largest factor that these deviations can have."""
-    probe = Probe(program, samples.inputs, {})
+    probe = Probe(program := listing.steps, samples.inputs, {})
     probe.assume_extreme_inputs()
     noises, imaginary = (
         _TAIL * np.maximum(probe.responses(added, is_imaginary=own), 1e-300)
@@ -64,24 +65,27 @@ def _bearable(
             # Noise must not carry an operand far past ±1, where T_k has the slope k^2. A guard
             # would see that, and a sign's stage keeps the next one's operand in range.
             if source not in guarded and not isinstance(program[origin], Polynomial):
-                factor = min(factor, 1 / (noises[source] * degree**2))
+                room = max(1 - listing.hints[origin].bound, 0) + 1 / degree**2
+                factor = min(factor, room / noises[source])
     return float(factor)
 
 
-def bearable(program: Sequence[Step], samples: Samples, tolerance: float) -> float:
+def bearable(listing: Listing, samples: Samples, tolerance: float) -> float:
     """The largest deviation of a rescale's noise."""
     # A series squares its operand, so noise meets the ends of ±1 even where its operand is 0.
-    steepest = max(2 ** max(x.depth, getattr(x, "guard", 0)) for x in program) ** 2
-    return min(_bearable(program, samples, tolerance, _gains(program)), 1 / (_TAIL * steepest))
+    steepest = max(2 ** max(x.depth, getattr(x, "guard", 0)) for x in listing.steps) ** 2
+    return min(
+        _bearable(listing, samples, tolerance, _gains(listing.steps)), 1 / (_TAIL * steepest)
+    )
 
 
 def bears_bootstraps(
-    program: Sequence[Step], samples: Samples, tolerance: float, params: ckks.Parameters
+    listing: Listing, samples: Samples, tolerance: float, params: ckks.Parameters
 ) -> bool:
     # A bound is rounded up to a power of two, and a pair's parts are halved.
     added = {
         i: recipe.error(params) * 2 ** max(math.ceil(math.log2(step.bound)), 1)
-        for i, step in enumerate(program)
+        for i, step in enumerate(listing.steps)
         if isinstance(step, Bootstrap)
     }
-    return _bearable(program, samples, tolerance, added) >= 1
+    return _bearable(listing, samples, tolerance, added) >= 1

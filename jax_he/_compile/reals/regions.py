@@ -46,6 +46,7 @@ _GROWTH = 32
 _SPAN = 64
 # An interval that is proved, or that saves products, is taken if it is at most this much wider.
 _SLACK = 1.25
+_NOISE_ROOM = 2.0**-10
 
 
 class Region(NamedTuple):
@@ -198,6 +199,14 @@ def around_kink(function: Scalar, seen: Interval, interval: Interval) -> Interva
         if seen[0] <= place <= seen[1] and abs(own - lines).max() <= 1e-12 * np.ptp(own)
         else None
     )
+
+
+def with_room_for_noise(function: Scalar, proved: Interval) -> Interval:
+    """A bootstrap's noise could carry an operand past an end, where a long series explodes."""
+    room = _NOISE_ROOM * (proved[1] - proved[0])
+    wider = proved[0] - room, proved[1] + room
+    sizes = [abs(on_grid(function, interval)).max() for interval in (wider, proved)]
+    return wider if sizes[0] <= _SLACK * sizes[1] else proved
 
 
 def interval_for(

@@ -79,8 +79,8 @@ def _totals(layout: Layout) -> str:
         name: sum(t for t, step in zip(layout.times, program, strict=True) if type(step) is kind)
         for name, kind in kinds.items()
     }
-    return (
-        f"{count} bootstraps and {rotations} rotations for each group; about {whole / 1000:.3g} ms "
+    return (f"{count} bootstraps and " if count else "") + (
+        f"{rotations} rotations for each group; about {whole / 1000:.3g} ms "
         "on an H200: " + ", ".join(f"{name} {t / whole:.0%}" for name, t in shares.items() if t)
     )
 
