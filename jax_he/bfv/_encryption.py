@@ -1,6 +1,7 @@
 """Encryption, decryption and the noise budget."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +10,19 @@ import numpy as np
 from jax_he._errors import DecryptionError, Fault, ParameterError, require_type
 from jax_he._ops.tags import UNVOUCHED_MARGIN, Refusal, judge
 from jax_he._primes import as_int
+from jax_he._ring.eager import fused
 from jax_he._ring.planning import plannable
 from jax_he._ring.seeds import Key
 from jax_he._rlwe import encryption, tag
 from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import at_index
+from jax_he._runtime.fusion import assumed
 from jax_he._runtime.words import is_traced
 from jax_he.bfv import _noise
 from jax_he.bfv._ciphertext import Ciphertext
 from jax_he.bfv._clear import ClearCiphertext
+from jax_he.bfv._compression import CompressedCiphertext
 from jax_he.bfv._ops import plaintext
 from jax_he.bfv._plaintext import Plaintext
 
@@ -30,6 +34,7 @@ def _encrypt(key: PublicKey | SecretKey, pt: Plaintext, rng: Key | None) -> Ciph
     return encryption.encrypt(Ciphertext, key, pt, rng)
 
 
+@fused
 def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None) -> Ciphertext:
     """Encrypts each plaintext of a batch with its own randomness.
 
@@ -42,10 +47,11 @@ def encrypt(key: PublicKey | SecretKey, pt: Plaintext, *, rng: Key | None = None
     return _encrypt(key, pt, rng)
 
 
-def _phase(sk: SecretKey, ct: Ciphertext, function: str) -> jax.Array:
+def _phase(sk: SecretKey, ct: Any, function: str) -> tuple[Ciphertext, jax.Array]:
     require_type(sk, SecretKey, f"{function}'s first argument")
+    ct = ct._restored() if isinstance(ct, CompressedCiphertext) else ct
     require_type(ct, Ciphertext, f"{function}'s second argument")
-    return encryption.phase(sk, ct, function)
+    return ct, encryption.phase(sk, ct, function)
 
 
 def _budget(ct: Ciphertext, phase: jax.Array) -> jax.Array:
@@ -53,14 +59,15 @@ def _budget(ct: Ciphertext, phase: jax.Array) -> jax.Array:
     return jnp.maximum(0, math.prod(ct._level.primes).bit_length() - 1 - noise)
 
 
-def noise_budget(sk: SecretKey, ct: Ciphertext) -> jax.Array:
+@fused
+def noise_budget(sk: SecretKey, ct: Ciphertext | CompressedCiphertext) -> jax.Array:
     """The bits of noise that each ciphertext can still take, as SEAL counts them.
 
     An invalid ciphertext, or one of another key, has none. The result depends on the secret key:
     never let the evaluator learn it.
     """
-    budget = _budget(ct, _phase(sk, ct, "noise_budget"))
-    return jnp.where(tag.is_sound(ct._tag, sk._fingerprint), budget, 0)
+    ct, phase = _phase(sk, ct, "noise_budget")
+    return jnp.where(tag.is_sound(ct._tag, sk._fingerprint), _budget(ct, phase), 0)
 
 
 def _cause(verdict: int, budget: int, min_budget: int) -> str:
@@ -83,7 +90,8 @@ def _cause(verdict: int, budget: int, min_budget: int) -> str:
     )
 
 
-def decrypt(sk: SecretKey, ct: Ciphertext, min_budget: int = 1) -> Plaintext:
+@fused
+def decrypt(sk: SecretKey, ct: Ciphertext | CompressedCiphertext, min_budget: int = 1) -> Plaintext:
     """Decrypts, and refuses a result that may be garbage.
 
     That is one with less than `min_budget` bits of noise budget, one whose noise may have wrapped,
@@ -93,7 +101,7 @@ def decrypt(sk: SecretKey, ct: Ciphertext, min_budget: int = 1) -> Plaintext:
     """
     if (min_budget := as_int(min_budget, "min_budget")) < 0:
         raise ParameterError(f"min_budget is {min_budget}; use 0 to turn the check off.")
-    phase = _phase(sk, ct, "decrypt")
+    ct, phase = _phase(sk, ct, "decrypt")
     message, distance = plaintext.round_phase(ct._level, phase)
     if not min_budget:
         valid = jnp.ones_like(distance[..., 0, 0], bool)
@@ -102,7 +110,7 @@ def decrypt(sk: SecretKey, ct: Ciphertext, min_budget: int = 1) -> Plaintext:
     valid = verdicts == 0
     if min_budget > 1:
         valid &= _budget(ct, phase) >= min(min_budget, 1 << 30)
-    if not is_traced(valid) and (refused := ~np.asarray(valid)).any():
+    if not is_traced(valid := assumed(valid)) and (refused := ~np.asarray(valid)).any():
         verdict, budget = (np.asarray(x)[refused].flat[0] for x in (verdicts, _budget(ct, phase)))
         cause = _cause(int(verdict), int(budget), min_budget)
         raise DecryptionError(f"The ciphertext{at_index(refused)} {cause}")

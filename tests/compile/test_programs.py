@@ -107,7 +107,8 @@ def test_a_reply_is_fresh_small_and_otherwise_empty():
     program, client = packed()
     query = client.encrypt(SAMPLES[0])
     first, second = (program(query, client.keys).data for _ in range(2))
-    assert first.level == 1 and np.mean(first._words == second._words) < 0.01
+    assert first.level == 1 and np.mean(first._words[..., 0] == second._words[..., 0]) < 0.01
+    assert sum(first.bits) < 1.7 * first.params.moduli[0].bit_length()
     results, guard = np.asarray(ckks.decode(ckks.decrypt(client._secret, first[0])))
     # Three results and a zero repeat, and the guard is one number.
     assert abs(results.reshape(-1, 4) - [*results[:3], 0]).max() < 1e-4
@@ -228,6 +229,18 @@ def test_a_batch_shards_over_devices(monkeypatch):
     )
     assert reply.data._words.addressable_shards[0].data.shape[0] == 1
     assert_close(client.decrypt(reply), (x * x).sum(1), 1e-4)
+
+
+@pytest.mark.slow
+def test_single_queries_shard_under_vmap():
+    (program, client), heights = tiny(), [[170 + i, 180] for i in range(4)]
+    queries = jax.tree.map(lambda *x: np.stack(x), *map(client.encrypt, heights))
+    sharding = NamedSharding(Mesh(jax.devices("cpu"), "queries"), PartitionSpec("queries"))
+    answer = jax.jit(jax.vmap(he.Program.__call__, (None, 0, None)))
+    replies = answer(program, jax.device_put(queries, sharding), client.keys)
+    assert len(replies.data._words.addressable_shards[0].data) == 1
+    results = [client.decrypt(jax.tree.map(lambda x, i=i: x[i], replies)) for i in range(4)]
+    np.testing.assert_allclose(results, [50, 41, 34, 29], atol=0.01)
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 1. samples.py picks the examples to calibrate on, and has JAX compute their true results.
 2. lowering.py turns the graph into the steps of steps.py: linear maps, products, functions of one
    number, and loops. Every register of a step holds values of about ±1.
-3. fitting.py replaces each function by a polynomial, and noise.py finds what noise the results bear.
+3. fitting.py replaces each function by a polynomial, and noise.py finds the noise that they bear.
 4. choice.py picks the parameters, and of several layouts the fastest. For each, placements.py puts
    elements in slots, plans.py makes rotations and diagonals of each matrix, and bootstraps.py
    places any bootstraps.
@@ -20,6 +20,9 @@ from jax_he._compile.reals.circuit import RealCircuit, codec_of
 from jax_he._compile.reals.listing import Listing
 from jax_he._compile.reals.lowering import Lowering
 from jax_he._compile.seam import Circuit, Options, Progress
+
+# Of the tolerance, for compressing the reply.
+_ROUNDING_SHARE = 1 / 256
 
 
 def _checked_samples(lowering: Lowering, truth: np.ndarray, tolerance: float) -> fitting.Samples:
@@ -63,4 +66,6 @@ def lower(graph: Graph, options: Options, progress: Progress) -> Circuit:
     listing, error = fitting.fitted(listing, own, options.tolerance, progress)
     listing, layout = choice.chosen(listing, own, options, progress)
     codec = codec_of(layout, units, [x.size for x in graph.outputs], result_units)
-    return RealCircuit(layout, codec, report.summary(listing, layout, codec, error))
+    rounding = _ROUNDING_SHARE * options.tolerance * float(own.largest)
+    summary = report.summary(listing, layout, codec, error, rounding)
+    return RealCircuit(layout, codec, summary, rounding)

@@ -9,11 +9,11 @@ from jax_he._compile.reals.fitting import Samples
 from jax_he._compile.reals.layouts import GIB, Layout
 from jax_he._compile.reals.listing import Listing
 from jax_he._compile.reals.placements import Placing
-from jax_he._compile.reals.schedules import bits_of, power_of_two
+from jax_he._compile.reals.positions import bits_of, power_of_two
 from jax_he._compile.seam import Options, Progress
 
 # A layout is refused above the first, and above the second is taken only if all others are too.
-MOST_BYTES, _ROOMY_BYTES = 128 * GIB, 32 * GIB
+MOST_BYTES, _ROOMY_BYTES = 128 * GIB, 40 * GIB
 # A bootstrap's error grows with its bound. Each attempt has the largest bound that it takes gladly,
 # and that above which a register gets a `Check`.
 _ATTEMPTS = (64, 4096), (4, 4)
@@ -64,9 +64,9 @@ def _cheapest(
         # More lanes only store more, until every slot has one.
         if found and found[-1][1].stored_bytes > _ROOMY_BYTES / 2 and lanes < params.slots:
             continue
-        placing = Placing(listing, params.slots // lanes, is_deep)
+        placing = Placing(listing, params, lanes, groups := -(-batch // lanes))
         placements = placing.run(progress)
-        layout = Layout(listing.steps, params, lanes, -(-batch // lanes), placements, placing.plans)
+        layout = Layout(listing.steps, params, lanes, groups, placements, placing.plans)
         found.append(_with_bootstraps(listing, layout, welcome) if is_deep else (listing, layout))
     listing, best = min(found, key=lambda x: (max(x[1].bytes, _ROOMY_BYTES), sum(x[1].times)))
     if best.bytes > MOST_BYTES:
@@ -99,7 +99,7 @@ def _bootstrapped(
             own = bootstraps.with_checks(listing, checked)
             own, layout = _cheapest(own, params, welcome, options.batch or 1, progress)
             progress("weighing the noise of the bootstraps")
-            if noise.bears_bootstraps(own.steps, samples, options.tolerance, params):
+            if noise.bears_bootstraps(own, samples, options.tolerance, params):
                 return own, layout
     raise _too_noisy(listing, "bootstrapping", options)
 
@@ -109,7 +109,7 @@ def chosen(
 ) -> tuple[Listing, Layout]:
     """It bootstraps if it has a loop, or if its depth leaves too little room for special primes."""
     progress("weighing the noise")
-    bearable = noise.bearable(listing.steps, samples, options.tolerance)
+    bearable = noise.bearable(listing, samples, options.tolerance)
     if not parameters.is_quiet_enough(bearable, options.security):
         raise _too_noisy(listing, "encryption", options)
     params = parameters.levelled(steps.depth(listing.steps), bearable, options.security)

@@ -19,6 +19,7 @@ from jax_he._compile.seam import Circuit
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._ops import tags
 from jax_he._rlwe import tag
+from jax_he._rlwe.slots import rotation_element
 from jax_he._runtime.tracing import eval_context
 
 Ciphertext = ckks.Ciphertext
@@ -62,6 +63,7 @@ class RealCircuit(Circuit):
     layout: Layout
     codec: RealCodec
     summary: str
+    rounding: float  # how far compressing the reply may move a register
 
     def describe(self) -> str:
         return self.summary
@@ -70,10 +72,11 @@ class RealCircuit(Circuit):
         layout, room = self.layout, device_bytes()
         if layout.bytes > room:
             raise ParameterError(
-                f"This program needs {layout.bytes / GIB:.3g} GiB, of which {layout.key_bytes / GIB:.3g} "
-                f"are keys and {layout.stored_bytes / GIB:.3g} encoded weights, but JAX has "
-                f"{room / GIB:.3g} GiB on this device. Use a larger device, a smaller batch or smaller "
-                "layers. On a GPU, XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 gives JAX more than its usual 75%."
+                f"This program needs {layout.bytes / GIB:.3g} GiB, of which "
+                f"{layout.key_bytes / GIB:.3g} are keys and {layout.stored_bytes / GIB:.3g} "
+                f"weights, but JAX has {room / GIB:.3g} GiB on this device. Use a larger device, a "
+                "smaller batch or smaller layers. On a GPU, XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 "
+                "gives JAX more than its usual 75%."
             )
         linear = [i for i, step in enumerate(layout.steps) if isinstance(step, Linear)]
         shown = tqdm(linear, "Encoding the weights", leave=False, delay=3, mininterval=1)
@@ -92,9 +95,10 @@ class RealCircuit(Circuit):
         params = self.layout.params
         kind = ckks.BootstrappingKeys if params.bootstrap_moduli else ckks.EvaluationKeys
         wanted = [(ckks.PublicKey, (), reply_parameters(params)), (kind, (), params)]
-        if not isinstance(keys, tuple) or wanted != [
-            (type(key), getattr(key, "shape", None), getattr(key, "params", None)) for key in keys
-        ]:
+        parts = keys if isinstance(keys, tuple) else ()
+        given = [(type(x), getattr(x, "shape", None), getattr(x, "params", None)) for x in parts]
+        elements = {rotation_element(step, params.degree) for step in self.layout.rotations}
+        if given != wanted or not elements.issubset(keys[1].elements):
             raise MismatchError("These keys are not for this program. Pass a client's `keys`.")
         return keys
 
@@ -106,9 +110,10 @@ class RealCircuit(Circuit):
         most = max(int(room // layout.working_bytes), 1)
         together = next(n for n in range(min(most, groups), 0, -1) if groups % n == 0)
 
-        def answer(part: Ciphertext) -> Ciphertext:
+        def answer(part: Ciphertext) -> ckks.CompressedCiphertext:
             reply = Evaluation(layout, operands, evaluation, together).reply(part)
-            return _rerandomised(_tagged(reply, part, evaluation), pk)
+            reply = _rerandomised(_tagged(reply, part, evaluation), pk)
+            return ckks.compress(reply, tolerance=self.rounding)
 
         if together == groups:
             return answer(query)

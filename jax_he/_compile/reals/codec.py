@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jax_he import ckks
-from jax_he._compile.reals.schedules import Placement
+from jax_he._compile.reals.positions import Placement
 from jax_he._compile.reals.steps import GUARD_LIMIT
 from jax_he._compile.seam import Codec
 from jax_he._errors import DecryptionError, MismatchError
@@ -46,11 +46,13 @@ def reply_parameters(params: ckks.Parameters) -> ckks.Parameters:
     return dataclasses.replace(params, moduli=moduli, special_moduli=(), bootstrap_moduli=())
 
 
-def require_shape(x: Any, params: ckks.Parameters, shape: tuple[int, ...], level: int) -> None:
+def require_shape(
+    x: Any, params: ckks.Parameters, shape: tuple[int, ...], level: int, kind: Any = ckks.Ciphertext
+) -> None:
     if not (
-        isinstance(x, ckks.Ciphertext)
-        and (x.params, x.shape, x.level, x.size, x.ntt_form) == (params, shape, level, 2, True)
-        and x.scale == params._scales[level]
+        isinstance(x, kind)
+        and (x.params, x.shape, x.level, x.scale) == (params, shape, level, params._scales[level])
+        and (kind is not ckks.Ciphertext or (x.size, x.ntt_form) == (2, True))
     ):
         raise MismatchError(
             f"The message holds {x!r:.120}, but this program has a batch of {shape} ciphertexts at "
@@ -116,7 +118,8 @@ class RealCodec(Codec):
         return _encrypt(secret, ckks.encode(self.params, np.concatenate(list(slots), 1)))
 
     def decrypt(self, secret: Any, reply: Any, count: int) -> list[np.ndarray]:
-        require_shape(reply, self.params, self.reply_shape, self.params._least_level)
+        level = self.params._least_level
+        require_shape(reply, self.params, self.reply_shape, level, ckks.CompressedCiphertext)
         pt = _decrypt(secret, reply)
         if not (np.asarray(pt.valid) & np.asarray(pt._real)).all():
             raise DecryptionError(

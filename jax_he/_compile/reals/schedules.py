@@ -1,16 +1,13 @@
 """A sparse matrix as rotations and diagonals, for given placements of its columns and rows.
 
-A ciphertext's slots are `positions` runs of `lanes` slots, with one example in each lane. Rotating
-by whole runs moves every example alike, so here a slot is a position. A register repeats with its
-period.
-
 Diagonal d multiplies the operand rotated by d. The bits of d are split into a baby step, which
-rotates the operand, and a giant step, which rotates a sum of products. Baby steps go a few bits at a
-time, hoisted, and giant steps bit by bit. So keys are few, and most matrices share them.
+rotates the operand, and a giant step, which rotates a sum of products. Baby steps go a few bits at
+a time, hoisted, and giant steps bit by bit. So keys are few, and most matrices share them.
 """
 
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -18,54 +15,41 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jax_he._compile.reals.pools import Pooling
+from jax_he import ckks
+from jax_he._compile.reals.positions import Entries, Placement, bits_of, union
 
 # In key switches: the product with one diagonal, the sum of one giant step, and a batch's start.
-_DIAGONAL_COST, _GIANT_COST, _ROUND_COST = 0.05, 0.2, 0.5
-# Hoisted rotations: their shared part, and each one's own. Each has a key, so they are few.
-_HOISTING_COST, _HOISTED_COST, _MOST_HOISTED = 0.45, 0.55, 7
+_DIAGONAL_COST, _GIANT_COST, _ROUND_COST = 0.025, 0.2, 0.5
+# The three parts of a hoisted rotation, of which the first is shared. A fused kernel multiplies by
+# a key again for every few sums.
+_MOD_UP_COST, _KEY_COST, _MOD_DOWN_COST = 0.35, 0.2, 0.35
+_FUSED_COST, _FUSED_SUMS, _ADDITION_COST = 0.06, 4, 0.1
 _MOST_BABIES = 128
 
 
-class Placement(NamedTuple):
-    """Element i is in ciphertext `index[i] // period`, at position `index[i] % period`.
+class Hoisting(NamedTuple):
+    """How far a program goes in trading memory for time."""
 
-    A client can rotate for free. So the repeats of an input may differ: they are rotated by each of
-    `shifts` in turn, which saves a matrix that part of its offsets.
-    """
+    most: int  # steps that share a ModUp. Each has a key.
+    may_fuse: bool  # the last of them with diagonals, which then have the special primes too
 
-    index: np.ndarray  # type: ignore[assignment]
-    period: int
-    shifts: tuple[int, ...] = ()
-
-    @property
-    def ciphertexts(self) -> int:
-        return int(self.index.max()) // self.period + 1
-
-
-def power_of_two(least: int) -> int:
-    return 1 << (int(least) - 1).bit_length()
-
-
-def bits_of(number: int) -> list[int]:
-    return [1 << k for k in range(number.bit_length()) if number >> k & 1]
+    @classmethod
+    def of(cls, params: ckks.Parameters, groups: int) -> Self:
+        """A large batch repays more keys. Around bootstraps, most primes are special ones."""
+        return cls(7 if groups == 1 else 15, not params.bootstrap_moduli)
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.bincount(values, minlength=1)) if values.size else np.zeros(1, int)
 
 
-def _union(values: Any) -> int:
-    return int(np.bitwise_or.reduce(values))
-
-
-def baby_stages(babies: Sequence[int]) -> list[list[int]]:
-    """Each stage rotates all that the earlier ones made, by each of its steps, of which 0 is one."""
+def baby_stages(babies: Sequence[int], most: int) -> list[list[int]]:
+    """Each stage rotates all that the earlier ones made, by each of its steps. The first is 0."""
     stages: list[list[int]] = []
     mask = 0
-    for bit in bits_of(_union(babies)):
+    for bit in bits_of(union(babies)):
         wider = sorted({0} | {baby & (mask | bit) for baby in babies})
-        if mask and len(wider) <= _MOST_HOISTED + 1:
+        if mask and len(wider) <= most + 1:
             mask, stages[0] = mask | bit, wider
         else:
             mask = bit
@@ -79,11 +63,6 @@ def sum_stages(steps: Sequence[int]) -> list[list[int]]:
     return [[*pair, sum(pair)] if len(pair) == 2 else pair for pair in pairs]
 
 
-def sums_in(count: int, steps: Sequence[int]) -> list[list[int]]:
-    """One step at a time takes the fewest rotations, but one ciphertext mostly waits for rounds."""
-    return sum_stages(steps) if count == 1 else [[step] for step in steps]
-
-
 class Cost(NamedTuple):
     switches: float  # all of its work, as a number of key switches
     rounds: int
@@ -91,65 +70,29 @@ class Cost(NamedTuple):
 
     @classmethod
     def of_hoisting(cls, count: int, steps: int) -> Self:
-        return cls(count * (_HOISTING_COST + steps * _HOISTED_COST), 1, count * steps)
+        return cls(count * (_MOD_UP_COST + steps * (_KEY_COST + _MOD_DOWN_COST)), 1, count * steps)
+
+    @classmethod
+    def of_fusing(cls, count: int, steps: int, sums: int) -> Self:
+        each = _MOD_UP_COST + steps * math.ceil(sums / _FUSED_SUMS) * _FUSED_COST
+        each += (count > 1) * sums * _ADDITION_COST
+        return cls(count * each + sums * _MOD_DOWN_COST, 1, count * steps)
 
     @classmethod
     def of_sums(cls, count: int, steps: Sequence[int]) -> Self:
-        stages = sums_in(count, steps)
-        return cls(count * len(steps), len(stages), count * sum(map(len, stages)))
+        stages = sum_stages(steps)
+        return cls(count * len(stages), len(stages), count * sum(map(len, stages)))
 
     def __add__(self, other: Any) -> Self:
-        return self._make(map(operator.add, self, other))
+        return type(self)(*map(operator.add, self, other))
 
     def __float__(self) -> float:
         return self.switches + self.rounds * _ROUND_COST
 
 
-class Entries(NamedTuple):
-    """A matrix, with its columns placed. The operands' ciphertexts are counted through."""
-
-    rows: np.ndarray
-    columns: np.ndarray
-    weights: np.ndarray
-    ciphertext: np.ndarray  # of each column, like the next two
-    position: np.ndarray
-    period: np.ndarray
-
-    @classmethod
-    def of(cls, matrix: Any, sources: Sequence[Placement]) -> Self:
-        starts = np.cumsum([0, *(x.ciphertexts for x in sources)])
-        period = np.concatenate([np.full(len(x.index), x.period) for x in sources])
-        ciphertext, position = np.divmod(np.concatenate([x.index for x in sources]), period)
-        ciphertext += np.repeat(starts[:-1], [len(x.index) for x in sources])
-        listed = matrix.tocoo()
-        return cls(listed.row, listed.col, listed.data, ciphertext, position, period)
-
-    def only(self, kept: np.ndarray) -> Self:
-        rows, columns, weights = self.rows[kept], self.columns[kept], self.weights[kept]
-        return self._replace(rows=rows, columns=columns, weights=weights)
-
-    def pooled(self, pooling: Pooling) -> Self:
-        kept = self.only(pooling.kept[self.ciphertext, self.position][self.columns])
-        return kept._replace(ciphertext=pooling.classes[self.ciphertext])
-
-    def offsets(self, result: Placement) -> np.ndarray:
-        """The diagonal of each entry. Either side repeats, so the shorter period is enough."""
-        shorter = np.minimum(self.period, result.period)
-        mask = shorter[0] - 1 if np.ptp(shorter) == 0 else (shorter - 1)[self.columns]
-        return (self.position[self.columns] - result.index[self.rows]) & mask
-
-    def shifted(self, shifts: Sequence[int], result: Placement) -> Self:
-        """For one operand with `shifts`. Each entry reads the repeat that leaves it least to go."""
-        period, own = int(self.period[0]), np.array(shifts)
-        wanted = self.offsets(result) & _union(own)
-        repeat = np.searchsorted(own, wanted).clip(0, len(own) - 1)
-        position = repeat * period + (self.position[self.columns] - own[repeat]) % period
-        return self._replace(
-            columns=np.arange(len(position)),
-            ciphertext=self.ciphertext[self.columns],
-            position=position,
-            period=np.full(len(position), period * len(own)),
-        )
+class _Split(NamedTuple):
+    mask: int  # the bits of the baby steps
+    is_fused: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -161,7 +104,8 @@ class Schedule:
     # The operands' ciphertexts are first summed by class. The sums then gain themselves, rotated by
     # each pool.
     classes: np.ndarray
-    pools: tuple[int, ...] = ()
+    pools: tuple[int, ...]
+    hoisting: Hoisting
 
     @property
     def inputs(self) -> int:
@@ -198,36 +142,55 @@ class Schedule:
     def terms(self) -> int:
         return self.inputs if self.operands is None else self.operands.shape[1]
 
-    def _cost_of(self, mask: int) -> Cost:
-        """With these bits for the baby steps."""
-        babies, giants = np.unique(self.offsets & mask), np.unique(self.offsets & ~mask)
-        if len(babies) > _MOST_BABIES:
+    def _cost_of(self, split: _Split) -> Cost:
+        babies, giants = np.unique(self.offsets & split.mask), np.unique(self.offsets & ~split.mask)
+        if len(babies) > _MOST_BABIES or (split.is_fused and not babies.any()):
             return Cost(math.inf, 0, 0)
-        each = len(babies) * self.terms * _DIAGONAL_COST + _GIANT_COST
-        bits = bits_of(_union(giants))
+        bits, count, outputs = bits_of(union(giants)), self.inputs, self.result.ciphertexts
         moves = sum(len(np.unique(giants[giants & bit > 0] % bit)) for bit in bits)
-        count, outputs = self.inputs, self.result.ciphertexts
-        cost = Cost(outputs * (moves + len(giants) * each), len(bits), outputs * moves)
-        for stage in baby_stages(babies.tolist()):
+        cost = Cost(outputs * (moves + len(giants) * _GIANT_COST), len(bits), outputs * moves)
+        stages, sums = baby_stages(babies.tolist(), self.hoisting.most), outputs * len(giants)
+        for stage in stages[: len(stages) - split.is_fused]:
             cost, count = cost + Cost.of_hoisting(count, len(stage) - 1), count * len(stage)
-        return cost
+        if split.is_fused:
+            return cost + Cost.of_fusing(count, len(stages[-1]) - 1, sums)
+        return cost + Cost(sums * len(babies) * self.terms * _DIAGONAL_COST, 0, 0)
+
+    def _best_split(self, is_fused: bool) -> tuple[float, _Split]:
+        """Adds bits to the baby steps for as long as that helps."""
+
+        def costed(mask: int) -> tuple[float, _Split]:
+            return float(self._cost_of(split := _Split(mask, is_fused))), split
+
+        bits = bits_of(union(self.offsets))
+        # Neighbouring bits often only help together, so runs of them are added at once.
+        runs, best = [sum(bits[i:j]) for j in range(len(bits) + 1) for i in range(j)], costed(0)
+        while runs and (better := min(costed(best[1].mask | run) for run in runs))[0] < best[0]:
+            best, runs = better, [run for run in runs if not run & better[1].mask]
+        return best
 
     @functools.cached_property
-    def _mask(self) -> int:
-        """Adds bits to the baby steps for as long as that helps."""
-        bits = bits_of(_union(self.offsets))
-        # Neighbouring bits often only help together, so runs of them are added at once.
-        runs = [sum(bits[i:j]) for j in range(len(bits) + 1) for i in range(j)]
-        best = float(self._cost_of(0)), 0
-        while runs:
-            better = min((float(self._cost_of(best[1] | run)), best[1] | run) for run in runs)
-            if better[0] >= best[0]:
-                break
-            best, runs = better, [run for run in runs if not run & better[1]]
-        return best[1]
+    def _split(self) -> _Split:
+        may_fuse = self.hoisting.may_fuse and self.operands is None
+        return min(map(self._best_split, {False, may_fuse}))[1]
 
     @property
+    def _mask(self) -> int:
+        return self._split.mask
+
+    @property
+    def is_fused(self) -> bool:
+        return self._split.is_fused
+
+    @functools.cached_property
+    def stages(self) -> list[list[int]]:
+        return baby_stages(np.unique(self.offsets & self._mask).tolist(), self.hoisting.most)
+
+    @functools.cached_property
     def babies(self) -> list[int]:
+        """A fused kernel has a diagonal for all that the stages make, needed or not."""
+        if self.is_fused:
+            return list(map(sum, itertools.product(*self.stages)))
         return np.unique(self.offsets & self._mask).tolist()
 
     @property
@@ -240,12 +203,12 @@ class Schedule:
 
     @functools.cached_property
     def cost(self) -> Cost:
-        return self._cost_of(self._mask) + Cost.of_sums(self.inputs, self.pools)
+        return self._cost_of(self._split) + Cost.of_sums(self.inputs, self.pools)
 
     @property
     def rotations(self) -> set[int]:
         """Those of its baby and giant steps."""
-        return {*bits_of(_union(self.giants))}.union(*baby_stages(self.babies)) - {0}
+        return {*bits_of(union(self.giants))}.union(*self.stages) - {0}
 
     def diagonals(self) -> np.ndarray:
         """[*shape, width], each moved back by its giant step."""
