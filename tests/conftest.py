@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 
 # Several test processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -34,6 +35,25 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the CUDA sweeps on a second CPU device, to check the tests themselves",
     )
+    parser.addoption(
+        "--optimize",
+        action="store_true",
+        help="let XLA optimise the tests' programs as it does a user's, which takes longer",
+    )
+
+
+def compile_quickly():
+    """Most programs here take far longer to compile than to run.
+
+    XLA reads its flags once, so the processes that tests start, such as the examples, still have
+    its defaults. So does a machine with a GPU, whose compiler would obey these flags too.
+    """
+    flags = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
+    if jax.__version_info__ < (0, 11):
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XLA_FLAGS", " ".join([*flags, os.environ.get("XLA_FLAGS", "")]))
+        jax.devices("cpu")
 
 
 def pytest_configure(config):
@@ -43,6 +63,8 @@ def pytest_configure(config):
     # Neighbouring tests share compiled programs, so each worker should take a run of them.
     if getattr(config.option, "dist", None) == "load":
         config.option.dist = "worksteal"
+    if not config.getoption("--optimize") and not shutil.which("nvidia-smi"):
+        compile_quickly()
 
 
 @pytest.fixture(scope="session", autouse=True)
