@@ -10,13 +10,13 @@ import jax
 import numpy as np
 import pytest
 from hypothesis import given
-from support import ROOT, oracle, rng, run_python, same_bits, toy
+from support import ROOT, need, oracle, rng, run_python, same_bits, toy
 
 import jax_he as he
 from jax_he import bfv, testing
 from jax_he._ops import ring as ops
 from jax_he._runtime import backend
-from jax_he._runtime.opencl.schedule import Limits, make_schedule
+from jax_he._runtime.opencl.schedule import LEAST_LOCAL_BYTES, Limits, make_schedule
 from jax_he.transforms import Ntt
 
 # The largest primes of each word, where lazy reduction has the least room.
@@ -116,6 +116,32 @@ def test_a_small_device_takes_passes_and_chunks(device):
     assert names.count("product_tiles") == 5
 
 
+def with_local_overhead(device, local_bytes, overhead):
+    """The device, with a driver that adds to what each kernel declares."""
+    local_size = need("pyopencl").kernel_work_group_info.LOCAL_MEM_SIZE
+
+    class Greedy(type(device)):
+        def _ask(self, kernel, question):
+            return super()._ask(kernel, question) + overhead * (question == local_size)
+
+    return Greedy(device._device, Limits(4, local_bytes, buffer_bytes=1 << 20))
+
+
+@pytest.mark.slow
+def test_tiles_shrink_if_the_driver_needs_local_memory_too(device):
+    a = random_poly(WIDE, 3)
+    expected, row_bytes = he.ntt(a), 8 * WIDE.degree
+    assert not make_schedule(WIDE.degree, 64, Limits(4, row_bytes, 1 << 20)).passes
+    with launches(with_local_overhead(device, row_bytes, overhead=8)) as names:
+        assert same_bits(he.ntt(a), expected)
+    assert names == ["forward_pass", "forward_tiles"]
+    with (
+        launches(with_local_overhead(device, row_bytes, overhead=row_bytes + 8)),
+        pytest.raises(he.BackendError, match=r"has 128 bytes of local memory.*another one"),
+    ):
+        he.ntt(a)
+
+
 def test_the_cyclic_transform_uses_the_device(device):
     ntt, a = Ntt(WIDE.degree, WIDE.moduli, cyclic=True), random_poly(WIDE).residues
     expected = ntt.forward(a)
@@ -193,7 +219,9 @@ def test_threads_share_a_device(device):
 
 
 def test_every_schedule_fits_its_device():
-    sizes = itertools.product(range(1, 18), (32, 64), (1, 64, 256, 1024), (1024, 32768, 49152))
+    sizes = itertools.product(
+        range(1, 18), (32, 64), (1, 64, 256, 1024), (LEAST_LOCAL_BYTES, 1024, 32768, 49152)
+    )
     for log_degree, bits, items, local_bytes in sizes:
         schedule = make_schedule(1 << log_degree, bits, Limits(items, local_bytes, 1 << 28))
         assert 1 << schedule.log_group <= items

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from jax_he._errors import BackendError, OperandTypeError
 from jax_he._runtime.opencl import tables
-from jax_he._runtime.opencl.schedule import Limits, Schedule, make_schedule
+from jax_he._runtime.opencl.schedule import LEAST_LOCAL_BYTES, Limits, Schedule, make_schedule
 from jax_he._runtime.opencl.tables import Basis
 
 # Called as `launcher(result, *operands)`, on words [..., limbs, N, words] with one batch rank.
@@ -24,6 +24,7 @@ _MAX_BUFFER_BYTES = 256 << 20
 _CACHED_TABLES = 32
 
 _FLAGS = cl.mem_flags
+_KERNEL_INFO = cl.kernel_work_group_info
 _opening = threading.Lock()
 
 
@@ -83,14 +84,25 @@ class Device:
                     f"The OpenCL device {self._device.name!r} cannot compile jax-he's kernels, "
                     f"which need OpenCL 1.2 with 64-bit integers. Choose another one. {error}"
                 ) from None
-            # A kernel that needs many registers may be allowed fewer items than the device is.
-            allowed = min(map(self._largest_group, kernels.values()))
-            if allowed >= 1 << schedule.log_group:
+            # A kernel that needs many registers may be allowed fewer items than the device is, and
+            # a driver may add local memory of its own to a kernel's array.
+            allowed = min(self._ask(k, _KERNEL_INFO.WORK_GROUP_SIZE) for k in kernels.values())
+            needed = max(self._ask(k, _KERNEL_INFO.LOCAL_MEM_SIZE) for k in kernels.values())
+            if allowed < 1 << schedule.log_group:
+                limits = limits._replace(group_items=allowed)
+            elif needed <= self._limits.local_bytes:
                 return _Program(schedule, kernels)
-            limits = limits._replace(group_items=allowed)
+            elif schedule.local_bytes > LEAST_LOCAL_BYTES:
+                limits = limits._replace(local_bytes=schedule.local_bytes // 2)
+            else:
+                raise BackendError(
+                    f"The OpenCL device {self._device.name!r} has {self._limits.local_bytes} bytes "
+                    f"of local memory, but jax-he's smallest kernels need {needed} there. Choose "
+                    "another one."
+                )
 
-    def _largest_group(self, kernel: Any) -> int:
-        return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+    def _ask(self, kernel: Any, question: int) -> int:
+        return kernel.get_work_group_info(question, self._device)
 
     def _upload(self, array: np.ndarray, access: int = _FLAGS.READ_WRITE) -> Any:
         contiguous = np.ascontiguousarray(array)

@@ -8,6 +8,8 @@ _USUAL_WIDTH = 3
 _USUAL_PASS_WIDTH = 4
 _MAX_LOG_GROUP = 8
 _USUAL_LOG_GROUP = 6
+# Every size has a schedule with this much local memory.
+LEAST_LOCAL_BYTES = 64
 
 
 class Limits(NamedTuple):
@@ -32,6 +34,11 @@ class Schedule(NamedTuple):
     def passes(self) -> range:
         """The lowest bit of each pass over global memory, in the inverse's order."""
         return range(self.log_tile, self.log_degree, self.pass_width)
+
+    @property
+    def local_bytes(self) -> int:
+        """The size of the array through which a work-group exchanges coefficients."""
+        return self.word_bits // 8 << (self.log_group + self.width)
 
 
 def _log2(number: int) -> int:
