@@ -11,6 +11,7 @@ import time
 
 import fashion
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -33,15 +34,24 @@ class Block(nnx.Module):
         return x + self.narrower(nnx.gelu(self.wider(self.second_norm(x))))
 
 
+def made() -> tuple[Block, np.ndarray, np.ndarray]:
+    """A block, tokens to run it on, and other tokens to calibrate on."""
+    tokens = np.random.default_rng(0).normal(size=(1 + SAMPLES, TOKENS, WIDTH))
+    return Block(WIDTH, HEADS, nnx.Rngs(0)), tokens[0], tokens[1:]
+
+
+def compiled(block: Block, samples: np.ndarray) -> he.Program:
+    return he.compile(Block.__call__, block, he.Private(samples))
+
+
 def main() -> None:
     formatter = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     parser.add_argument("--simulate", action="store_true", help="skip the encryption")
     options = parser.parse_args()
-    block = Block(WIDTH, HEADS, nnx.Rngs(0))
-    tokens, *samples = np.random.default_rng(0).normal(size=(1 + SAMPLES, TOKENS, WIDTH))
+    block, tokens, samples = made()
     start = time.perf_counter()
-    program = he.compile(Block.__call__, block, he.Private(samples))
+    program = compiled(block, samples)
     print(f"{program}\n\nCompiled    in {time.perf_counter() - start:.1f} s")
     if options.simulate:
         result = program.simulate(tokens)
@@ -49,10 +59,9 @@ def main() -> None:
         seconds, result = fashion.served(program, [tokens])
         print(f"Server      {1e3 * seconds:.3g} ms")
     with jax.default_matmul_precision("highest"):
-        expected = block(tokens)
-    print(
-        f"Error       {abs(result - expected).max() / abs(expected).max():.1e} of the largest result"
-    )
+        expected = block(jnp.asarray(tokens))
+    error = abs(result - expected).max() / abs(expected).max()
+    print(f"Error       {error:.1e} of the largest result")
 
 
 if __name__ == "__main__":

@@ -7,13 +7,13 @@ from typing import Any, Self, TypeVar
 from jax_he._errors import Fault, MismatchError, ParameterError
 from jax_he._primes import as_int
 from jax_he._ring.batched import broadcast, concatenate
+from jax_he._ring.eager import fused
 from jax_he._ring.integers import is_clear_operand
-from jax_he._ring.planning import plannable
-from jax_he._rlwe.arithmetic import Arithmetic
 from jax_he._rlwe.array_protocols import ArrayProtocols
 from jax_he._rlwe.keys import SwitchingKey
+from jax_he._rlwe.operands import ENTRIES, SCALARS, ClearOperands
 from jax_he._rlwe.parameters import require_same
-from jax_he._rlwe.plaintext import ClearOperand, NttPlaintext, Plaintext, all_valid
+from jax_he._rlwe.plaintext import NttPlaintext, Plaintext, all_valid
 from jax_he._runtime.mechanism import broadcast_batches
 
 # The most polynomials of a ciphertext, as in SEAL.
@@ -22,12 +22,7 @@ MAX_SIZE = 16
 _FORMS = {False: "coefficient form", True: "NTT form"}
 
 
-@plannable
-def _require_argument(x: "Ciphertext") -> None:
-    """A planner refuses a ciphertext that its function closes over."""
-
-
-class Ciphertext(ArrayProtocols, Arithmetic):
+class Ciphertext(ArrayProtocols, ClearOperands):
     """An encrypted plaintext, or a batch of them. A scheme fills in the hooks of `Arithmetic`."""
 
     def _describe(self) -> str:
@@ -55,31 +50,17 @@ class Ciphertext(ArrayProtocols, Arithmetic):
             factor._require_working_form("a product of ciphertexts")
         return pair
 
-    def _checked_plaintext(self, pt: Any) -> Any:
-        _require_argument(self)
-        require_same(self.params, pt.params)
-        broadcast_batches(self.shape, pt.shape)
-        pt._require_valid()
-        return pt
+    def _add(self, other: Any, subtract: bool, negate: bool = False) -> Self:
+        if isinstance(other, _VALUES):
+            return self._added(other, False, subtract, negate)
+        if not is_clear_operand(other):
+            return NotImplemented
+        return self._added(self._numbers(other, SCALARS), True, subtract, negate)
 
-    def _checked_scalars(self, values: Any) -> Plaintext:
-        scalars = self._constants(values, "Scalar operands")
-        try:
-            broadcast_batches(self.shape, scalars.shape)
-        except MismatchError as error:
-            raise MismatchError(
-                f"{error} An array holds one scalar for each ciphertext; for a value in each slot, "
-                f"use {self._scheme}.encode."
-            ) from None
-        return scalars
-
-    def _as_valid_as(self, operand: ClearOperand, summed_axes: tuple[int, ...] = ()) -> Self:
-        return self._invalid_unless(all_valid(operand.valid, summed_axes), Fault.INVALID_OPERAND)
-
-    def _plus_constants(self, constants: Plaintext, subtract: bool = False) -> Self:
-        return self._plus_message(constants, subtract)._as_valid_as(constants)
-
-    def _add(self, other: Any, subtract: bool) -> Self:
+    @fused
+    def _added(self, other: Any, numbers: bool, subtract: bool, negate: bool) -> Self:
+        if negate:
+            return (-self)._added(other, numbers, subtract, False)
         if isinstance(other, NttPlaintext):
             raise MismatchError(
                 f"{other!r} can only multiply. Add the plaintext that it was made from, or its "
@@ -95,11 +76,8 @@ class Ciphertext(ArrayProtocols, Arithmetic):
                 )
             broadcast_batches(x.shape, y.shape)
             return x._plus_ciphertext(y, subtract)
-        if isinstance(other, Plaintext):
-            return self._plus_message(self._checked_plaintext(other), subtract)._as_valid_as(other)
-        if not is_clear_operand(other):
-            return NotImplemented
-        return self._plus_constants(self._checked_scalars(other), subtract)
+        check = self._checked_scalars if numbers else self._checked_plaintext
+        return self._plus_constants(check(other), subtract)
 
     def __add__(self, other: Any) -> Self:
         return self._add(other, subtract=False)
@@ -110,7 +88,7 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         return self._add(other, subtract=True)
 
     def __rsub__(self, other: Any) -> Self:
-        return (-self).__add__(other)
+        return self._add(other, subtract=False, negate=True)
 
     def _times_ciphertext(self, other: Self, key: SwitchingKey | None = None) -> Self:
         x, y = self._checked_factors(other)
@@ -126,20 +104,24 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         return self._product(other, key)._finish_product(other)
 
     def __mul__(self, other: Any) -> Self:
+        if isinstance(other, _VALUES):
+            return self._multiplied(other, False)
+        if not is_clear_operand(other):
+            return NotImplemented
+        return self._multiplied(self._numbers(other, SCALARS), True)
+
+    @fused
+    def _multiplied(self, other: Any, numbers: bool) -> Self:
         if isinstance(other, Ciphertext):
             return self._times_ciphertext(other)  # type: ignore[arg-type]
-        if isinstance(other, Plaintext | NttPlaintext):
-            x, factor = self._start_product(self._checked_plaintext(other))
-            product = x._times_plaintext(factor)
-        elif is_clear_operand(other):
-            x, factor = self._start_product(self._checked_scalars(other))
-            product = x._times_constants(factor)
-        else:
-            return NotImplemented
+        check = self._checked_scalars if numbers else self._checked_plaintext
+        x, factor = self._start_product(check(other))
+        product = x._times_constants(factor) if numbers else x._times_plaintext(factor)
         return product._as_valid_as(factor)._finish_product(factor)
 
     __rmul__ = __mul__
 
+    @fused
     def __pow__(self, exponent: int) -> Self:
         """`x * x * ...` at the least depth. Like that product, it is not relinearized."""
         exponent, most = as_int(exponent, "The exponent"), (MAX_SIZE - 1) // (self.size - 1)
@@ -173,8 +155,10 @@ class Ciphertext(ArrayProtocols, Arithmetic):
             )
         return x._sum_of_products(y)._finish_product(y)
 
-    def _weighted_sums(self, entries: Plaintext) -> Self:
+    @fused
+    def _weighted_sums(self, numbers: Any) -> Self:
         """Constants [..., K] times a batch [K, ...]."""
+        entries = self._as_constants(numbers, ENTRIES)
         shape = entries.shape
         if not shape or shape[-1:] != self.shape[:1]:
             raise MismatchError(
@@ -192,14 +176,19 @@ class Ciphertext(ArrayProtocols, Arithmetic):
         """Numbers [..., K] times a batch [K, ...]: weighted sums over the first batch axis."""
         if not is_clear_operand(matrix):
             return NotImplemented
-        return self._weighted_sums(self._constants(matrix, "Matrix entries"))
+        return self._weighted_sums(self._numbers(matrix, ENTRIES))
 
     def __matmul__(self, other: Any) -> Self:
         """NumPy's matrix product on the batch axes, with numbers, plaintexts or ciphertexts."""
         if numbers := is_clear_operand(other):
-            other = self._constants(other, "Matrix entries")
-        elif not isinstance(other, Ciphertext | Plaintext | NttPlaintext):
+            other = self._numbers(other, ENTRIES)
+        elif not isinstance(other, _VALUES):
             return NotImplemented
+        return self._times_matrix(other, numbers)
+
+    @fused
+    def _times_matrix(self, other: Any, numbers: bool) -> Self:
+        other = self._as_constants(other, ENTRIES) if numbers else other
         if not self.shape or not other.shape or self.shape[-1] != other.shape[-min(other.ndim, 2)]:
             raise MismatchError(
                 f"A batch shaped {self.shape} cannot multiply a matrix shaped {other.shape}: its "
@@ -222,9 +211,14 @@ class Ciphertext(ArrayProtocols, Arithmetic):
 
     def sum(self, axis: int | Sequence[int] | None = None) -> Self:
         """The sum over batch axes: by default, all. `sum_slots` sums within a ciphertext."""
-        return self._total(self._axes(axis))
+        return self._summed(self._axes(axis))
+
+    @fused
+    def _summed(self, axes: tuple[int, ...]) -> Self:
+        return self._total(axes)
 
 
+_VALUES = (Ciphertext, Plaintext, NttPlaintext)
 AnyCiphertext = TypeVar("AnyCiphertext", bound=Ciphertext)
 
 

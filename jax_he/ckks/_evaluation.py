@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from jax_he._errors import MismatchError, ParameterError, require_type
 from jax_he._primes import as_int
+from jax_he._ring.eager import fused
 from jax_he._ring.seeds import Key
 from jax_he._rlwe import evaluation
 from jax_he._rlwe.keys import EvaluationKeys, SecretKey
@@ -75,9 +76,15 @@ def rescale(x: Ciphertext) -> Ciphertext:
             f"This ciphertext has {x.size} polynomials, and rounding more than 3 adds too much "
             "noise. Use ckks.multiply or ckks.power for its products."
         )
+    return _rescaled(x)
+
+
+@fused
+def _rescaled(x: Ciphertext) -> Ciphertext:
     return x._rescaled()
 
 
+@fused
 def mod_switch(x: Ciphertext, to: int | None = None) -> Ciphertext:
     """Drops moduli until `to` are left: by default, drops one.
 

@@ -11,7 +11,7 @@ from jax_he._compile.integers.steps import Channel
 from jax_he._compile.seam import Circuit
 from jax_he._errors import require_type
 from jax_he._rlwe.keys import EvaluationKeys, PublicKey
-from jax_he.bfv import clear
+from jax_he.bfv import Ciphertext, clear
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,13 +28,15 @@ class IntegerCircuit(Circuit):
         ]
 
     def evaluate(self, operands: Any, query: Any, keys: Any) -> Any:
-        query = self.codec.checked(query, self.codec.inputs, "The query")
+        query = self.codec.checked(query, self.codec.inputs, "The query", Ciphertext)
         pairs, reply = require_tuple(keys, len(self.channels), "The set of keys"), []
         for channel, own, inputs, pair in zip(self.channels, operands, query, pairs, strict=True):
             switching, pk = require_tuple(pair, 2, "The set of keys")
             require_type(switching, EvaluationKeys, "The first of a client's keys")
             require_type(pk, PublicKey, "The second of a client's keys")
-            reply.append(steps.run(channel, self.hides_weights, own, inputs, switching, pk))
+            by_tiles = [x.T for x in inputs]
+            results = steps.run(channel, self.hides_weights, own, by_tiles, switching, pk)
+            reply.append(tuple(x.T for x in results))
         return tuple(reply)
 
     def simulate(self, inputs: list[np.ndarray]) -> list[np.ndarray]:

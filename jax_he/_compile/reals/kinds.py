@@ -15,7 +15,8 @@ from jax_he._compile.reals.circuit import RealCircuit, codec_of
 from jax_he._compile.reals.codec import RealCodec
 from jax_he._compile.reals.layouts import Layout
 from jax_he._compile.reals.placements import Planning, in_rows
-from jax_he._compile.reals.schedules import Placement, bits_of
+from jax_he._compile.reals.positions import Placement, bits_of
+from jax_he._compile.reals.schedules import Hoisting
 from jax_he._compile.reals.steps import (
     Bootstrap,
     Carry,
@@ -204,7 +205,8 @@ def _require_structure(fields: Fields, program: list[Step], placements: list[Pla
 def _write_circuit(circuit: RealCircuit) -> dict[str, Any]:
     layout = circuit.layout
     records = list(map(_write_step, layout.steps, layout.placements, layout.levels))
-    return {"codec": circuit.codec, "steps": records, "summary": circuit.summary}
+    own = {"summary": circuit.summary, "rounding": circuit.rounding}
+    return {"codec": circuit.codec, "steps": records, **own}
 
 
 def _read_circuit(fields: Fields) -> RealCircuit:
@@ -222,7 +224,7 @@ def _read_circuit(fields: Fields) -> RealCircuit:
     _require_structure(fields, program, placements)
     can_bootstrap = params.bootstrap_moduli or not any(type(x) is Bootstrap for x in program)
     fields.require(can_bootstrap, "bootstraps with parameters that cannot")
-    planning = Planning(program)
+    planning = Planning(program, Hoisting.of(params, codec.groups))
     for i, step in enumerate(program if codec.lanes < params.slots else ()):
         if isinstance(step, Linear):
             planner = planning.planner(i, [placements[k] for k in step.sources])
@@ -236,7 +238,9 @@ def _read_circuit(fields: Fields) -> RealCircuit:
     sizes = steps.sizes(program)
     fits = codec.fits(codec.groups * codec.lanes, sizes[: len(codec.inputs)], codec.result_sizes)
     fields.require(fits and sizes[-1] == sum(codec.result_sizes), "has a codec for other steps")
-    return RealCircuit(layout, derived, summary)
+    rounding = fields.value("rounding", float)
+    fields.require(0 < rounding < 1, "has a bad 'rounding'")
+    return RealCircuit(layout, derived, summary, rounding)
 
 
 declare(

@@ -8,10 +8,12 @@ from jax_he._compile.reals import steps
 from jax_he._compile.reals.codec import RealCodec, reply_parameters
 from jax_he._compile.reals.layouts import GIB, Layout
 from jax_he._compile.reals.listing import Hint, Listing
-from jax_he._compile.reals.schedules import bits_of, sum_stages
+from jax_he._compile.reals.positions import bits_of
+from jax_he._compile.reals.schedules import sum_stages
 from jax_he._compile.reals.steps import Bootstrap, Carry, Input, Linear, Polynomial, Product
 from jax_he._ops.packing import packed_bytes
 from jax_he.ckks._bootstrapping.keys import bootstrapping_key_bytes
+from jax_he.ckks._compression import compressed_bytes
 
 _NAMES = {
     steps.Check: "check of the range",
@@ -92,7 +94,9 @@ def _sent_key_bytes(layout: Layout) -> int:
     return total + packed_bytes(degree, reply_parameters(params).moduli)
 
 
-def summary(listing: Listing, layout: Layout, codec: RealCodec, error: float) -> str:
+def summary(
+    listing: Listing, layout: Layout, codec: RealCodec, error: float, rounding: float
+) -> str:
     params, last = layout.params, len(listing.steps) - 1
     rows = [["source", "step", "range", "level", "ciphertexts", "error", "time"]]
     for i, (step, hint) in enumerate(zip(*listing, strict=True)):
@@ -104,9 +108,8 @@ def summary(listing: Listing, layout: Layout, codec: RealCodec, error: float) ->
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
-    last_primes = params.moduli[: params._least_level]
     query = math.prod(codec.query_shape) * packed_bytes(params.degree, params.moduli)
-    reply = math.prod(codec.reply_shape) * 2 * packed_bytes(params.degree, last_primes)
+    reply = math.prod(codec.reply_shape) * compressed_bytes(params, rounding)
     security = f"{params.security}-bit security" if params.security else "no security"
     kind = "packed" if layout.is_packed else "examples in slots"
     between = " between bootstraps" if params.bootstrap_moduli else ""
