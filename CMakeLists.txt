@@ -38,6 +38,7 @@ file(GLOB_RECURSE handlers CONFIGURE_DEPENDS ffi/*.cc)
 nanobind_add_module(_jax_he_native STABLE_ABI ${handlers})
 target_include_directories(_jax_he_native SYSTEM PRIVATE "${jaxlib_directory}/include")
 target_compile_definitions(_jax_he_native PRIVATE JAX_HE_JAXLIB_VERSION="${jaxlib_version}")
+target_compile_options(_jax_he_native PRIVATE -Wall -Wextra)
 target_link_libraries(_jax_he_native PRIVATE jax_he_cpu)
 
 set(cuda_version "")

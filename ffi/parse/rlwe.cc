@@ -130,7 +130,7 @@ void parse(Call& call, HoistedSwitch& work) {
 
 // Reads the attributes, given the primes of Q.
 static Division division_of(Call& call, int limbs, int special) {
-  const Division division{limbs, special, bool(call.attribute("rescale", 1))};
+  const Division division{limbs, special, bool(call.attribute("rescale", 1)), {}, {}};
   call.require(division.kept() >= 1 && division.dropped() >= 1,
                "a division must drop a prime, and keep one");
   return division;
@@ -223,7 +223,7 @@ void parse(Call& call, AddRotated& work) {
   rows.limbs -= special;
   call.require(rows.limbs >= 1, "the pairs must have a prime that is not special");
   if (rows.limbs < 1) return;
-  work.division = {rows.limbs, special, /*rescale=*/false};
+  work.division = {rows.limbs, special, /*rescale=*/false, {}, {}};
   const int key_limbs = parse_mod_up(call, 1, rows, work.switching, kMaxChainLimbs);
   if (!key_limbs) return;
   parse_tables(call, work.division);

@@ -49,7 +49,7 @@ struct Addends {
   }
   // Word i of the result, or of a where `keep` is all ones.
   JAX_HE_INLINE u64 result(i64 i, bool carry, u64 keep) const {
-    return (first(i) & keep) | ((sum(i).value + carry ^ complement) & ~keep);
+    return (first(i) & keep) | (((sum(i).value + carry) ^ complement) & ~keep);
   }
 };
 
