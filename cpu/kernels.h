@@ -110,7 +110,7 @@ struct Kernels {
   }
 };
 
-extern const Kernels kPortableKernels, kAvx2Kernels, kAvx512Kernels;
+extern const Kernels kPortableKernels, kAvx2Kernels, kAvx512Kernels, kNeonKernels;
 
 // The fastest kernels that this processor has and `work.avoid` allows, among those whose vectors
 // are not too wide for rows of this length.

@@ -8,6 +8,15 @@ namespace jax_he::cpu {
 namespace {
 
 // a * b + c, a * b - c and c - a * b, each rounded once.
+#if JAX_HE_VECTOR_BYTES == 16
+JAX_HE_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
+JAX_HE_INLINE Doubles multiply_subtract(Doubles a, Doubles b, Doubles c) {
+  return vfmaq_f64(-c, a, b);
+}
+JAX_HE_INLINE Doubles subtract_product(Doubles a, Doubles b, Doubles c) {
+  return vfmsq_f64(c, a, b);
+}
+#else
 JAX_HE_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) {
   return _mm256_fmadd_pd(a, b, c);
 }
@@ -17,6 +26,7 @@ JAX_HE_INLINE Doubles multiply_subtract(Doubles a, Doubles b, Doubles c) {
 JAX_HE_INLINE Doubles subtract_product(Doubles a, Doubles b, Doubles c) {
   return _mm256_fnmadd_pd(a, b, c);
 }
+#endif
 
 class FloatField {
  public:

@@ -7,7 +7,7 @@
 namespace jax_he::cpu {
 namespace {
 
-#if JAX_HE_VECTOR_BYTES
+#if JAX_HE_WIDE_VECTORS
 
 // `round_phase` of include/jax_he/plaintext.h, with the whole part kept modulo t to fit one word.
 void round_phases(const PlainTable& plain, const u64* phase, i64 stride, u64* message,

@@ -9,12 +9,12 @@
 #include "cpu/kernels/tags.h"
 #include "cpu/kernels/transform.h"
 
-#if JAX_HE_VECTOR_BYTES
+#if JAX_HE_WIDE_VECTORS
 #include "cpu/kernels/montgomery_sums.h"
-#else
+#elif !JAX_HE_VECTOR_BYTES
 #include "cpu/kernels/scalar_sums.h"
 #endif
-#if JAX_HE_VECTOR_BYTES == 32
+#if JAX_HE_VECTOR_BYTES == 16 || JAX_HE_VECTOR_BYTES == 32
 #include "cpu/kernels/float_sums.h"
 #endif
 
@@ -34,15 +34,17 @@ constexpr Kernels row_kernels(decltype(Kernels::dot) dot, decltype(Kernels::comb
 #if JAX_HE_VECTOR_BYTES == 64
 constexpr auto kFloating =
     row_kernels<ShoupField52>(montgomery_dot<IfmaSum>, montgomery_combine<IfmaSum>);
-#elif JAX_HE_VECTOR_BYTES == 32
+#elif JAX_HE_VECTOR_BYTES
 constexpr auto kFloating = row_kernels<FloatField>(float_dot, float_combine);
 #else
 constexpr auto kFloating = row_kernels<ShoupField52>(scalar_dot, scalar_combine);
 #endif
 
-#if JAX_HE_VECTOR_BYTES
+#if JAX_HE_WIDE_VECTORS
 constexpr auto kWide =
     row_kernels<ShoupField<u64>>(montgomery_dot<WideSum>, montgomery_combine<WideSum>);
+#elif JAX_HE_VECTOR_BYTES
+constexpr RowKernels<u64> kWide = {};  // dispatch.cc puts the scalar kernels here.
 #else
 constexpr auto kWide = row_kernels<ShoupField<u64>>(scalar_dot, scalar_combine);
 #endif

@@ -8,9 +8,22 @@
 
 #include "cpu/kernels.h"
 
-#if JAX_HE_VECTOR_BYTES
-#include <immintrin.h>
+#if JAX_HE_VECTOR_BYTES == 16
+#include <arm_neon.h>
+#elif JAX_HE_VECTOR_BYTES
+// GCC 12 warns of the operands that its own AVX-512 intrinsics leave undefined on purpose.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
+// Whether vectors multiply 64-bit integers. Shoup's product in NEON's two lanes would take nine
+// multiplications of halves and their shuffles, where scalars take six multiplications.
+#define JAX_HE_WIDE_VECTORS (JAX_HE_VECTOR_BYTES > 16)
 
 // Loops over arrays of vectors must unroll for the arrays to live in registers.
 #define JAX_HE_UNROLL _Pragma("GCC unroll 16")
@@ -136,6 +149,22 @@ JAX_HE_INLINE Vector<Element> load_repeated(const Element* from) {
   return shuffle<Repeated<kCount, kReversed>>(all, all);
 }
 
+#if JAX_HE_VECTOR_BYTES == 16
+
+// These two take [0, 2 * bound) and return [0, bound), for a bound up to half the word's range.
+JAX_HE_INLINE U32s fold(U32s x, U32s bound) {
+  return U32s(vminq_u32(uint32x4_t(x), uint32x4_t(x - bound)));
+}
+JAX_HE_INLINE U64s fold(U64s x, U64s bound) { return x - (bound & U64s(x >= bound)); }
+
+JAX_HE_INLINE U32s mul_high(U32s a, U32s b) {
+  const uint64x2_t first = vmull_u32(vget_low_u32(uint32x4_t(a)), vget_low_u32(uint32x4_t(b)));
+  const uint64x2_t second = vmull_high_u32(uint32x4_t(a), uint32x4_t(b));
+  return shuffle<EveryOther<1>>(U32s(first), U32s(second));
+}
+
+#else
+
 #if JAX_HE_VECTOR_BYTES == 64
 #define JAX_HE_INTRINSIC(name) _mm512_##name
 using Integers = __m512i;
@@ -186,14 +215,16 @@ JAX_HE_INLINE U64s mul_high(U64s a, U64s b) {
   return multiply_halves(a_high, b_high) + (left >> 32) + (right >> 32);
 }
 
-JAX_HE_INLINE U32s estimate_high(U32s a, U32s b) { return mul_high(a, b); }
-
 // Leaves out the carries from the low word of the product, so it falls short by at most 2.
 JAX_HE_INLINE U64s estimate_high(U64s a, U64s b) {
   const U64s a_high = a >> 32, b_high = b >> 32;
   return multiply_halves(a_high, b_high) + (multiply_halves(a_high, b) >> 32) +
          (multiply_halves(a, b_high) >> 32);
 }
+
+#endif
+
+JAX_HE_INLINE U32s estimate_high(U32s a, U32s b) { return mul_high(a, b); }
 
 #else
 
