@@ -167,6 +167,11 @@ template <int kLow, int kHigh, class Run>
 bool with_log_degree(int log_degree, Run run) {
   if constexpr (kLow > kHigh) {
     return false;
+#ifdef JAX_HE_EMULATED_DEGREES  // a mask of the only degrees that the emulator's slice compiles
+  } else if constexpr (!(JAX_HE_EMULATED_DEGREES >> kLow & 1)) {
+    emulator::require(log_degree != kLow, "this build leaves out that degree");
+    return with_log_degree<kLow + 1, kHigh>(log_degree, run);
+#endif
   } else {
     return log_degree == kLow ? run(std::integral_constant<int, kLow>{})
                               : with_log_degree<kLow + 1, kHigh>(log_degree, run);

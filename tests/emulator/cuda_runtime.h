@@ -26,6 +26,9 @@ using jax_he::u64;
 
 constexpr int kSharedBytes = 227 << 10;
 
+// Ends the process with this message, unless the condition holds.
+void require(bool condition, const char* fault);
+
 // Runs `kernel` in every thread of the grid. Launches from several host threads take turns.
 void run_grid(dim3 grid, int threads, int shared_bytes, int cluster,
               const std::function<void()>& kernel);

@@ -3,7 +3,8 @@
 The output must be the same with the ordinary extension as with one built with
 -DJAX_HE_EMULATE_CUDA=ON, whose "CPU" back end is the CUDA code. That checks the kernels' indexing,
 bounds and barriers without a GPU: `make emulate` compares the two. JAX_HE_EXTENSION names a folder
-to load the extension from. Arguments keep only the lines that contain one of them.
+to load the extension from. Arguments keep only the lines that contain one of them, but for
+--slice, which runs a short list instead and requires it to take every path.
 """
 
 import hashlib
@@ -45,6 +46,7 @@ from support.sweeps import (
 )
 
 from jax_he._diagnostics.catalogue.tags import tag_cases
+from jax_he._runtime import backend
 
 
 def load_extension(folder):
@@ -145,17 +147,60 @@ def work():
         yield f"tags N={degree}", named, named, default
 
 
+def short_work():
+    """At the degrees that JAX_HE_EMULATED_DEGREES lists in CMakeLists.txt."""
+    default, throughput, _, no_clusters, no_fusion = CUDA_PATHS
+    for arithmetic in ("32-bit", "50-bit", "62-bit"):
+        named = ring_cases(128, arithmetic, 2, limbs=2)
+        yield (
+            f"{arithmetic} N=128",
+            named,
+            named if arithmetic == "50-bit" else ["product"],
+            default,
+        )
+    named = ring_cases(8192, "60-bit", 1, limbs=1)
+    yield "60-bit N=8192", named, ["product", "automorphism"], throughput
+    for path in (no_clusters, no_fusion):
+        yield "60-bit N=8192", named, ["product"], path
+    yield "50-bit N=4096", ring_cases(4096, "50-bit", 1, limbs=1), TRANSFORMS[:2], default
+    named = bfv_cases(128, "60-bit", 2)
+    yield "60-bit BFV N=128", named, [n for n in named if "," not in n and "long" not in n], default
+    yield "60-bit BFV N=128", named, ["multiply", "matrix product"], no_fusion
+    yield "50-bit BFV N=4096", bfv_cases(4096, "50-bit", 1), ["multiply"], throughput
+    yield "50-bit BFV N=8192", bfv_cases(8192, "50-bit", 1), ["rotate"], throughput
+    yield "lifted key", lifted_cases(128, "more sums than digits"), ["rotate"], default
+    yield "two primes", cases.sampling_cases(chain(4096, [50], [50]), batch=1), KEYS[:1], default
+    switches = SWITCHES_IN_NTT_FORM + DOUBLE_HOISTING
+    yield "mixed N=128", mixed_cases(128, "hybrid", 2), switches, default
+    yield "mixed N=128", mixed_cases(128, "hybrid", 2), switches[:1], no_fusion
+    yield "mixed N=4096", mixed_cases(4096, "SEAL's", 1), SWITCHES_IN_NTT_FORM[:1], throughput
+    yield "mixed, long", long_chain_cases(128, 17, 8), SWITCHES_IN_NTT_FORM[:1], default
+    yield "long integers", cases.carry_cases(252, 253), ["fold"], default
+    for label, named in {
+        "dgt": dgt_cases(16, 62),
+        "words": word_cases(WORD_BASES[0]),
+        "packing": cases.packing_cases(*PACKINGS["every width"]),
+        "long integers": cases.convolution_cases(3, 3, 128),
+        "tags": tag_cases(256, 200),
+    }.items():
+        yield label, named, named, default
+
+
 # On the CPU, scratch is only for as many elements as there are cores: too little to lift a key.
 os.cpu_count = lambda: 64
 if folder := os.environ.get("JAX_HE_EXTENSION"):
     load_extension(folder)
-for label, named, names, path in work():
+is_slice = sys.argv[1:] == ["--slice"]
+for label, named, names, path in short_work() if is_slice else work():
     for name in names:
         line = f"{label} {name}, avoiding {path.avoid.name}:"
-        if len(sys.argv) == 1 or any(word in line for word in sys.argv[1:]):
+        if is_slice or len(sys.argv) == 1 or any(word in line for word in sys.argv[1:]):
             results = path._replace(platform="cpu").run(named[name].run, *named[name].fill())
             print(
                 line,
                 hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest()[:16],
                 flush=True,
             )
+if is_slice and folder:
+    counts = backend.extension().launch_counts()
+    assert all(counts.values()), counts

@@ -67,12 +67,6 @@ Fiber* current;
 Barrier cluster_barrier;
 const std::function<void()>* running;
 
-void require(bool condition, const char* fault) {
-  if (condition) return;
-  std::fprintf(stderr, "emulated GPU: %s\n", fault);
-  std::abort();
-}
-
 void await(const Barrier& barrier, u32 phase) {
   if (barrier.phase != phase) return;
   current->awaited = &barrier, current->awaited_phase = phase;
@@ -116,6 +110,12 @@ void run_cluster(int threads, bool backwards) {
 }
 
 }  // namespace
+
+void require(bool condition, const char* fault) {
+  if (condition) return;
+  std::fprintf(stderr, "emulated GPU: %s\n", fault);
+  std::abort();
+}
 
 void run_grid(dim3 grid, int threads, int shared_bytes, int cluster,
               const std::function<void()>& kernel) {
