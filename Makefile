@@ -34,7 +34,7 @@ pytest = \
   MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=1073741824 \
   $(BIN)/python -m pytest -n auto --maxprocesses 12 --durations 20 -m "$(1)" $(PYTEST_ARGS)
 
-.PHONY: demo test test-slow forget-programs lint bench emulate install clean
+.PHONY: demo test test-slow forget-programs lint bench emulate emulate-slice replay install clean
 .PRECIOUS: $(VENV)/has-%
 .NOTPARALLEL:
 
@@ -71,6 +71,36 @@ emulate: install $(VENV)/has-test
 	JAX_PLATFORMS=cpu $(BIN)/python tests/emulator/digests.py > $(VENV)/cpu.txt
 	JAX_PLATFORMS=cpu JAX_HE_EXTENSION=$(VENV)/emulator $(BIN)/python tests/emulator/digests.py \
 	  | diff $(VENV)/cpu.txt -
+
+# A few cases that take every path, on an unoptimised build for three degrees.
+emulate-slice: install $(VENV)/has-test
+	PATH="$(BIN):$$PATH" cmake -S . -B $(VENV)/slice -G Ninja -DJAX_HE_CUDA=OFF \
+	  -DJAX_HE_EMULATE_CUDA=ON -DJAX_HE_EMULATE_SLICE=ON -DPython_EXECUTABLE=$(BIN)/python \
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
+	  -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
+	PATH="$(BIN):$$PATH" cmake --build $(VENV)/slice
+	JAX_PLATFORMS=cpu $(BIN)/python tests/emulator/digests.py --slice > $(VENV)/slice/cpu.txt
+	JAX_PLATFORMS=cpu JAX_HE_EXTENSION=$(VENV)/slice $(BIN)/python tests/emulator/digests.py \
+	  --slice > $(VENV)/slice/emulated.txt
+	diff $(VENV)/slice/cpu.txt $(VENV)/slice/emulated.txt
+
+# Repeats the CPU kernels' calls under the address and undefined-behaviour sanitizers, and on Arm.
+# The second needs Debian's g++-aarch64-linux-gnu and qemu-user; REPLAYS=sanitized leaves it out.
+REPLAYS ?= sanitized arm
+sanitized_options := -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-g1 \
+  -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+arm_options := -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_EXE_LINKER_FLAGS=-static
+arm_runner := qemu-aarch64
+
+replay: install $(VENV)/has-test $(REPLAYS:%=build-replay-%)
+	JAX_PLATFORMS=cpu $(BIN)/python tests/replay/compare.py \
+	  $(foreach name,$(REPLAYS),"$($(name)_runner) $(VENV)/replay-$(name)/replay")
+
+build-replay-%: install
+	PATH="$(BIN):$$PATH" cmake -S tests/replay -B $(VENV)/replay-$* -G Ninja $($*_options) \
+	  -DXLA_INCLUDE_DIR="$$($(BIN)/python -c 'import jax; print(jax.ffi.include_dir())')"
+	PATH="$(BIN):$$PATH" cmake --build $(VENV)/replay-$*
 
 install: $(VENV)/built-cuda-$(JAX_HE_CUDA)-$(JAX_HE_CUDA_ARCH)
 
