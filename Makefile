@@ -89,8 +89,9 @@ emulate-slice: install $(VENV)/has-test
 REPLAYS ?= sanitized arm
 sanitized_options := -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-g1 \
   -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-arm_options := -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_EXE_LINKER_FLAGS=-static
+arm_options := -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux \
+  -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+  -DCMAKE_EXE_LINKER_FLAGS=-static
 arm_runner := qemu-aarch64
 
 replay: install $(VENV)/has-test $(REPLAYS:%=build-replay-%)
