@@ -287,7 +287,7 @@ def test_large_batches_need_no_memory_for_each_ciphertext():
     plan = bfv.plan(lambda x: (x + 1).sum(), Encrypted((50_000, 32768), 0, 9), degree=32768)
     assert (plan.high, plan.input_bytes) == (
         500_000,
-        50_000 * 2 * 32768 * 8 * len(plan.params.moduli),
+        50_000 * 2 * 32768 * sum(q.bit_length() for q in plan.params.moduli) // 8,
     )
 
 
