@@ -10,6 +10,7 @@ import pathlib
 from collections.abc import Callable, Iterator
 
 import bootstrapping
+import cards
 import jax
 import linear
 import reals
@@ -37,6 +38,7 @@ def main() -> None:
         "bootstrap": bootstrapping.tables,
         "compile": schemes.compilation,
         "linear": linear.tables,
+        "cards": cards.tables,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=[*sections, "all"], default=_USUAL)

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <utility>
@@ -31,6 +32,15 @@ struct Device {
 
 const Device& current_device();
 
+// The current device, as far as the work's limits allow.
+inline Device held_device(const Work& work) {
+  Device device = current_device();
+  device.shared_bytes = std::min(device.shared_bytes, work.shared_kib << 10);
+  device.ampere &= !(work.avoid & kAvoidTensorCores);
+  device.hopper &= work.cluster_blocks > 1;
+  return device;
+}
+
 // Launches the kernels of one operation. Every kernel's last parameter is `bool followed`, which
 // says whether another kernel of the operation comes after it (see `await_earlier_kernels`). That
 // is not known at once, so each launch is held back until the next one or the destructor.
@@ -38,13 +48,17 @@ class Launcher {
  public:
   Stream stream;
   u32 avoid;
-  const Device& device;
+  int cluster_blocks;
+  Device device;
   // Whether a kernel has been launched. The first one may not overlap earlier work, which may still
   // be writing the tables.
   mutable bool started = false;
 
   Launcher(const Work& work, Stream stream)
-      : stream(stream), avoid(work.avoid), device(current_device()) {}
+      : stream(stream),
+        avoid(work.avoid),
+        cluster_blocks(work.cluster_blocks),
+        device(held_device(work)) {}
   Launcher(const Launcher&) = delete;
   ~Launcher() { release(false); }
 
@@ -72,6 +86,7 @@ class Launcher {
 struct Geometry {
   dim3 grid;
   int threads, shared_bytes = 0, cluster = 1;
+  bool compact = false;  // only for `count_path`
 };
 
 class LaunchConfig {
@@ -108,17 +123,37 @@ class LaunchConfig {
   cudaLaunchConfig_t config_;
 };
 
+template <auto kKernel>
+void allow_all_shared_memory() {
+  cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                       current_device().shared_bytes);
+}
+
+// On a device that is held to less shared memory than it has, a block asks for so much more that a
+// multiprocessor takes no more blocks than a lesser one would. If that is none, the launch fails.
+template <auto kKernel>
+Geometry crowded(const Device& device, Geometry geometry) {
+  constexpr int kReserved = 1024, kGranule = 128, kMostThreads = 2048;
+  const int real = current_device().shared_bytes;
+  const int resident = (device.shared_bytes + kReserved) / (geometry.shared_bytes + kReserved);
+  if (device.shared_bytes == real || resident * geometry.threads >= kMostThreads) return geometry;
+  allow_all_shared_memory<kKernel>();
+  geometry.shared_bytes =
+      resident ? (real + kReserved) / resident / kGranule * kGranule - kReserved : real + 1;
+  return geometry;
+}
+
 // Whether the device can run a kernel whose blocks have this geometry. The first call also lifts
 // the kernel's default limits, so it must come before a launch that exceeds them.
 template <auto kKernel>
 bool fits(const Launcher& launcher, const Geometry& geometry) {
   const Device& device = launcher.device;
   if (geometry.shared_bytes > device.shared_bytes) return false;
-  if (geometry.cluster > 1 && (!device.hopper || launcher.avoid & kAvoidClusters)) return false;
+  if (geometry.cluster > (device.hopper ? launcher.cluster_blocks : 1)) return false;
   static std::atomic<int> verdicts[kMaxDevices];  // 1 if it fits, -1 if not, 0 until known
   std::atomic<int>& verdict = verdicts[device.index];
   if (!verdict) {
-    cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, device.shared_bytes);
+    allow_all_shared_memory<kKernel>();
     int clusters = 1;
     if (geometry.cluster > 1) {
       cudaFuncSetAttribute(kKernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
@@ -138,8 +173,9 @@ bool fits(const Launcher& launcher, const Geometry& geometry) {
 template <auto kKernel, class... Arguments>
 void launch(const Launcher& launcher, const Geometry& geometry, const Arguments&... arguments) {
   if (geometry.cluster > 1) count_path(Path::kCluster);
+  if (geometry.compact) count_path(Path::kCompact);
   launcher.hold([=, &launcher](bool followed) {
-    LaunchConfig config(launcher, geometry);
+    LaunchConfig config(launcher, crowded<kKernel>(launcher.device, geometry));
     cudaLaunchKernelEx(config.get(), kKernel, arguments..., followed);
   });
 }

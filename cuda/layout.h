@@ -94,6 +94,7 @@ struct Shape {
   // How many stages before their use twiddles are loaded.
   static constexpr int kTwiddleLead = kStages;
   static constexpr int kPolys = 1;  // how many polynomials a team can exchange at once
+  static constexpr bool kCompact = false, kLean = false;        // see CompactShape in shapes.h
   static constexpr int kMinBlocks = 1024 >> kLogBlock;          // that a multiprocessor should hold
   static constexpr int kLogTile = kLogBlock + kLogValues;       // coefficients in a block
   static constexpr int kLogVector = sizeof(Word) == 4 ? 2 : 1;  // words in 16 bytes

@@ -12,6 +12,7 @@ namespace jax_he::cuda {
 // composed one does the same in several simpler ones.
 #define JAX_HE_PATHS(X)                                            \
   X(kCluster, cluster) /* any kernel whose blocks form clusters */ \
+  X(kCompact, compact) /* any kernel in a CompactShape */          \
   X(kWholeTransform, whole_transform)                              \
   X(kSplitTransform, split_transform)                              \
   X(kFusedProduct, fused_product)                                  \

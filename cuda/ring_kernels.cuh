@@ -18,7 +18,8 @@ Geometry team_geometry(i64 teams, int limbs, int extra_shared_bytes = 0) {
   return {.grid = dim3(blocks, limbs),
           .threads = 1 << S::kLogBlock,
           .shared_bytes = Team<Word, S>::kSharedBytes + extra_shared_bytes,
-          .cluster = 1 << S::kLogCluster};
+          .cluster = 1 << S::kLogCluster,
+          .compact = S::kCompact};
 }
 
 // Teams past the end repeat the last item, so that they reach every barrier, and store nothing.
@@ -355,7 +356,9 @@ void Kernels<A>::twiddles(const Launcher& launcher, const Basis& basis, void* ou
 
 template <class A, bool kInverse>
 bool launch_whole(const Launcher& launcher, const TransformJobs& jobs) {
-  return with_shape<A, Kernel::kTransform>(jobs.first.primes.basis.log_degree, [&](auto shape) {
+  const int log_degree = jobs.first.primes.basis.log_degree;
+  const i64 teams = jobs.first.items * jobs.first.primes.count;
+  return with_shape<A, Kernel::kTransform>(launcher, log_degree, teams, [&](auto shape) {
     using S = decltype(shape);
     // A launch for each job, since choosing between them costs registers.
     for (const TransformJob* job : {&jobs.first, &jobs.second}) {
@@ -412,8 +415,10 @@ bool Kernels<A>::product(const Launcher& launcher, const ProductJob& job) {
     return true;
   };
   const int log_degree = job.primes.basis.log_degree;
-  return job.b_transformed ? with_shape<A, Kernel::kTransformedProduct>(log_degree, attempt)
-                           : with_shape<A, Kernel::kProduct>(log_degree, attempt);
+  const i64 teams = job.items * job.primes.count;
+  return job.b_transformed
+             ? with_shape<A, Kernel::kTransformedProduct>(launcher, log_degree, teams, attempt)
+             : with_shape<A, Kernel::kProduct>(launcher, log_degree, teams, attempt);
 }
 
 }  // namespace jax_he::cuda

@@ -95,6 +95,30 @@ struct ShapeChoice {
 template <class A, Kernel kKernel, int kLogDegree, bool kClusters = true>
 using Planned = typename ShapeChoice<A, kKernel, kLogDegree, kClusters>::Shape;
 
+// What a block may have on the GeForce cards since the RTX 30, of which only the RTX 50 has
+// clusters.
+constexpr int kCompactSharedBytes = 99 << 10;
+
+// The shape for such cards, in 64-bit words. One block has the polynomial, and a multiprocessor to
+// itself. It exchanges half of each word at a time, through a buffer of half the size.
+template <class A, int kLogDegree>
+struct CompactShape : WholeShape<u64, kLogDegree, /*kLogValues=*/4, /*kLogBlock=*/kLogDegree - 4,
+                                 /*kResident=*/1 << (kLogDegree - 4),
+                                 /*kTwiddleLead=*/sizeof(typename A::Twiddle) == 8, /*kPolys=*/1,
+                                 /*kPrefetchDistance=*/0> {
+  static constexpr bool kCompact = true;
+  // 1024 threads have 64 registers each, and so none for loading a polynomial early.
+  static constexpr bool kLean = kLogDegree == 14;
+};
+
+// At N = 8192 only the kernels that park a polynomial need that shape. A product of two
+// untransformed factors does without: it transforms one of them in a kernel of its own.
+template <class A, Kernel kKernel, int kLogDegree>
+constexpr bool kHasCompactShape =
+    sizeof(typename A::Word) == 8 && kKernel != Kernel::kProduct &&
+    (kLogDegree == 14 ||
+     (kLogDegree == 13 && (kKernel == Kernel::kTensor || kKernel == Kernel::kKeyProduct)));
+
 // An inverse transform of two polynomials of N = 65536 does better to prefetch at its end, as a
 // tensor product does, and four times as far ahead.
 template <class S, bool kInverse>
@@ -178,9 +202,13 @@ bool with_log_degree(int log_degree, Run run) {
   }
 }
 
-// Calls `run(Shape{})` on the shapes for a degree, the best first, until it returns true.
+// For `with_shape`, once it has been decided that a kernel runs.
+constexpr i64 kEnoughTeams = i64{1} << 32;
+
+// Calls `run(Shape{})` on the shapes for a degree, the best first, until it returns true. A compact
+// shape is tried only if the launch has `teams` for over half of the multiprocessors.
 template <class A, Kernel kKernel, int kMaxOfRlwe = kMaxRlweLogDegree, class Run>
-bool with_shape(int log_degree, Run run) {
+bool with_shape(const Launcher& launcher, int log_degree, i64 teams, Run run) {
   constexpr bool kOfRlwe = kKernel >= Kernel::kTensor;
   constexpr int kLow = kOfRlwe ? kMinRlweLogDegree : 1;
   constexpr int kHigh = kOfRlwe ? kMaxOfRlwe : kMaxLogDegree;
@@ -188,7 +216,12 @@ bool with_shape(int log_degree, Run run) {
     constexpr int kLogDegree = decltype(size)::value;
     using OneBlock = Planned<A, kKernel, kLogDegree, false>;
     if (run(Planned<A, kKernel, kLogDegree>{})) return true;
-    if constexpr (OneBlock::kLogCluster == 0) return run(OneBlock{});
+    if constexpr (OneBlock::kLogCluster == 0)
+      if (run(OneBlock{})) return true;
+    if constexpr (kHasCompactShape<A, kKernel, kLogDegree>)
+      return !(launcher.avoid & kAvoidCompactShapes) &&
+             !wants_latency(launcher, teams, kLogDegree, 1 << (kLogDegree - 1)) &&
+             run(CompactShape<A, kLogDegree>{});
     return false;
   });
 }

@@ -19,14 +19,17 @@ struct alignas(sizeof(Word) * kCount) Vector {
   Word words[kCount];
 };
 
-// Shared memory starts with an mbarrier and a buffer for each polynomial that the team exchanges at
-// once. A kernel may use what follows.
+// Shared memory starts with a buffer for each polynomial that the team exchanges at once. In a
+// cluster each has an mbarrier. A kernel may use what follows.
 template <class Word, class S>
 class Team {
  public:
   static constexpr bool kClustered = S::kLogCluster > 0;
-  static constexpr int kMbarrierBytes = 2 * sizeof(u64);
-  static constexpr int kSharedBytes = kMbarrierBytes + S::kPolys * S::kExchangeWords * sizeof(Word);
+  static constexpr int kBufferBytes = S::kExchangeWords * sizeof(Word) >> S::kCompact;
+  // A buffer's last word is padding. If that has 64 bits, it holds the mbarrier, and two blocks of
+  // the tensor product then just fit the 100 KiB of a multiprocessor in the GeForce cards.
+  static constexpr bool kAppendsMbarriers = kClustered && sizeof(Word) == 4;
+  static constexpr int kSharedBytes = S::kPolys * (kBufferBytes + kAppendsMbarriers * sizeof(u64));
   // The compiler moves nothing across a cluster's barrier. If an inverse transform waits there one
   // stage before the exchange, it can send each value as soon as that is ready.
   static constexpr bool kInverseWaitsEarly = kClustered && sizeof(Word) == 8;
@@ -125,10 +128,12 @@ class Team {
       prefetch_to_l2(row + (member() << S::kLogValues), sizeof(Word) << S::kLogTile);
   }
 
-  // Moves one or two polynomials to another layout, with one barrier.
+  // Moves one or two polynomials to another layout.
   template <u32 kFrom, u32 kTo, class A, class... Values>
   __device__ void exchange(Values&... v) {
-    if constexpr (sizeof...(v) == 2 && sizeof(Word) == 4) {
+    if constexpr (S::kCompact) {
+      if constexpr (kFrom != kTo) exchange_in_halves<kFrom, kTo, A>(v...);
+    } else if constexpr (sizeof...(v) == 2 && sizeof(Word) == 4) {
       exchange_as_one<kFrom, kTo>(v...);
     } else {
       int sent = 0, received = 0;
@@ -210,26 +215,51 @@ class Team {
   }
 
  private:
-  __device__ static u64* mbarrier(int poly) { return shared_memory<u64>() + poly; }
+  __device__ static u64* mbarrier(int poly) {
+    constexpr int kWords = kBufferBytes / sizeof(u64);
+    return shared_memory<u64>() +
+           (kAppendsMbarriers ? S::kPolys * kWords + poly : (poly + 1) * kWords - 1);
+  }
   template <class Slot>
   __device__ static Slot* buffer(int poly) {
-    return shared_memory<Slot>() + kMbarrierBytes / sizeof(Slot) + poly * S::kExchangeWords;
+    return shared_memory<Slot>() + poly * S::kExchangeWords;
+  }
+
+  // Stands for an arithmetic, in exchanges of mere bits.
+  template <class Slot>
+  struct Bits {
+    using Value = Slot;
+    __device__ static Slot to_bits(Slot x) { return x; }
+    __device__ static Slot from_bits(Slot x) { return x; }
+  };
+
+  // The words' low halves go first, and then the high ones through the same slots.
+  template <u32 kFrom, u32 kTo, class A>
+  __device__ void exchange_in_halves(typename A::Value (&v)[S::kValues]) {
+    u32 halves[2][S::kValues];
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i)
+      halves[0][i] = A::to_bits(v[i]), halves[1][i] = A::to_bits(v[i]) >> 32;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (half) synchronize<Route<kFrom, kTo>::kScope>();
+      put<kFrom, kTo, Bits<u32>>(halves[half], 0);
+      get<kFrom, kTo, Bits<u32>>(halves[half], 0);
+    }
+#pragma unroll
+    for (int i = 0; i < S::kValues; ++i)
+      v[i] = A::from_bits(u64(halves[1][i]) << 32 | halves[0][i]);
   }
 
   // Two polynomials of 32-bit words move in half the instructions as one of 64-bit words, which
   // spreads over both buffers.
-  struct Joined {
-    using Value = u64;
-    __device__ static u64 to_bits(u64 x) { return x; }
-    __device__ static u64 from_bits(u64 x) { return x; }
-  };
   template <u32 kFrom, u32 kTo>
   __device__ void exchange_as_one(u32 (&a)[S::kValues], u32 (&b)[S::kValues]) {
     u64 both[S::kValues];
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) both[i] = u64(b[i]) << 32 | a[i];
-    put<kFrom, kTo, Joined>(both, 0);
-    get<kFrom, kTo, Joined>(both, 0);
+    put<kFrom, kTo, Bits<u64>>(both, 0);
+    get<kFrom, kTo, Bits<u64>>(both, 0);
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) a[i] = both[i], b[i] = both[i] >> 32;
   }

@@ -21,6 +21,8 @@ template <class Operation, class Run>
 ffi::Error handle(Call call, Run run) {
   Operation work{};
   work.avoid = call.attribute("avoid", 0xffff);
+  work.shared_kib = call.attribute("shared_kib", 0xffff);
+  work.cluster_blocks = call.attribute("cluster_blocks", 0xffff);
   parse(call, work);
   if (!call.error().empty()) return ffi::Error::InvalidArgument("jax_he: " + call.error());
   work.batch = call.batch();
@@ -157,11 +159,12 @@ NB_MODULE(_jax_he_native, module) {
       .value("MIXED", Arithmetic::kMixed);
   nb::enum_<Avoid>(module, "Avoid", nb::is_arithmetic(), nb::is_flag())
       .value("FLOAT", kAvoidFloat)
-      .value("CLUSTERS", kAvoidClusters)
+      .value("TENSOR_CORES", kAvoidTensorCores)
       .value("FUSION", kAvoidFusion)
       .value("LATENCY_KERNELS", kAvoidLatencyKernels)
       .value("AVX512", kAvoidAvx512)
-      .value("AVX2", kAvoidAvx2);
+      .value("AVX2", kAvoidAvx2)
+      .value("COMPACT_SHAPES", kAvoidCompactShapes);
   nb::enum_<Correction>(module, "Correction", nb::is_arithmetic())
       .value("NONE", Correction::kNone)
       .value("MONTGOMERY", Correction::kMontgomery)

@@ -4,7 +4,7 @@
 
 #include "cuda/ring_kernels.cuh"
 #include "cuda/rlwe/jobs.h"
-#include "cuda/rlwe/parked.cuh"
+#include "cuda/rlwe/key_products.cuh"
 
 namespace jax_he::cuda {
 
@@ -72,9 +72,9 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     const int limb = special ? job.primes.leading : blockIdx.y, prime = job.primes[limb];
     Ntt<A, S> ntt(job.primes.basis, prime);
     const A& arithmetic = ntt.arithmetic;
-    const Parked<A, S> second{0};
-    // The two sums: `first` in registers, and `second` in shared memory.
+    // The two sums are `first` and `second`.
     Value v[S::kValues], first[S::kValues];
+    Parked<A, S> second;
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) first[i] = second[i] = 0;
 
@@ -82,9 +82,10 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     const u64* key = job.key.at(element, 0, prime);
     const i64 key_stride = job.key.poly_stride / sizeof(u64);
     u64 words[S::kValues];
-    ntt.template read<S::kCoefficients>(digit, words);
+    if constexpr (!S::kLean) ntt.template read<S::kCoefficients>(digit, words);
 #pragma unroll 1
     for (int left = job.digits.polys - 1;; --left, key += 2 * key_stride) {
+      if constexpr (S::kLean) ntt.template read<S::kCoefficients>(digit, words);
       digit += 1 << S::kLogSize;
       if (left) ntt.prefetch(digit);
       const auto fill = [&] {
@@ -94,31 +95,10 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
         if (!ntt.kClustered) ntt.restart();
       };
       ntt.forward_after(fill, v);
-
-      // The products are made a quarter of the registers at a time. The key is loaded two quarters
-      // ahead, and the next digit is loaded into the registers that each quarter frees.
-      constexpr int kQuarter = S::kValues / 4;
-      u64 keys[2][S::kValues];
-      const auto read_key = [&](int quarter) {
-        for (int half = 0; half < 2; ++half)
-          ntt.template read<S::kKeys, true>(key + half * key_stride, keys[half], quarter * kQuarter,
-                                            kQuarter);
-      };
-      read_key(0), read_key(1);
-      ntt.template exchange<S::kLast, S::kKeys>(v);
-      arithmetic.prepare_for_residues(v);
-#pragma unroll
-      for (int quarter = 0; quarter < 4; ++quarter) {
-#pragma unroll
-        for (int i = quarter * kQuarter; i < (quarter + 1) * kQuarter; ++i) {
-          first[i] += arithmetic.multiply(v[i], arithmetic.from_residue(keys[0][i]));
-          second[i] += arithmetic.multiply(v[i], arithmetic.from_residue(keys[1][i]));
-        }
-        if (quarter < 2) read_key(quarter + 2);
-        // After the last digit this reads it again, which is cheaper than a branch.
-        ntt.template read<S::kCoefficients>(left ? digit : digit - (1 << S::kLogSize), words,
-                                            quarter * kQuarter, kQuarter);
-      }
+      // After the last digit it is read again, which is cheaper than a branch.
+      add_key_products(
+          ntt, v, [&](int half) { return key + half * key_stride; }, first, second,
+          left ? digit : digit - (1 << S::kLogSize), words);
       if (left) ntt.arrive_at_barrier();
       // The sums are settled every `terms()` digits, and after the last.
       if (left & (arithmetic.terms() - 1)) continue;
@@ -145,7 +125,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 
 template <class A, class S>
 Geometry key_geometry(i64 elements, int limbs) {
-  Geometry geometry = team_geometry<u64, S>(1 << kLogKeyGroup, limbs, Parked<A, S>::kBytes);
+  Geometry geometry = team_geometry<u64, S>(1 << kLogKeyGroup, limbs, Parked<A, S>::kSharedBytes);
   geometry.grid.z = ((elements - 1) >> kLogKeyGroup) + 1;
   return geometry;
 }
@@ -155,7 +135,7 @@ bool RlweKernels<A>::suits_key_product(const Launcher& launcher, const Basis& ba
   // The launch for the special prime has only one team for each element, and must fill the device.
   if (launcher.avoid & kAvoidFusion || wants_latency(launcher, elements, basis.log_degree))
     return false;
-  return with_shape<A, Kernel::kKeyProduct>(basis.log_degree, [&](auto shape) {
+  return with_shape<A, Kernel::kKeyProduct>(launcher, basis.log_degree, elements, [&](auto shape) {
     using S = decltype(shape);
     return fits<key_kernel<A, S>>(launcher, key_geometry<A, S>(1, 1));
   });
@@ -165,8 +145,10 @@ template <class A>
 void RlweKernels<A>::key_product(const Launcher& launcher, const KeyJob& job,
                                  const Rows& remainders) {
   count_path(Path::kFusedKeyProduct);
-  with_shape<A, Kernel::kKeyProduct>(job.primes.basis.log_degree, [&](auto shape) {
+  const int log_degree = job.primes.basis.log_degree;
+  with_shape<A, Kernel::kKeyProduct>(launcher, log_degree, kEnoughTeams, [&](auto shape) {
     using S = decltype(shape);
+    if (!fits<key_kernel<A, S>>(launcher, key_geometry<A, S>(1, 1))) return false;
     for (const bool special : {true, false})
       launch<key_kernel<A, S>>(launcher,
                                key_geometry<A, S>(job.elements, special ? 1 : job.primes.leading),

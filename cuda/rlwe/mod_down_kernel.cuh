@@ -29,9 +29,9 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 template <class A>
 bool RlweKernels<A>::mod_down(const Launcher& launcher, const KeyJob& job, const Rows& remainders) {
   const i64 sums = job.elements * job.out.polys;
-  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, sums, job.primes.basis.log_degree))
-    return false;
-  return with_shape<A, Kernel::kModDown>(job.primes.basis.log_degree, [&](auto shape) {
+  const int log_degree = job.primes.basis.log_degree;
+  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, sums, log_degree)) return false;
+  return with_shape<A, Kernel::kModDown>(launcher, log_degree, sums, [&](auto shape) {
     using S = decltype(shape);
     if (!fits<mod_down_kernel<A, S>>(launcher, team_geometry<u64, S>(1, 1))) return false;
     count_path(Path::kFusedModDown);

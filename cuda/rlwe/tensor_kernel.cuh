@@ -8,6 +8,10 @@
 
 namespace jax_he::cuda {
 
+// A lean shape parks y0 too.
+template <class A, class S>
+using ParkedFactors = Parked<A, S, 2 + S::kLean>;
+
 template <class A, class S>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     tensor_kernel(const __grid_constant__ TensorJobs jobs, bool followed) {
@@ -22,7 +26,7 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     const auto row = [&](int poly) {
       return (poly < 2 ? job.x : job.y).at(element, poly % 2, limb);
     };
-    const Parked<A, S> first{0}, second{1};
+    ParkedFactors<A, S> parked;
     Value v[S::kValues];
     u64 other[S::kValues];
 
@@ -33,15 +37,24 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
                                         [&](int i, u64 x) { v[i] = arithmetic.from_residue(x); });
 #pragma unroll 1
     for (int poly = 0;; ++poly) {
-      if (poly + 1 < inputs) ntt.template read<S::kCoefficients>(row(poly + 1), other);
+      if (poly + 1 < inputs)
+        S::kLean ? ntt.prefetch(row(poly + 1))
+                 : ntt.template read<S::kCoefficients>(row(poly + 1), other);
       if (poly && !ntt.kClustered) ntt.restart();
       ntt.forward(v);
       if (poly < 2) {
 #pragma unroll
-        for (int i = 0; i < S::kValues; ++i) Parked<A, S>{poly}[i] = arithmetic.factor(v[i]);
+        for (int i = 0; i < S::kValues; ++i) parked.at(poly, i) = arithmetic.factor(v[i]);
       }
       if (poly + 1 == inputs) break;
       ntt.arrive_at_barrier();
+      if constexpr (S::kLean) {
+        if (poly + 2 == inputs) {
+#pragma unroll
+          for (int i = 0; i < S::kValues; ++i) parked.at(2, i) = v[i];
+        }
+        ntt.template read<S::kCoefficients>(row(poly + 1), other);
+      }
 #pragma unroll
       for (int i = 0; i < S::kValues; ++i) {
         const u64 next = other[i];
@@ -51,17 +64,19 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 
 #pragma unroll
     for (int i = 0; i < S::kValues; ++i) {
-      const Value x0 = first[i], x1 = second[i], y0 = A::from_bits(other[i]), y1 = v[i];
+      Value &first = parked.at(0, i), &second = parked.at(1, i);
+      const Value x0 = first, x1 = second, y1 = v[i];
+      const Value y0 = S::kLean ? parked.at(2, i) : A::from_bits(other[i]);
       v[i] = arithmetic.multiply(y0, x0);
-      first[i] = arithmetic.settle(arithmetic.multiply(y1, x0) + arithmetic.multiply(y0, x1));
-      second[i] = arithmetic.multiply(y1, x1);
+      first = arithmetic.settle(arithmetic.multiply(y1, x0) + arithmetic.multiply(y0, x1));
+      second = arithmetic.multiply(y1, x1);
     }
 
 #pragma unroll 1
     for (int poly = 0; poly < 3; ++poly) {
       if (poly) {
 #pragma unroll
-        for (int i = 0; i < S::kValues; ++i) v[i] = Parked<A, S>{poly - 1}[i];
+        for (int i = 0; i < S::kValues; ++i) v[i] = parked.at(poly - 1, i);
         ntt.restart();
       }
       if (S::kPrefetchDistance && poly == 1)
@@ -79,13 +94,14 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 template <class A>
 bool RlweKernels<A>::tensor(const Launcher& launcher, const TensorJobs& jobs) {
   const TensorJob& job = jobs.first;
-  const int limbs = jobs.limbs();
-  if (launcher.avoid & kAvoidFusion ||
-      wants_latency(launcher, job.elements * limbs, job.primes.basis.log_degree, kFewForTensors))
+  const int limbs = jobs.limbs(), log_degree = job.primes.basis.log_degree;
+  const i64 teams = job.elements * limbs;
+  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, teams, log_degree, kFewForTensors))
     return false;
-  return with_shape<A, Kernel::kTensor>(job.primes.basis.log_degree, [&](auto shape) {
+  return with_shape<A, Kernel::kTensor>(launcher, log_degree, teams, [&](auto shape) {
     using S = decltype(shape);
-    const Geometry geometry = team_geometry<u64, S>(job.elements, limbs, 2 * Parked<A, S>::kBytes);
+    const Geometry geometry =
+        team_geometry<u64, S>(job.elements, limbs, ParkedFactors<A, S>::kSharedBytes);
     if (!fits<tensor_kernel<A, S>>(launcher, geometry)) return false;
     count_path(Path::kFusedTensor);
     launch<tensor_kernel<A, S>>(launcher, geometry, jobs);

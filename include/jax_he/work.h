@@ -20,11 +20,12 @@ constexpr int kNarrowPrimeBits = 30, kFloatPrimeBits = 50, kWidePrimeBits = 62;
 // Paths that a call must not take, so that tests reach all of them on one machine.
 enum Avoid : u32 {
   kAvoidFloat = 1,  // Python reads this one, when it picks the arithmetic.
-  kAvoidClusters = 2,
+  kAvoidTensorCores = 2,
   kAvoidFusion = 4,
   kAvoidLatencyKernels = 8,
   kAvoidAvx512 = 16,
   kAvoidAvx2 = 32,
+  kAvoidCompactShapes = 64,
 };
 
 // A twiddle table has N + kSpareTwiddles entries for each prime, in its platform's own order.
@@ -135,6 +136,8 @@ struct Update {
 struct Work {
   i64 batch;  // at least 1
   u32 avoid;
+  // The most that a block may have, so that a GPU can stand in for a lesser one.
+  int shared_kib = 0xffff, cluster_blocks = 0xffff;
 };
 
 }  // namespace jax_he

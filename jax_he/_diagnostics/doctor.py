@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jaxlib.version
 
+from jax_he._diagnostics import paths
 from jax_he._errors import BackendError
 from jax_he._ring.poly import Poly, Ring
 from jax_he._runtime import backend, cuda_support
@@ -90,6 +91,13 @@ def _build() -> Iterator[Line]:
         yield Line("Left out", missing)
 
 
+def _paths() -> Iterator[Line]:
+    arithmetic = "FP64" if backend.prefers_float64() else "integers, as FP64 is slow here"
+    yield Line("Paths", f"of large batches; primes below 2^50 are multiplied in {arithmetic}")
+    for name, cells in {"N": paths.DEGREES, **paths.survey()}.items():
+        yield Line("", f"{name:<17}" + "".join(f"{cell:<10}" for cell in cells).rstrip())
+
+
 def _kernels() -> Iterator[Line]:
     try:
         kinds = Counter(device.device_kind for device in jax.local_devices())
@@ -104,6 +112,7 @@ def _kernels() -> Iterator[Line]:
         with backend.backend("native"):
             x = Poly.from_integers(Ring(2, [17]), [1, 2])
             square = (x * x).to_integers(signed=True).tolist()
+            taken = list(_paths()) if backend.home_platform() == "cuda" else []
     except BackendError as error:
         yield Line("In use", "the slow pure-JAX reference")
         yield _problem(str(error))
@@ -111,6 +120,7 @@ def _kernels() -> Iterator[Line]:
         yield _problem(f"A kernel does not run: {error}. Rebuild jax-he on this machine.")
     else:
         yield Line("In use", f"the {backend.home_platform().upper()} kernels")
+        yield from taken
         if square != [-3, 4]:  # (1 + 2X)^2 modulo X^2 + 1
             yield _problem("A kernel gave a wrong result. Run `python -m jax_he selftest`.")
 

@@ -14,6 +14,7 @@ import jaxlib.version
 
 from jax_he._errors import BackendError, ParameterError
 from jax_he._runtime import cuda_support
+from jax_he._runtime.cards import Card
 
 # Equals kInterfaceVersion in include/jax_he/operations.h.
 INTERFACE_VERSION = 2
@@ -25,17 +26,32 @@ class Avoid(enum.IntFlag):
     """Native paths to stay off, so that one machine can test them all. See work.h."""
 
     FLOAT = 1
-    CLUSTERS = 2
+    TENSOR_CORES = 2
     FUSION = 4
     LATENCY_KERNELS = 8
     AVX512 = 16
     AVX2 = 32
+    COMPACT_SHAPES = 64
 
 
 # User contexts are thread-local and part of every `jit` cache key.
 _requested = jax.make_user_context(None)
 opencl_device = jax.make_user_context(None)
 avoiding = jax.make_user_context(Avoid(0))
+held_to = jax.make_user_context(Card())
+
+
+def _avoided() -> Avoid:
+    card = held_to.value
+    lacking = Avoid.FLOAT * (not card.fast_float64) | Avoid.TENSOR_CORES * (not card.tensor_cores)
+    return avoiding.value | lacking
+
+
+def limits() -> dict[str, int]:
+    """The attributes that every native call has."""
+    card = held_to.value
+    sizes = {"shared_kib": card.shared_kib, "cluster_blocks": card.cluster_blocks}
+    return {"avoid": _avoided(), **sizes}
 
 
 def target_name(operation: str) -> str:
@@ -210,4 +226,4 @@ def _has_fast_float64() -> bool:
 
 def prefers_float64() -> bool:
     """Whether primes below 2^50 should be multiplied in floating point."""
-    return not avoiding.value & Avoid.FLOAT and _has_fast_float64()
+    return not _avoided() & Avoid.FLOAT and _has_fast_float64()

@@ -135,7 +135,7 @@ def make_twiddles(limbs: jax.Array, table_format: TableFormat) -> jax.Array:
         _twiddle_shape(len(limbs), table_format),
         table_format.degree.bit_length() - 1,
     )
-    attributes = {"log_degree": log_degree, **table_format.attributes(), "avoid": 0}
+    attributes = {"log_degree": log_degree, **table_format.attributes(), **backend.limits()}
     return jax.ffi.ffi_call(
         backend.target_name("twiddles"), jax.ShapeDtypeStruct(shape, np.uint32)
     )(limbs, **{name: np.int64(value) for name, value in attributes.items()})

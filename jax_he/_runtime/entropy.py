@@ -64,7 +64,7 @@ def _lower(context: Any, _anchor: Any, *, shape: tuple[int, ...], native: bool) 
     alone = getattr(devices, "num_devices", 1) == 1
     if native and alone:
         lower = jax.ffi.ffi_lowering(backend.target_name("entropy"), has_side_effect=True)
-        return lower(context, avoid=np.int64(0))
+        return lower(context, **jax.tree.map(np.int64, backend.limits()))
 
     def call() -> jax.Array:
         result = jax.ShapeDtypeStruct(shape + SEED_SHAPE, np.uint32)

@@ -100,7 +100,8 @@ def settings() -> Hashable | None:
     if not is_eager() or is_disabled or backend.active_backend() != "native":
         return None
     mesh = jax.sharding.get_abstract_mesh()
-    return jax.enable_x64.value, jax.default_device.value, backend.avoiding.value, mesh
+    limits = backend.avoiding.value, backend.held_to.value
+    return jax.enable_x64.value, jax.default_device.value, limits, mesh
 
 
 def type_of(leaf: Any) -> Hashable:

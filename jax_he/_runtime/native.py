@@ -47,7 +47,7 @@ class Target:
 
     def __post_init__(self) -> None:
         self.formats = tuple(basis.table_format for basis in self.bases)
-        attributes = {**self.attributes, "avoid": backend.avoiding.value}
+        attributes = {**self.attributes, **backend.limits()}
         for prefix, table_format in zip(("", "auxiliary_"), self.formats, strict=False):
             attributes |= {prefix + name: x for name, x in table_format.attributes().items()}
         self.all_attributes = tuple(attributes.items())

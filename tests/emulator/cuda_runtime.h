@@ -11,6 +11,7 @@
 
 #define __global__
 #define __device__
+#define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
 
@@ -38,7 +39,8 @@ char* shared_memory();
 void synchronize(int barrier, int threads);
 void cluster_arrive();
 void cluster_wait();
-// A block's two mbarriers are numbered by their place at the start of its shared memory.
+// A block's mbarriers are numbered by the word of its shared memory that they take.
+void init_mbarrier(int mbarrier);
 void expect_bytes(int mbarrier, u32 bytes);
 void await_bytes(int mbarrier, u32 parity);
 // The address has the block's rank in its top byte.

@@ -32,9 +32,11 @@ from support.sweeps import (
     SWITCHES,
     SWITCHES_IN_NTT_FORM,
     TRANSFORMS,
+    WAYS,
     WITH_SCRATCH,
     WORD_BASES,
     bfv_cases,
+    card_cases,
     dgt_cases,
     lifted_cases,
     long_chain_cases,
@@ -45,8 +47,10 @@ from support.sweeps import (
     word_cases,
 )
 
+from jax_he._diagnostics import paths
 from jax_he._diagnostics.catalogue.tags import tag_cases
 from jax_he._runtime import backend
+from jax_he._runtime.cards import CARDS
 
 
 def load_extension(folder):
@@ -120,6 +124,10 @@ def work():
             SWITCHES_IN_NTT_FORM,
             path,
         )
+    for name, card in CARDS.items():
+        for degree in (8192, 16384):
+            named = card_cases(degree, 1)
+            yield f"{name} N={degree}", named, named, throughput._replace(card=card)
     for sizes in LONG_CHAINS:
         yield f"mixed {sizes}", long_chain_cases(128, *sizes), SWITCHES_IN_NTT_FORM[:1], default
     yield "mixed, 40 digits", long_chain_cases(8, 40, 1), DOUBLE_HOISTING, default
@@ -168,6 +176,8 @@ def short_work():
     yield "60-bit BFV N=128", named, ["multiply", "matrix product"], no_fusion
     yield "50-bit BFV N=4096", bfv_cases(4096, "50-bit", 1), ["multiply"], throughput
     yield "50-bit BFV N=8192", bfv_cases(8192, "50-bit", 1), ["rotate"], throughput
+    small = throughput._replace(card=CARDS["RTX 4090"])
+    yield "RTX 4090 N=8192", bfv_cases(8192, "50-bit", 1), ["multiply"], small
     yield "lifted key", lifted_cases(128, "more sums than digits"), ["rotate"], default
     yield "two primes", cases.sampling_cases(chain(4096, [50], [50]), batch=1), KEYS[:1], default
     switches = SWITCHES_IN_NTT_FORM + DOUBLE_HOISTING
@@ -193,7 +203,7 @@ if folder := os.environ.get("JAX_HE_EXTENSION"):
 is_slice = sys.argv[1:] == ["--slice"]
 for label, named, names, path in short_work() if is_slice else work():
     for name in names:
-        line = f"{label} {name}, avoiding {path.avoid.name}:"
+        line = f"{label} {name}, {path}:"
         if is_slice or len(sys.argv) == 1 or any(word in line for word in sys.argv[1:]):
             results = path._replace(platform="cpu").run(named[name].run, *named[name].fill())
             print(
@@ -201,6 +211,10 @@ for label, named, names, path in short_work() if is_slice else work():
                 hashlib.sha256(b"".join(x.tobytes() for x in results)).hexdigest()[:16],
                 flush=True,
             )
+if folder and len(sys.argv) == 1:
+    for name, card in CARDS.items():
+        with backend.held_to(card):
+            assert paths.survey() == WAYS[name], name
 if is_slice and folder:
     counts = backend.extension().launch_counts()
     assert all(counts.values()), counts

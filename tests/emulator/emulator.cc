@@ -3,9 +3,9 @@
 #include <cuda_runtime.h>
 #include <ucontext.h>
 
-#include <array>
 #include <cfenv>
 #include <cstdio>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -17,6 +17,7 @@ namespace emulator {
 namespace {
 
 constexpr int kStackBytes = 32 << 10, kGatherWords = 8;
+constexpr u64 kMbarrierMark = ~u64{0};
 
 struct Barrier {
   int arrived = 0;
@@ -45,7 +46,7 @@ struct Block {
   dim3 index;
   std::vector<char> shared;
   Barrier barriers[16 + 32];
-  std::array<Mbarrier, 2> mbarriers;
+  std::map<int, Mbarrier> mbarriers;
   u32 gathered[32][32 * kGatherWords];
 };
 
@@ -163,7 +164,17 @@ void cluster_wait() {
   await(cluster_barrier, current->cluster_phase);
 }
 
+void init_mbarrier(int mbarrier) {
+  u64* word = reinterpret_cast<u64*>(shared_memory()) + mbarrier;
+  require((mbarrier + 1) * sizeof(u64) <= current->block->shared.size(),
+          "an mbarrier outside shared memory");
+  *word = kMbarrierMark;
+  current->block->mbarriers[mbarrier] = {};
+}
+
 void expect_bytes(int mbarrier, u32 bytes) {
+  require(reinterpret_cast<u64*>(shared_memory())[mbarrier] == kMbarrierMark,
+          "an overwritten mbarrier");
   Mbarrier& chosen = current->block->mbarriers.at(mbarrier);
   chosen.expecting = true;
   chosen.count(bytes);

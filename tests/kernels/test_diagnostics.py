@@ -110,6 +110,7 @@ def test_doctor(capsys):
     output = capsys.readouterr().out
     assert f"JAX         {jax.__version__}" in output
     assert f"In use      the {backend.home_platform().upper()} kernels" in output
+    assert ("BFV key switch" in output) == has_gpu()
 
 
 def test_doctor_runs_where_jax_does_not_start():

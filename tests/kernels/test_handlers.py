@@ -84,7 +84,9 @@ def valid_calls():
         [*named.values(), cases.chacha_case(11)], lambda: basis.make_twiddles.trace(*twiddles)
     )
     entropy = backend.target_name("entropy")
-    calls[entropy] = Call(entropy, [], [SPEC((8, 1), np.uint32)], {"avoid": np.int64(0)})
+    calls[entropy] = Call(
+        entropy, [], [SPEC((8, 1), np.uint32)], jax.tree.map(np.int64, backend.limits())
+    )
     return calls
 
 
@@ -95,7 +97,7 @@ def test_an_update_needs_no_aliasing():
     expected = case.run(*arrays)
     with (
         mock.patch.object(jax.ffi, "ffi_call", lambda name, results, **_: original(name, results)),
-        backend.avoiding(backend.Avoid.CLUSTERS),  # only so that the call is traced anew
+        backend.avoiding(backend.Avoid.TENSOR_CORES),  # only so that the call is traced anew
     ):
         assert np.array_equal(case.run(*arrays), expected)
 
@@ -131,7 +133,7 @@ def malformed(call):
             yield "shaped|axis", call.with_operand(index, shape=(*operand.shape[:-1], 7))
     if not call.aliases:
         yield "axis|shaped", call._replace(results=[word, *call.results[1:]])
-    for name in call.attributes.keys() - {"avoid"}:
+    for name in call.attributes.keys() - backend.limits().keys():
         yield f"attribute {name}", call.with_attributes(**{name: -1})
 
 

@@ -21,6 +21,7 @@ from jax_he._ops.chain import Chain
 from jax_he._primes import is_prime
 from jax_he._runtime import backend
 from jax_he._runtime.backend import Avoid
+from jax_he._runtime.cards import Card
 
 ROOT = pathlib.Path(__file__).parents[2]
 
@@ -53,15 +54,22 @@ class Path(NamedTuple):
     platform: str
     avoid: Avoid = Avoid(0)
     device: int = 0
+    card: Card = Card()
 
     def __str__(self):
         avoided = f" avoiding {self.avoid.name}" if self.avoid else ""
-        return f"{self.backend} on {self.platform}{avoided}"
+        held = f" held to {self.card}" if self.card != Card() else ""
+        return f"{self.backend} on {self.platform}{avoided}{held}"
 
     @contextlib.contextmanager
     def active(self):
         device = jax.devices(self.platform)[self.device]
-        with jax.default_device(device), he.backend(self.backend), backend.avoiding(self.avoid):
+        with (
+            jax.default_device(device),
+            he.backend(self.backend),
+            backend.avoiding(self.avoid),
+            backend.held_to(self.card),
+        ):
             yield
 
     def run(self, function, *arguments):
@@ -77,9 +85,14 @@ CPU_PATHS = [
     CPU._replace(avoid=avoid)
     for avoid in (Avoid(0), Avoid.AVX512, Avoid.AVX512 | Avoid.AVX2, Avoid.FLOAT)
 ]
-CUDA_PATHS = [Path("native", "gpu")] + [
-    Path("native", "gpu", Avoid.LATENCY_KERNELS | avoid)
-    for avoid in (0, Avoid.FLOAT, Avoid.CLUSTERS, Avoid.FUSION)
+CUDA_PATHS = [
+    Path("native", "gpu"),
+    Path("native", "gpu", Avoid.LATENCY_KERNELS),
+    Path("native", "gpu", Avoid.LATENCY_KERNELS | Avoid.FLOAT),
+    Path(
+        "native", "gpu", Avoid.LATENCY_KERNELS | Avoid.COMPACT_SHAPES, card=Card(cluster_blocks=1)
+    ),
+    Path("native", "gpu", Avoid.LATENCY_KERNELS | Avoid.FUSION),
 ]
 
 

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 import jax
 
+from jax_he._diagnostics.paths import NO_GRAPHS
 from jax_he._runtime import backend, cuda_support
 from jax_he._runtime.backend import Avoid
 from support import differences, has_gpu
-
-NO_GRAPHS = {"xla_gpu_enable_command_buffer": ""}
 
 # The ways to do one step. A case that must take one of them must take none of the others.
 RIVALS = [
@@ -36,7 +35,7 @@ FUSED = {"fused_product", "fused_tensor", "fused_key_product", "fused_mod_down"}
 ON_TENSOR_CORES = {"tensor_core_matrix", "tensor_core_conversion", "tensor_core_digits"}
 SWITCHED_OFF = {
     Avoid.FLOAT: IN_FLOATS,
-    Avoid.CLUSTERS: {"cluster"},
+    Avoid.COMPACT_SHAPES: {"compact"},
     Avoid.FUSION: FUSED | IN_FLOATS | ON_TENSOR_CORES,
     Avoid.LATENCY_KERNELS: {"fused_sample"},
 }
@@ -77,6 +76,10 @@ def uses_floats(path):
         return backend.prefers_float64()
 
 
+def _has_clusters(path):
+    return path.card.cluster_blocks > 1
+
+
 def _is_few(path, degree, batch):
     real_hopper = card().hopper and not card().emulated
     allowed = not path.avoid & Avoid.LATENCY_KERNELS
@@ -87,7 +90,7 @@ def _stays_on_chip(path, degree, batch):
     """Whether one kernel takes a whole polynomial. None if that depends on the card."""
     if degree < 4096:
         return True
-    if _is_few(path, degree, batch) or (degree > 8192 and path.avoid & Avoid.CLUSTERS):
+    if _is_few(path, degree, batch) or (degree > 8192 and not _has_clusters(path)):
         return False
     throughput = batch is Batch.FILLING or path.avoid & Avoid.LATENCY_KERNELS
     return True if throughput and card().hopper else None
@@ -111,7 +114,7 @@ def of_ring(degree, batch=Batch.ANY):
 
     def required(name, path):
         on_chip = _stays_on_chip(path, degree, batch)
-        clustered = on_chip and degree >= 8192 and not path.avoid & Avoid.CLUSTERS
+        clustered = on_chip and degree >= 8192 and _has_clusters(path)
         cluster = {"cluster"} if clustered else set()
         if name.endswith("product"):
             return _fused_or_composed("product", path, on_chip) | cluster
@@ -119,7 +122,7 @@ def of_ring(degree, batch=Batch.ANY):
             return {"whole_transform"} | cluster
         if name in ("forward", "inverse") and on_chip is False:
             # Otherwise a few rows may be split only while a graph is recorded.
-            splits = degree > 16384 or path.avoid & (Avoid.FUSION | Avoid.CLUSTERS)
+            splits = degree > 16384 or path.avoid & Avoid.FUSION or not _has_clusters(path)
             return {"split_transform"} if splits else set()
         return _automorphism(path, degree) if name == "automorphism" else set()
 
@@ -217,6 +220,9 @@ def compare(name, path, function, arguments, expected, required):
     barred = set().union(
         *(rivals - wanted for rivals in RIVALS if rivals & wanted),
         *(kernels for flag, kernels in SWITCHED_OFF.items() if path.avoid & flag),
+        () if _has_clusters(path) else {"cluster"},
+        () if path.card.fast_float64 else IN_FLOATS,
+        () if path.card.tensor_cores else ON_TENSOR_CORES,
     )
     faults = [f"{kernel} did not run" for kernel in sorted(wanted - taken)]
     faults += [f"{kernel} ran" for kernel in sorted(taken & barred)]

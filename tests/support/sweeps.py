@@ -79,6 +79,45 @@ def mixed_cases(degree, scheme, batch):
     return cases.ntt_form_cases(primes, limbs, batch) | {name: others[name] for name in names}
 
 
+# How each card does a large batch at N = 4096, 8192, 16384 and 32768.
+_UP_TO_COMPACT = ["block", "compact", "compact", "composed"]
+_UP_TO_CLUSTERS = ["block", "compact", "cluster", "composed"]
+WAYS = {
+    "T4": {
+        "transform": ["block", "composed", "composed", "composed"],
+        "BFV product": ["composed", "compact", "composed", "composed"],
+        "BFV key switch": ["composed"] * 4,
+        "CKKS key switch": ["composed"] * 4,
+    },
+    "A100": {
+        "transform": ["block", "block", "compact", "composed"],
+        "BFV product": _UP_TO_COMPACT,
+        "BFV key switch": ["block", "block", "compact", "composed"],
+        "CKKS key switch": ["block", "block", "compact", "composed"],
+    },
+    "RTX 4090": {
+        "transform": ["block", "block", "compact", "composed"],
+        "BFV product": _UP_TO_COMPACT,
+        "BFV key switch": _UP_TO_COMPACT,
+        "CKKS key switch": _UP_TO_COMPACT,
+    },
+    "RTX 5090": {
+        "transform": ["block", "cluster", "cluster", "composed"],
+        "BFV product": ["block", "cluster", "cluster", "composed"],
+        "BFV key switch": _UP_TO_CLUSTERS,
+        "CKKS key switch": _UP_TO_CLUSTERS,
+    },
+}
+
+
+def card_cases(degree, batch):
+    """Both schemes' operations that have fused kernels, on primes for both arithmetics."""
+    exact, approximate = bfv_cases(degree, "49-bit", batch), mixed_cases(degree, "SEAL's", batch)
+    named = {f"BFV: {name}": exact[name] for name in WITH_SCRATCH}
+    named |= {name: approximate[name] for name in [*SWITCHES_IN_NTT_FORM, "NTT form: rescale"]}
+    return named | {"NTT form: hybrid": mixed_cases(degree, "hybrid", batch)["NTT form: multiply"]}
+
+
 def long_chain_cases(degree, limbs, special):
     return cases.ntt_form_cases(mixed_chain(degree, [60] + [40] * (limbs - 1), [59] * special))
 

@@ -2,7 +2,7 @@
 // primes. A team works modulo one prime, and no transformed digit reaches device memory.
 #include "cuda/elementwise.cuh"
 #include "cuda/ring_kernels.cuh"
-#include "cuda/rlwe/parked.cuh"
+#include "cuda/rlwe/key_products.cuh"
 #include "cuda/rlwe/steps.h"
 #include "cuda/rlwe/switch_input.cuh"
 
@@ -13,10 +13,12 @@ namespace {
 // shares each limb of the key.
 constexpr int kLargestGroup = 16;
 
-template <class A, int kLogDegree>
-using DigitShape = Planned<A, Kernel::kKeyProduct, kLogDegree>;
+// The shape that corresponds to S in the arithmetic A.
+template <class A, class S>
+using ShapeIn = std::conditional_t<S::kCompact, CompactShape<A, S::kLogSize>,
+                                   Planned<A, Kernel::kKeyProduct, S::kLogSize>>;
 
-// One element's two sums modulo one prime: `first_` in registers, and `second_` in shared memory.
+// One element's two sums modulo one prime, `first_` and `second_`.
 template <class A, class S>
 class DigitSums {
  public:
@@ -41,9 +43,10 @@ class DigitSums {
     Value v[S::kValues];
     u64 words[S::kValues];
     int digit = own_ == 0;
-    ntt_.template read<S::kCoefficients>(row(digit), words);
+    if constexpr (!S::kLean) ntt_.template read<S::kCoefficients>(row(digit), words);
 #pragma unroll 1
     for (int left = others_ - 1;; --left) {
+      if constexpr (S::kLean) ntt_.template read<S::kCoefficients>(row(digit), words);
       // After the last digit it is read again, which is cheaper than a branch.
       const int next = left ? digit + 1 + (digit + 1 == own_) : digit;
       if (left) ntt_.prefetch(row(next));
@@ -58,27 +61,9 @@ class DigitSums {
         if (!ntt_.kClustered) ntt_.restart();
       };
       ntt_.forward_after(fill, v);
-
-      constexpr int kQuarter = S::kValues / 4;
-      u64 keys[2][S::kValues];
-      const auto read_key = [&](int quarter) {
-        for (int half = 0; half < 2; ++half)
-          ntt_.template read<S::kKeys, true>(key_row(digit, half), keys[half], quarter * kQuarter,
-                                             kQuarter);
-      };
-      read_key(0), read_key(1);
-      ntt_.template exchange<S::kLast, S::kKeys>(v);
-      arithmetic.prepare_for_residues(v);
-#pragma unroll
-      for (int quarter = 0; quarter < 4; ++quarter) {
-#pragma unroll
-        for (int i = quarter * kQuarter; i < (quarter + 1) * kQuarter; ++i) {
-          first_[i] += arithmetic.multiply(v[i], arithmetic.from_residue(keys[0][i]));
-          second_[i] += arithmetic.multiply(v[i], arithmetic.from_residue(keys[1][i]));
-        }
-        if (quarter < 2) read_key(quarter + 2);
-        ntt_.template read<S::kCoefficients>(row(next), words, quarter * kQuarter, kQuarter);
-      }
+      add_key_products(
+          ntt_, v, [&](int half) { return key_row(digit, half); }, first_, second_, row(next),
+          words);
       if (left) ntt_.arrive_at_barrier();
       digit = next;
       if (left & (arithmetic.terms() - 1)) continue;
@@ -178,20 +163,21 @@ class DigitSums {
   Ntt<A, S> ntt_;
   const u64* const key_;
   Value first_[S::kValues];
-  const Parked<A, S> second_{0};
+  Parked<A, S> second_;
 };
 
-template <int kLogDegree, class S = DigitShape<Float50, kLogDegree>>
+// S is the shape for floats.
+template <class S>
 __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
     digit_product_kernel(const __grid_constant__ DigitProductJob job, bool followed) {
-  static_assert(S::kLogBlock == DigitShape<Wide60, kLogDegree>::kLogBlock, "one launch has both");
+  static_assert(S::kLogBlock == ShapeIn<Wide60, S>::kLogBlock, "one launch has both");
   if constexpr (kCompiled<S>) {
     await_earlier_kernels(followed);
     const i64 element = i64(blockIdx.z) * (gridDim.x >> S::kLogCluster) + Team<u64, S>::number();
     if (element >= job.elements) return;
     const auto sum = [&](auto kind, const Basis& basis, int) {
       using A = typename decltype(kind)::Arithmetic;
-      DigitSums<A, DigitShape<A, kLogDegree>> sums(job, element, basis);
+      DigitSums<A, ShapeIn<A, S>> sums(job, element, basis);
       sums.add_other_digits();
       sums.finish();
     };
@@ -199,18 +185,25 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
   }
 }
 
-template <int kLogDegree, class S = DigitShape<Float50, kLogDegree>>
+template <class S>
 Geometry digit_geometry(i64 elements, int limbs) {
   const i64 groups = (elements - 1) / kLargestGroup + 1;
   Geometry geometry =
-      team_geometry<u64, S>((elements - 1) / groups + 1, limbs, Parked<Float50, S>::kBytes);
+      team_geometry<u64, S>((elements - 1) / groups + 1, limbs, Parked<Float50, S>::kSharedBytes);
   geometry.grid.z = groups;
   return geometry;
 }
 
+// Calls `run(S{})` on the best shape that fits. Returns whether there is one.
 template <class Run>
-bool with_degree(const Primes& primes, Run run) {
-  return with_log_degree<kMinRlweLogDegree, kMaxNttFormLogDegree>(primes.basis.log_degree, run);
+bool with_fitting_shape(const Launcher& launcher, const Primes& primes, i64 teams, Run run) {
+  return with_shape<Float50, Kernel::kKeyProduct, kMaxNttFormLogDegree>(
+      launcher, primes.basis.log_degree, teams, [&](auto shape) {
+        using S = decltype(shape);
+        if (!fits<digit_product_kernel<S>>(launcher, digit_geometry<S>(1, 1))) return false;
+        run(shape);
+        return true;
+      });
 }
 
 }  // namespace
@@ -218,22 +211,18 @@ bool with_degree(const Primes& primes, Run run) {
 bool suits_digit_products(const Launcher& launcher, const Primes& primes, i64 elements) {
   // With digits of one prime, a team does many transforms in turn, which more teams must hide.
   const i64 few = primes.count - primes.leading == 1 ? 3 * kFewCoefficients : kFewCoefficients;
-  if (launcher.avoid & kAvoidFusion ||
-      wants_latency(launcher, elements * primes.count, primes.basis.log_degree, few))
+  const i64 teams = elements * primes.count;
+  if (launcher.avoid & kAvoidFusion || wants_latency(launcher, teams, primes.basis.log_degree, few))
     return false;
-  return with_degree(primes, [&](auto size) {
-    constexpr int kLogDegree = decltype(size)::value;
-    return fits<digit_product_kernel<kLogDegree>>(launcher, digit_geometry<kLogDegree>(1, 1));
-  });
+  return with_fitting_shape(launcher, primes, teams, [](auto) {});
 }
 
 void digit_products(const Launcher& launcher, const DigitProductJob& job) {
   count_path(Path::kFusedKeyProduct);
-  with_degree(job.primes, [&](auto size) {
-    constexpr int kLogDegree = decltype(size)::value;
-    launch<digit_product_kernel<kLogDegree>>(
-        launcher, digit_geometry<kLogDegree>(job.elements, job.primes.count), job);
-    return true;
+  with_fitting_shape(launcher, job.primes, kEnoughTeams, [&](auto shape) {
+    using S = decltype(shape);
+    launch<digit_product_kernel<S>>(launcher, digit_geometry<S>(job.elements, job.primes.count),
+                                    job);
   });
 }
 

@@ -83,7 +83,8 @@ __global__ void __launch_bounds__(1 << S::kLogBlock, S::kMinBlocks)
 template <class A, bool kDirect = false>
 bool fused_quotient(const Launcher& launcher, const QuotientJob& job) {
   const int log_degree = job.primes.basis.log_degree;
-  if (wants_split<A>(launcher, job.items * job.primes.count, log_degree)) return false;
+  const i64 rows = job.items * job.primes.count;
+  if (wants_split<A>(launcher, rows, log_degree)) return false;
   const auto attempt = [&](auto shape) {
     using S = decltype(shape);
     const Geometry geometry = team_geometry<u64, S>(job.items, job.primes.count);
@@ -92,7 +93,7 @@ bool fused_quotient(const Launcher& launcher, const QuotientJob& job) {
     launch<quotient_kernel<A, S, kDirect>>(launcher, geometry, job);
     return true;
   };
-  return with_shape<A, Kernel::kModDown, kMaxNttFormLogDegree>(log_degree, attempt);
+  return with_shape<A, Kernel::kModDown, kMaxNttFormLogDegree>(launcher, log_degree, rows, attempt);
 }
 
 void composed_quotient(const Launcher& launcher, const QuotientJob& job) {

@@ -63,7 +63,9 @@ void load_constant(const void* from, u64 (&to)[kCount]) {
 
 using emulator::cluster_arrive;
 using emulator::cluster_wait;
-inline void init_mbarrier(u64*) {}
+inline void init_mbarrier(u64* mbarrier) {
+  emulator::init_mbarrier(mbarrier - shared_memory<u64>());
+}
 inline void expect_bytes(u64* mbarrier, u32 bytes) {
   emulator::expect_bytes(mbarrier - shared_memory<u64>(), bytes);
 }
