@@ -96,12 +96,17 @@ def partitioned(
     def flat(*arrays: Any) -> list[jax.Array]:
         return body(list(arrays[:count]), arrays[count:])
 
+    def on_one_part(*arrays: Any) -> list[jax.Array]:
+        """XLA traces this as it compiles, under the caller's mesh, which would shard it again."""
+        with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+            return flat(*arrays)
+
     def partition(mesh: Any, arguments: Any, results: Any) -> tuple[Any, ...]:
         given = [x.sharding for x in (*results, *arguments)]
         if mesh.empty:  # The shardings have no named axes to follow.
             mesh, given = jax.sharding.Mesh(np.array(list(given[0].device_set)), "all"), []
         shardings = _shardings(mesh, labels[inputs:] + labels[:inputs], given)
-        return mesh, flat, shardings[: len(results)], tuple(shardings[len(results) :])
+        return mesh, on_one_part, shardings[: len(results)], tuple(shardings[len(results) :])
 
     def without_shardy(mesh: Any, arguments: Any, _results: Any) -> Any:
         return _shardings(mesh, labels, [x.sharding for x in arguments])[inputs:]

@@ -153,7 +153,7 @@ def test_batches_broadcast_when_diagonals_are_encoded_in_chunks(client, level, m
     client.check(result, [[padded(client, m[0] @ v[:5]) for v in values] for m in matrices])
 
 
-@slow
+@pytest.mark.quick
 def test_a_sharded_batch_stays_sharded(client, monkeypatch):
     monkeypatch.setattr(_tiling, "_CHUNK_BYTES", 3 * 4 * 5 * 32 * 8)
     matrix, values = entries(18, 5), client.values(4)
