@@ -5,11 +5,10 @@ pieces are under way at once: while one is read or written, the others cross the
 pinned buffers. A small value is cheaper to convert on the host.
 """
 
-import collections
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +17,7 @@ import numpy as np
 from jax_he._errors import OperandTypeError
 from jax_he._files import host_packing, slicing, sources
 from jax_he._files.residues import on_device, require_reduced
+from jax_he._files.workers import ahead
 from jax_he._ops import packing as operations
 from jax_he._ops.packing import Packing
 from jax_he._runtime import views
@@ -39,24 +39,12 @@ _DOWNLOADS_AHEAD = 2
 
 # `Source.take`, or a function that calls it.
 Take = Callable[[int, int], np.ndarray]
-_Item = TypeVar("_Item")
 
 
 class _Piece(NamedTuple):
     first: int
     residues: int
     stream: jax.Array
-
-
-def _ahead(items: Iterable[_Item], count: int) -> Iterator[_Item]:
-    """Gives each item once `count` later ones have been started."""
-    started: collections.deque[_Item] = collections.deque()
-    for item in items:
-        started.append(item)
-        if len(started) > count:
-            yield started.popleft()
-    while started:
-        yield started.popleft()
 
 
 def _piece_size(packing: Packing, total: int) -> int:
@@ -77,7 +65,7 @@ def _start_uploads(take: Take, packing: Packing, total: int, words: int) -> Iter
 def _groups(uploads: Iterator[_Piece]) -> Iterator[list[_Piece]]:
     """A CPU reads a piece where it lies, so it gets each one before that buffer is reused."""
     group: list[_Piece] = []
-    for piece in _ahead(uploads, sources.IN_FLIGHT):
+    for piece in ahead(uploads, sources.IN_FLIGHT):
         group.append(piece)
         if not views.is_viewable(piece.stream.block_until_ready()) or len(group) == _GROUP:
             yield group
@@ -202,7 +190,7 @@ def packed(words: Array, packing: Packing) -> Iterator[np.ndarray]:
         if math.prod(block.shape[:-1]) <= _MOST_ON_HOST:
             yield _packed_on_host(_downloaded(block), packing).view(np.uint8)
             continue
-        for stream, fault, new in _ahead(_start_downloads(block, packing), _DOWNLOADS_AHEAD):
+        for stream, fault, new in ahead(_start_downloads(block, packing), _DOWNLOADS_AHEAD):
             if np.asarray(fault).any():
                 raise _unreduced()
             piece = np.asarray(stream).reshape(-1)[new]

@@ -1,10 +1,12 @@
 """Threads for hashing and copying, which release Python's lock."""
 
-from collections.abc import Callable, Iterable
+import collections
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 Job = Future[Any]
+_Item = TypeVar("_Item")
 
 
 class Worker:
@@ -25,6 +27,17 @@ class Worker:
     def close(self, wait: bool = False) -> None:
         if self._thread:
             self._thread.shutdown(wait, cancel_futures=True)
+
+
+def ahead(items: Iterable[_Item], count: int) -> Iterator[_Item]:
+    """Gives each item once `count` later ones have been started."""
+    started: collections.deque[_Item] = collections.deque()
+    for item in items:
+        started.append(item)
+        if len(started) > count:
+            yield started.popleft()
+    while started:
+        yield started.popleft()
 
 
 def wait_for(jobs: Iterable[Job]) -> list[Any]:

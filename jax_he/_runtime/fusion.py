@@ -20,7 +20,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax.core import eval_jaxpr
-from jax.sharding import SingleDeviceSharding
 
 from jax_he._runtime import backend, guards
 from jax_he._runtime.draws import DRAW, primitives_used
@@ -108,8 +107,9 @@ def type_of(leaf: Any) -> Hashable:
     """Tells arrays apart as `jax.typeof` does, in a fraction of its time."""
     if type(leaf) is np.ndarray:
         return leaf.shape, leaf.dtype
-    is_whole = type(getattr(leaf, "sharding", None)) is SingleDeviceSharding
-    return leaf.aval if is_whole else jax.typeof(leaf)
+    sharding = getattr(leaf, "sharding", None)
+    may_have_mesh = sharding is None or type(sharding) is jax.NamedSharding
+    return jax.typeof(leaf) if may_have_mesh else leaf.aval
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

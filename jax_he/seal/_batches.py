@@ -1,6 +1,7 @@
 """Batches of ciphertexts between SEAL's objects and a device, by the path of our own files."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from jax_he._errors import FormatError, MismatchError
 from jax_he._files import sources, transfers
 from jax_he._files.residues import to_host
-from jax_he._files.workers import Job, Worker, wait_for
+from jax_he._files.workers import Job, Worker, ahead, wait_for
 from jax_he._ops.packing import Packing
 from jax_he._rlwe.ciphertext import Ciphertext
 from jax_he.seal._bodies import MAX_COMPRESSION, Polynomials, largest_unpacked
@@ -28,7 +29,8 @@ _BYTES_WORTH_PIPELINING = 1 << 20
 # An array's header and its count of words.
 _ARRAY_PREFIX_BYTES = HEADER_BYTES + 8
 _CHECKSUM_IN_HEADER = slice(6, 8)
-_CHECKING_THREADS = 2
+_CHECKING_THREADS = 4
+_BYTES_FOR_EACH_JOB = 2 << 20
 
 
 class _Words(NamedTuple):
@@ -147,7 +149,7 @@ def on_device(
     return words
 
 
-def on_host(ct: Ciphertext) -> Iterator[list[np.ndarray]]:
+def _on_host(ct: Ciphertext) -> Iterator[list[np.ndarray]]:
     """The bytes of each ciphertext's words, in pieces."""
     degree, primes = ct.params.degree, ct.params._chain.moduli[: ct.level]
     if ct._words.nbytes < _BYTES_WORTH_PIPELINING:
@@ -162,3 +164,24 @@ def on_host(ct: Ciphertext) -> Iterator[list[np.ndarray]]:
             if not lacking:
                 yield gathered
                 gathered, lacking = [], word_bytes
+
+
+def with_checksums(ct: Ciphertext, fields: bytes) -> Iterator[tuple[list[np.ndarray], int]]:
+    """Each ciphertext's pieces and checksum. One core folds more slowly than a GPU delivers."""
+
+    def checked(group: list[list[np.ndarray]]) -> list[tuple[list[np.ndarray], int]]:
+        return [(pieces, checksum(fields, pieces)) for pieces in group]
+
+    ciphertexts = _on_host(ct)
+    if ct._words.nbytes <= _BYTES_FOR_EACH_JOB:
+        yield from checked(list(ciphertexts))
+        return
+    count = -(-_BYTES_FOR_EACH_JOB // (8 * ct.size * ct.level * ct.params.degree))
+    groups = iter(lambda: list(itertools.islice(ciphertexts, count)), [])
+    with contextlib.ExitStack() as stack:
+        workers = [
+            stack.enter_context(contextlib.closing(Worker())) for _ in range(_CHECKING_THREADS)
+        ]
+        jobs = (w.start(checked, x) for w, x in zip(itertools.cycle(workers), groups))
+        for job in ahead(jobs, len(workers)):
+            yield from job.result()

@@ -1,6 +1,8 @@
 """Our values as SEAL's objects, in the layout of SEAL 3.6, which every later version loads."""
 
 import io
+import itertools
+import math
 import os
 import struct
 from collections.abc import Iterable, Iterator
@@ -56,14 +58,18 @@ def _parameters(params: Parameters) -> Parts:
     return parts
 
 
-def _with_pieces(fields: bytes, pieces: list[np.ndarray]) -> Parts:
+def _with_pieces(fields: bytes, pieces: list[np.ndarray], crc: int) -> Parts:
     """The checksum covers the fields too, since either value of the NTT flag would be valid."""
     count = struct.pack("<Q", sum(map(len, pieces)) // 8)
-    return [fields, *enveloped([count, *(x.data for x in pieces)], crc=checksum(fields, pieces))]
+    return [fields, *enveloped([count, *(x.data for x in pieces)], crc=crc)]
 
 
 def _with_array(fields: bytes, words: np.ndarray, seed: bytes = b"") -> Parts:
-    return [*_with_pieces(fields, [bytes_of(words)]), *(_checked(seed) if seed else ())]
+    pieces = [bytes_of(words)]
+    return [
+        *_with_pieces(fields, pieces, checksum(fields, pieces)),
+        *(_checked(seed) if seed else ()),
+    ]
 
 
 def _plain(params: Parameters, words: np.ndarray, scale: float = 1) -> Parts:
@@ -122,7 +128,7 @@ def _ciphertexts(ct: Ciphertext, sk: SecretKey | None) -> Iterable[Parts]:
     )
     if sk is not None:
         return (_with_array(fields, *half) for half in _seeding.ciphertexts(sk, ct))
-    return (_with_pieces(fields, pieces) for pieces in _batches.on_host(ct))
+    return (_with_pieces(fields, *each) for each in _batches.with_checksums(ct, fields))
 
 
 def _bodies(obj: _Object, part: _Part, sk: SecretKey | None) -> Iterable[Parts]:
@@ -216,5 +222,11 @@ def dumps(
     seeded: SecretKey | None = None,
 ) -> bytes:
     """The bytes that `save` would write."""
-    save(buffer := io.BytesIO(), obj, compression=compression, part=part, seeded=seeded)
+    with eval_context():
+        objects = objects_of(obj, compression, part, seeded)
+        first = next(objects, [])
+        # The objects of a batch are equally long. Threads can fill a buffer that need not grow.
+        count = 0 if compression else math.prod(getattr(obj, "shape", ()))
+        buffer = io.BytesIO(bytes(count * sum(map(len, first))))
+        write(buffer, itertools.chain(first, itertools.chain.from_iterable(objects)))
     return buffer.getvalue()

@@ -144,4 +144,5 @@ def test_planning_reserves_the_room():
     client, values = Client(plan.params), np.arange(-100, 100, 25)
     result = reply(client.encrypt(values), plan.evaluation_keys(client.sk), client.pk)
     np.testing.assert_array_equal(client.decrypt(result)[:8], values**2)
-    assert plan.result_bytes == result._words.nbytes == 2 * 8 * plan.params.degree
+    assert result.level == 1
+    assert 0 < len(he.dumps(result)) - plan.result_bytes < 2000  # the header and the tag

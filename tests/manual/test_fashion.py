@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def fashion(monkeypatch):
-    for module in ("equinox", "flax", "optax"):
+    for module in ("equinox", "flax.nnx", "optax"):
         need(module)
     monkeypatch.syspath_prepend(ROOT / "examples")
     return importlib.import_module("fashion")

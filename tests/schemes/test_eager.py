@@ -44,7 +44,7 @@ def values(scheme):
 def dispatches(call, folder):
     """By JAX's profiler, which has this event for each jitted function and eager primitive."""
     options = jax.profiler.ProfileOptions()
-    options.python_tracer_level = options.device_tracer_level = 0
+    options.python_tracer_level = 0
     with jax.profiler.trace(folder, profiler_options=options):
         jax.block_until_ready(call())
     (path,) = folder.rglob("*.xplane.pb")

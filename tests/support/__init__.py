@@ -27,8 +27,10 @@ ROOT = pathlib.Path(__file__).parents[2]
 
 
 def need(module):
-    """Skips where a machine with no package index lacks an optional module, but never in CI."""
-    return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
+    """Skips where an optional module is missing or does not suit this JAX, but never in CI."""
+    if os.environ.get("CI"):
+        return importlib.import_module(module)
+    return pytest.importorskip(module, exc_type=ImportError)
 
 
 def slow(*values):
