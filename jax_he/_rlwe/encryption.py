@@ -16,6 +16,8 @@ from jax_he._rlwe.ciphertext import AnyCiphertext, Ciphertext
 from jax_he._rlwe.keys import PublicKey, SecretKey
 from jax_he._rlwe.parameters import require_same
 from jax_he._rlwe.plaintext import Plaintext
+from jax_he._runtime import entropy
+from jax_he._runtime.mechanism import Shape
 from jax_he._runtime.words import Array
 
 
@@ -70,6 +72,14 @@ def encrypt(
 ) -> AnyCiphertext:
     """For a key and a plaintext of the same parameters."""
     return _encrypt(kind, key, pt, rng)[0]._in_form(kind._works_in_ntt_form)
+
+
+def encrypt_zeros(kind: type[AnyCiphertext], pk: PublicKey, shape: Shape) -> AnyCiphertext:
+    """Fresh ones, with no plaintext to encode."""
+    chain = pk.params._chain
+    words = rlwe.encrypt_zero(chain, entropy.fresh_seeds(shape, None), pk._words)
+    tags = tag.fresh(pk._fingerprint, words, noise.public_encryption(chain))
+    return kind._make(params=pk.params, _words=words, _tag=tags)._in_form(kind._works_in_ntt_form)
 
 
 @fused

@@ -18,9 +18,10 @@ from jax_he._compile.reals.steps import Linear
 from jax_he._compile.seam import Circuit
 from jax_he._errors import MismatchError, ParameterError
 from jax_he._ops import tags
-from jax_he._rlwe import tag
+from jax_he._rlwe import encryption, tag
 from jax_he._rlwe.slots import rotation_element
 from jax_he._runtime.tracing import eval_context
+from jax_he.ckks._arithmetic import unbounded
 
 Ciphertext = ckks.Ciphertext
 
@@ -133,5 +134,6 @@ def _tagged(reply: Ciphertext, query: Ciphertext, keys: ckks.EvaluationKeys) -> 
 
 def _rerandomised(x: Ciphertext, pk: ckks.PublicKey) -> Ciphertext:
     """Plus a fresh encryption of zero, whose tag also shows whether the keys match the query."""
-    zeros = ckks.encrypt(pk, ckks.encode(pk.params, np.zeros((*x.shape, 1))))
+    zeros = encryption.encrypt_zeros(Ciphertext, pk, x.shape)
+    zeros = zeros._replace(_tag=unbounded(zeros._tag))
     return x + zeros._without_last_prime()._replace(params=x.params, scale=x.scale)
