@@ -37,7 +37,7 @@ def steps(degree: int) -> dict[str, Step]:
 
 
 def way(step: Step) -> str:
-    """How a large batch is done: "composed" of several kernels, or the shape of the fused one."""
+    """How a large batch is done: "composed", or the most special shape among the step's kernels."""
     counts = backend.extension().launch_counts
     before = counts()
     with backend.avoiding(backend.avoiding.value | Avoid.LATENCY_KERNELS):
