@@ -2,8 +2,8 @@
 
 A peer's figure is the best of these libraries in that cell, each in its best configuration:
 Phantom 1f4a198, Cheddar 8df8b26, HEonGPU f91381a, troy-nova c1913dd, GPU-NTT 95c739c and
-FIDESlib 786c760, or for CKKS 568dd4d. Peers have no fused product, and their inverses are within 17%
-of the forward figures given here.
+FIDESlib 786c760, or for CKKS 568dd4d. Peers have no fused product, and their inverses are within
+17% of the forward figures given here.
 """
 
 import math
