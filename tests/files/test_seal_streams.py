@@ -165,6 +165,12 @@ def test_ciphertexts_that_straddle_the_pieces_of_a_transfer(monkeypatch):
             seal.load_ciphertexts(patched(data, place, data[place] ^ 1, "B"), params)
 
 
+def test_a_batch_that_threads_check_is_its_ciphertexts_in_order():
+    params = bfv.Parameters.preset(4096, 65537)
+    batch = bfv.encrypt(bfv.secret_key(params), bfv.encode(params, np.arange(100)[:, None]))
+    assert seal.dumps(batch) == b"".join(map(seal.dumps, batch))
+
+
 def test_the_checksum_is_a_crc_of_the_folded_bytes():
     data = np.random.default_rng(0).integers(0, 256, 5000, np.uint8)
     folded = bytearray(1016)
