@@ -40,7 +40,7 @@ def test_models_with_one_answer_give_replies_of_one_distribution():
     values = np.tile(client.values(), (64, 1))
     x, y = (bfv.encrypt(client.pk, bfv.encode(client.params, values), rng=rng(k)) for k in (1, 2))
     light, heavy = x, 30000 * (30000 * x - 30000 * y) + x
-    assert stats.ks_2samp(noise_of(client, light), noise_of(client, heavy)).pvalue < 1e-50
+    assert noise_of(client, heavy).std() > 1e8 * noise_of(client, light).std()
     assert not np.array_equal(light._tag, heavy._tag)
 
     replies = [bfv.sanitize(ct, client.pk, rng=rng(3)) for ct in (light, heavy)]

@@ -60,6 +60,11 @@ def test_transformer(example):
     transformer, nnx = example("transformer"), need("flax.nnx")
     tokens = np.random.default_rng(0).normal(size=(301, 4, 8))
     block = transformer.Block(8, 2, nnx.Rngs(0))
-    program = he.compile(type(block).__call__, block, he.Private(tokens[1:]), security=None)
-    expected = block(tokens)
+
+    def twice(block, tokens):
+        """At this size, one block would fit a chain with no bootstrap."""
+        return block(block(tokens))
+
+    program = he.compile(twice, block, he.Private(tokens[1:]), security=None)
+    expected = twice(block, tokens)
     assert abs(answered(program, tokens[0]) - expected[0]).max() < 0.01 * abs(expected).max()
