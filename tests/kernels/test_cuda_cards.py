@@ -14,10 +14,16 @@ def held(path):
 
 @pytest.mark.parametrize("name", CARDS)
 def test_each_card_takes_the_paths_that_fit_it(paths, name):
-    if not (launches.card() and launches.card().hopper):
-        pytest.skip("only Hopper can stand in for every card")
+    if not launches.card():
+        pytest.skip("there is no GPU")
     with paths[0]._replace(card=CARDS[name]).active():
-        assert survey() == WAYS[name]
+        found = survey()
+    if launches.card().hopper:
+        assert found == WAYS[name]
+    # Any other card may have less than the one that it is held to, but never fuses more.
+    for step, ways in WAYS[name].items():
+        pairs = zip(found[step], ways, strict=True)
+        assert all(own == "composed" for own, way in pairs if way == "composed"), found
 
 
 @pytest.mark.parametrize("degree", DEGREES)
