@@ -49,7 +49,7 @@ def way(step: Step) -> str:
     return next((shape for shape in ("compact", "cluster") if shape in taken), "block")
 
 
-def survey(degrees: tuple[int, ...] = DEGREES) -> dict[str, list[str]]:
-    """For each step, its way at each degree."""
-    columns = [steps(degree) for degree in degrees]
+def survey() -> dict[str, list[str]]:
+    """For each step, its way at each of DEGREES."""
+    columns = [steps(degree) for degree in DEGREES]
     return {name: [way(column[name]) for column in columns] for name in columns[0]}

@@ -14,7 +14,7 @@ class Card(NamedTuple):
     tensor_cores: bool = True  # that multiply bytes as Ampere's do
 
 
-# From the table of compute capabilities in NVIDIA's programming guide. An RTX 30 is as an RTX 4090.
+# Compute capabilities 7.5, 8.0, 8.9 and 12.0. The RTX 30 cards have the limits of the RTX 4090.
 CARDS = {
     "T4": Card(64, 1, fast_float64=False, tensor_cores=False),
     "A100": Card(163, 1),
