@@ -92,6 +92,23 @@ XLA_FFI_Error* refuse_handler(XLA_FFI_CallFrame* frame) {
   return handler->Call(frame);
 }
 
+// Does nothing to an operand that is also its result. It is not marked as compatible with command
+// buffers, so XLA ends one CUDA graph before it and starts another after it.
+XLA_FFI_Error* end_graph_handler(XLA_FFI_CallFrame* frame) {
+  static auto* handler =
+      ffi::Ffi::Bind()
+          .Arg<ffi::AnyBuffer>()
+          .Ret<ffi::AnyBuffer>()
+          .Attrs()
+          .To([](ffi::AnyBuffer operand, ffi::Result<ffi::AnyBuffer> result, ffi::Dictionary) {
+            return operand.untyped_data() == result->untyped_data()
+                       ? ffi::Error::Success()
+                       : ffi::Error::InvalidArgument("jax_he: end_graph must work in place");
+          })
+          .release();
+  return handler->Call(frame);
+}
+
 // These export an operation's static function of that name. For an operation without one, only the
 // overload that does nothing applies.
 template <class Operation, auto kFunction = &Operation::scratch_rows>
@@ -123,6 +140,7 @@ NB_MODULE(_jax_he_native, module) {
   JAX_HE_OPERATIONS(JAX_HE_TARGET)
 #undef JAX_HE_TARGET
   on_cpu["refuse"] = capsule(refuse_handler);
+  on_cpu["end_graph"] = capsule(end_graph_handler);
   targets["cpu"] = on_cpu;
 #ifdef JAX_HE_CUDA
   nb::dict on_cuda;
@@ -130,6 +148,7 @@ NB_MODULE(_jax_he_native, module) {
   JAX_HE_OPERATIONS(JAX_HE_TARGET)
 #undef JAX_HE_TARGET
   on_cuda["refuse"] = capsule(refuse_handler);
+  on_cuda["end_graph"] = capsule(end_graph_handler);
   targets["cuda"] = on_cuda;
   module.def("has_fast_float64", cuda::has_fast_float64);
 #endif

@@ -76,8 +76,8 @@ def test_selftest_finds_repeated_entropy(rings_only, monkeypatch, capsys):
 
 
 def test_every_native_target_has_a_case_that_the_selftest_runs(intercept):
-    # Entropy has its own check, every transform reads the twiddles, and a refusal has no result.
-    reached = {"entropy", "twiddles", "refuse"}
+    # Entropy has its own check, every transform reads the twiddles, and the others have no kernel.
+    reached = {"entropy", "twiddles", "end_graph", "refuse"}
     intercept(lambda name, results: reached.add(name) or results)
     for _, named in selftest.groups([16], [50]):
         for case in named.values():

@@ -14,6 +14,7 @@ from jax_he._ops import hoisting
 from jax_he._ops.packing import Packing
 from jax_he._primes import MAX_CHAIN_MODULI, MAX_DEGREE, MAX_MODULI
 from jax_he._runtime import backend, basis
+from jax_he._runtime.graphs import end_graph
 from jax_he.bfv._ops import behz
 
 SPEC = jax.ShapeDtypeStruct
@@ -140,7 +141,7 @@ def malformed(call):
 @pytest.mark.parametrize(
     "operation",
     slow_except(
-        sorted(backend.extension().targets["cpu"].keys() - {"refuse"}),
+        sorted(backend.extension().targets["cpu"].keys() - {"end_graph", "refuse"}),
         "transform",
         "key_switch",
         "multiply",
@@ -151,6 +152,14 @@ def test_every_handler_checks_its_buffers_and_attributes(operation):
     for message, call in malformed(valid_call(operation)):
         with pytest.raises(jax.errors.JaxRuntimeError, match=f"jax_he: .*({message})"):
             call.run()
+
+
+def test_the_end_of_a_graph_leaves_its_operand_alone_and_must_be_in_place():
+    x = np.arange(24, dtype=np.uint32).reshape(3, 4, 2)
+    before, after = jax.jit(jax.vmap(lambda x: (x + 1, end_graph(x + 1, 2) + 1)))(x)
+    np.testing.assert_array_equal([before, after], [x + 1, x + 2])
+    with pytest.raises(jax.errors.JaxRuntimeError, match="must work in place"):
+        np.asarray(jax.ffi.ffi_call(backend.target_name("end_graph"), SPEC(x.shape, x.dtype))(x))
 
 
 def test_refuse_fails_only_the_calls_that_reach_it():

@@ -136,8 +136,9 @@ for family in (small, others):
             check(f"{label} {name}", case, by_definition)
             counts[by_definition] += 1
 
-# Entropy differs on every call, and a refusal has no kernel.
-assert repeated.keys() == EXTENSION.targets["cpu"].keys() - {"entropy", "refuse"}, repeated
+# Entropy differs on every call, and the others have no kernel.
+left_out = {"entropy", "end_graph", "refuse"}
+assert repeated.keys() == EXTENSION.targets["cpu"].keys() - left_out, repeated
 for command, build in BUILDS.items():
     build.communicate()
     assert build.returncode == 0, command

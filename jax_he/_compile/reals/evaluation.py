@@ -13,8 +13,12 @@ from jax_he._compile.reals.positions import bits_of
 from jax_he._compile.reals.rotations import Rotations
 from jax_he._compile.reals.steps import Bootstrap, Check, Input, Linear, Polynomial, Product
 from jax_he._ring.batched import concatenate, stack
+from jax_he._runtime.graphs import end_graph
 
 Ciphertext = ckks.Ciphertext
+
+# A graph ends with the step that takes it past so many microseconds. A launch takes far less.
+_GRAPH_TIME = 300.0
 
 
 def _bootstrapped_pairs(x: Ciphertext, bound: float, keys: Any) -> Ciphertext:
@@ -112,12 +116,15 @@ class Evaluation:
             self.registers[k] = row.transpose(1, 0, 2).reshape(groups, -1)
 
     def _steps(self, i: int, stop: int) -> None:
-        ends = steps.loops(self.layout.steps)
+        layout, ends, elapsed = self.layout, steps.loops(self.layout.steps), 0.0
         while i < stop:
             if i in ends and i not in self.registers:
                 self._loop(i, i := ends[i])
             elif i not in self.registers:
-                self.registers[i] = self._step(i)
+                x = self._step(i)
+                if (elapsed := elapsed + layout.times[i] / layout.repeats[i]) > _GRAPH_TIME:
+                    x, elapsed = x._replace(_words=end_graph(x._words, 4)), 0.0
+                self.registers[i] = x
             i += 1
 
     def reply(self, query: Ciphertext) -> Ciphertext:

@@ -115,10 +115,10 @@ class Layout:
         else:
             moved = count * self.groups * isinstance(step, Input | steps.Item)
             once = costs.switches(params, level, moved * _CIPHERTEXT_COST, 0)
-        return once * self._repeats[i]
+        return once * self.repeats[i]
 
     @functools.cached_property
-    def _repeats(self) -> list[int]:
+    def repeats(self) -> list[int]:
         return steps.repeats(self.steps)
 
     @functools.cached_property
