@@ -132,6 +132,11 @@ class Ciphertext(Arithmetic):
     def _dropped(self, level: int) -> Self:
         return self if level == self.level else self._with_primes(level)._at_scale(self.scale)
 
+    def _slid(self) -> Self:
+        """One level down with no rescale, so its slots grow by the ratio of the two scales."""
+        x = self._with_primes(self.level - 1)
+        return x._replace(scale=x._own_scale)
+
     def _lowered(self, level: int, scale: float | None = None) -> Self:
         """At a level that is no higher, and by default at its scale. A pending one is settled."""
         x = self._settled() if level < self.level else self

@@ -135,6 +135,11 @@ class ClearCiphertext(StandIn, Ciphertext):
     def _at_scale(self, scale: float) -> Self:
         return super()._at_scale(scale)._in_units()
 
+    def _slid(self) -> Self:
+        x = super(ClearCiphertext, self._in_units())._slid()
+        numbers = map(clear.on_host, (self.scale / x.scale, 0))
+        return x._apply(clear.scaled, *numbers)._replace(_unit=x.scale)
+
     # The steps of `Arithmetic`.
 
     def __neg__(self) -> Self:

@@ -10,6 +10,9 @@ Round t starts with values of depth t, and makes those of depth t + 1:
 1. The full blocks of 2^t weights: weighted sums at first, and later pairs of earlier blocks.
 2. One batched product with g_t, of the baby steps, the leading block and g_t itself.
 3. If the number of full blocks is odd, the last one joins the leading block.
+
+A value that a round does not multiply must still go down a level. It just loses a prime, which
+multiplies it by the ratio of two scales, and the weights make up for that beforehand.
 """
 
 from typing import Any
@@ -33,6 +36,8 @@ from jax_he.ckks._evaluation import multiply
 
 # A product refuses a sum whose weights are all not far above one unit of the scale.
 _FAINT_UNITS = 2.0**10
+# Values may grow or shrink by this many bits in all. Estimates of noise take them to stay within 1.
+_SLIDING_BITS = 1 / 8
 
 
 def check(x: Ciphertext, keys: EvaluationKeys, function: str, place: str = "first") -> None:
@@ -87,6 +92,13 @@ def _weighted_sums(weights: Array, terms: Ciphertext, allow_faint: bool) -> Ciph
     return sums - 2 * first._aligned(sums)[0]
 
 
+def _scale_ratios(x: Ciphertext, depth: int) -> np.ndarray | None:
+    """Of each level's scale to the next one's, if x is at its own and they are all close."""
+    scales = np.array([x.params._scales[x.level - t] for t in range(depth + 1)])
+    ratios = scales[:-1] / scales[1:]
+    return ratios if x.scale == scales[0] and abs(np.log2(ratios)).sum() <= _SLIDING_BITS else None
+
+
 def _evaluate(
     x: Ciphertext,
     weights: Array,
@@ -102,6 +114,14 @@ def _evaluate(
         return _evaluate(squared, weights[::2], keys, chebyshev, allow_faint, last_giant)
     odd = isinstance(weights, np.ndarray) and _series.is_odd(weights)
     depth, baby_depth = degree.bit_length(), _series.baby_depth(degree, odd)
+    # Traced weights may be float32, which a division would round.
+    ratios = None if is_traced(weights) else _scale_ratios(x, depth)
+    if ratios is not None:
+        weights = weights / _series.growth(degree, odd, ratios)
+
+    def waiting(y: Ciphertext) -> Ciphertext:
+        """Without ratios, it is rescaled when it meets a lower operand."""
+        return y if ratios is None else y._slid()
 
     # Every value has a first axis, so that several can share one product.
     giant = earlier_giant = babies = blocks = x[None]
@@ -110,7 +130,8 @@ def _evaluate(
         count = degree >> t
         joins, grows_babies = count % 2 == 1, 0 < t < baby_depth
         if t > baby_depth:
-            blocks = blocks[0::2] + multiply(blocks[1::2], earlier_giant._aligned(giant)[0], keys)
+            step = waiting(earlier_giant)._aligned(giant)[0]
+            blocks = waiting(blocks[0::2]) + multiply(blocks[1::2], step, keys)
         elif t and (joins or t == baby_depth):
             rows = weights[: count << t].reshape(count, -1)[0 if t == baby_depth else -1 :]
             sums = _weighted_sums(rows[:, 1 :: 2 if odd else 1], babies, allow_faint)
@@ -130,12 +151,14 @@ def _evaluate(
                 leading = products[len(babies) * grows_babies][None]
             leading = leading + blocks[-1:] if t else _plus(leading, weights[-2:-1])
             blocks = blocks[:-1] if baby_depth <= t < depth - 1 else blocks
+        elif leading is not None:
+            leading = waiting(leading)
         if grows_babies:
             earlier = babies if odd else concatenate([babies, giant])
-            babies = concatenate([earlier, products[: len(babies)]])
+            babies = concatenate([waiting(earlier), products[: len(babies)]])
         if t < depth - 1:
             earlier_giant, giant = giant, products[-1:] - 1 if chebyshev else products[-1:]
-            babies = babies if t else babies._aligned(giant)[0]
+            babies = babies if t else waiting(babies)._aligned(giant)[0]
     assert leading is not None
     if last_giant is not None:
         last_giant.append(giant[0])

@@ -64,6 +64,26 @@ def baby_depth(degree: int, odd: bool) -> int:
     return min(depths, key=lambda depth: _products(degree, depth, odd), default=0)
 
 
+def growth(degree: int, odd: bool, ratios: np.ndarray) -> np.ndarray:
+    """Of each weight's term, if a value that waits through round t is multiplied by ratios[t].
+
+    _polynomials.py has the rounds.
+    """
+    k, summed = np.arange(degree + 1), baby_depth(degree, odd)
+    gains = np.ones(degree + 1)
+    for t, ratio in enumerate(ratios):
+        size = 1 << t
+        in_blocks = k < degree - degree % size
+        if t < summed:  # Baby steps up to g_t wait, and the others are products.
+            low = k % (2 * size)
+            gains[(k < degree - degree % (2 * size)) & (low > 0) & (low <= size)] *= ratio
+        elif t > summed:  # The low block waits now, and the high one's giant step has waited.
+            gains[in_blocks] *= np.where(k & size // 2, ratios[t - 1], ratio)[in_blocks]
+        if degree % size and not degree & size:
+            gains[~in_blocks] *= ratio
+    return gains
+
+
 def product_count(coefficients: np.ndarray) -> int:
     """Of ciphertexts, in either basis. The last coefficient is not zero."""
     if (degree := len(coefficients) - 1) < 2:

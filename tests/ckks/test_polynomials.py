@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.polynomial.chebyshev import chebval
 from numpy.polynomial.polynomial import polyval
-from support.reals import Client, toy
+from support.reals import Client, parameters, toy
 
 import jax_he as he
 from jax_he import ckks
@@ -99,6 +99,27 @@ def test_products_are_few_and_batched(client, x, monkeypatch, degree, parity, mo
     jax.eval_shape(lambda x, keys: evaluate_chebyshev(x, coefficients, keys), x, client.keys)
     assert sum(batches) == _series.product_count(coefficients) <= most
     assert len(batches) < 1.5 * degree.bit_length()
+
+
+@pytest.mark.parametrize("offset, rescales", [(1.03, 3), (2, 10)], ids=["near", "far"])
+def test_levels_of_unlike_scales(monkeypatch, values, offset, rescales):
+    """Where the scales are near, only weighted sums are rescaled, and weights undo the ratios."""
+    params = parameters(bits=[60] + [40] * 10, scale=offset * 2.0**40)
+    client, level = Client(params), 7
+    x = ckks.mod_switch(client.encrypt(values), level)
+    stand_in = ckks.mod_switch(ckks.clear.ciphertext(ckks.encode(params, values)), level)
+    calls, rescale = [], ckks.Ciphertext._without_last_prime
+    monkeypatch.setattr(
+        ckks.Ciphertext, "_without_last_prime", lambda x: calls.append(x) or rescale(x)
+    )
+    with fusion.in_steps():
+        for degree, parity in [(5, None), (30, None), (31, 1), (42, None), (23, None)]:
+            calls.clear()
+            expected = chebval(values, coefficients := random_series(degree, parity))
+            client.check(evaluate_chebyshev(x, coefficients, client.keys), expected, 2e-6)
+        assert len(calls) == rescales
+        clear = evaluate_chebyshev(stand_in, coefficients, ckks.clear.evaluation_keys(params))
+    np.testing.assert_allclose(ckks.decode(ckks.clear.plaintext(clear)), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
