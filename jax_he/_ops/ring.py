@@ -1,6 +1,7 @@
 """Operations on polynomials modulo X^N + 1, shaped [..., limbs, N, words]."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -121,7 +122,11 @@ def negate(basis: Basis, a: Array) -> jax.Array:
 
 
 def _total(basis: Basis, axes: tuple[int, ...], x: jax.Array) -> jax.Array:
-    return modular.reduce_wide(*modular.wide_sum(x, axes), moduli_of(basis, x))
+    m = moduli_of(basis, x)
+    if math.prod(x.shape[axis] for axis in axes) > 4:
+        return modular.reduce_wide(*modular.wide_sum(x, axes), m)
+    # Moduli are below 2^62, so four terms fit a word.
+    return modular.fold(modular.fold(x.sum(axes), 2 * m.q), m.q)
 
 
 def total(basis: Basis, x: Array, axes: tuple[int, ...]) -> jax.Array:

@@ -131,7 +131,8 @@ def test_broadcasting_over_more_axes_than_a_handler_follows():
     assert ((x * y).to_integers()[..., 0] == a * b).all()
 
 
-def test_a_sum_of_many_largest_residues_is_exact():
+@pytest.mark.parametrize("count", [4, 5, 20_000])
+def test_a_sum_of_largest_residues_is_exact(count):
     ring = he.Ring(2, he.primes(2, [62]))
-    total = he.Poly.from_integers(ring, np.full((20_000, 2), -1)).sum()
-    assert total.to_integers(signed=True).tolist() == [-20_000] * 2
+    total = he.Poly.from_integers(ring, np.full((count, 2), -1)).sum()
+    assert total.to_integers(signed=True).tolist() == [-count] * 2
