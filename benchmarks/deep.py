@@ -2,7 +2,7 @@
 
     python benchmarks/deep.py [resnet] [logistic] [transformer] [--weights FOLDER]   # on a GPU
 
-Times are the server's, from a query on the device to its reply. Every result is checked.
+Times are the server's, from a loaded query to its reply. Every result is checked.
 """
 
 import argparse
@@ -36,9 +36,9 @@ def measured(
     start = time.perf_counter()
     program = compile()
     compiling, client = time.perf_counter() - start, he.Client(program.spec)
-    query = jax.block_until_ready(client.encrypt(*inputs))
-    first, _ = fashion.timed(program, query, client.keys)
-    seconds, _ = programs.median_seconds(program, query, client.keys)
+    sent = he.dumps(client.encrypt(*inputs))
+    first, _ = programs.median_seconds(program, sent, client.keys, 1)
+    seconds, _ = programs.median_seconds(program, sent, client.keys, programs.LONG_ROUNDS)
     peak = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
     print(
         f"{name}: {1e3 * seconds / steps:.4g} ms; he.compile {compiling:.0f} s, first call "

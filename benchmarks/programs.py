@@ -29,13 +29,17 @@ from measure import require
 
 import jax_he as he
 
-ROUNDS = 5
+ROUNDS, LONG_ROUNDS = 25, 5
 TOLERANCE = 0.01
 
 
-def median_seconds(function: Any, *arguments: Any) -> tuple[float, Any]:
-    runs = [fashion.timed(function, *arguments) for _ in range(ROUNDS)]
-    return statistics.median(seconds for seconds, _ in runs), runs[-1][1]
+def median_seconds(program: he.Program, sent: bytes, keys: Any, rounds: int) -> tuple[float, Any]:
+    """Each round loads its query anew, as a server does, so its buffers may have moved."""
+    times = []
+    for _ in range(rounds):
+        seconds, reply = fashion.timed(program, jax.block_until_ready(he.load(sent)), keys)
+        times.append(seconds)
+    return statistics.median(times), reply
 
 
 def measure(name: str, model: Any, known: fashion.Data, test: fashion.Data, batch: Any) -> float:
@@ -44,9 +48,9 @@ def measure(name: str, model: Any, known: fashion.Data, test: fashion.Data, batc
     start = time.perf_counter()
     program = fashion.compiled(model, known, batch)
     compiling, client = time.perf_counter() - start, he.Client(program.spec)
-    query = jax.block_until_ready(he.load(he.dumps(client.encrypt(images if batch else images[0]))))
-    first, _ = fashion.timed(program, query, client.keys)
-    seconds, reply = median_seconds(program, query, client.keys)
+    sent = he.dumps(client.encrypt(images if batch else images[0]))
+    first, _ = median_seconds(program, sent, client.keys, 1)
+    seconds, reply = median_seconds(program, sent, client.keys, LONG_ROUNDS if batch else ROUNDS)
     logits = client.decrypt(reply).reshape(len(images), -1)
     expected = fashion.float_logits(model, test.images)
     error = abs(logits - expected[: len(images)]).max() / abs(expected).max()
