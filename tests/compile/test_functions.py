@@ -24,7 +24,8 @@ def check(fn, *inputs, tolerance=1e-2):
     """Compiles on the first 300 examples, and compares on all."""
     privates = [he.Private(x[:300]) for x in inputs]
     program = he.compile(fn, *privates, batch=8, tolerance=tolerance, security=None)
-    expected = np.asarray(jax.jit(jax.vmap(fn))(*inputs))
+    with jax.default_matmul_precision("highest"):  # A GPU's default keeps only 11 bits.
+        expected = np.asarray(jax.jit(jax.vmap(fn))(*inputs))
     bound = tolerance * abs(expected[:300]).max()
     np.testing.assert_allclose(program.simulate(*inputs), expected, rtol=0, atol=bound)
     return program
