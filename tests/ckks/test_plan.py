@@ -83,7 +83,7 @@ def test_the_predicted_error_is_above_the_measured_one_and_near_it(name):
 )
 def test_composites_are_planned(function):
     plan = ckks.plan(function, UNIT, EvaluationKeys, params=toy(10).params)
-    assert 1 < plan.error / measured_error(function, plan, UNIT, runs=2) < 30
+    assert 1 < plan.error / measured_error(function, plan, UNIT, runs=8) < 30
 
 
 @pytest.mark.slow
